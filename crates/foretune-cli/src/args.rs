@@ -1,0 +1,282 @@
+//! The command line.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use foretune::{CacheMode, DType, Sampling, Settings, StrategyKind};
+use strum::VariantNames;
+
+/// Finds the fastest version of a compute kernel with few measurements.
+#[derive(Parser)]
+#[command(name = "foretune", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Search for a kernel's fastest configuration on one input
+    Tune(Tune),
+    /// Measure until each input has enough trials to train on
+    Collect(Collect),
+    /// Train a cost model on stored trials
+    Train(Train),
+    /// Report a model's accuracy on trials that it has not seen
+    Evaluate(Evaluate),
+    /// List the configurations that are expected to be fastest, without measuring
+    Predict(Predict),
+    /// Verify and time one configuration
+    Measure(Measure),
+    /// Print the source of one configuration
+    Emit(Emit),
+    /// Show a kernel's parameters, constraints and number of configurations
+    Space(SpaceArgs),
+    /// Show what can run here, and why the rest cannot
+    Devices(Format),
+    /// Look at the dataset, or export it
+    #[command(subcommand)]
+    Data(Data),
+    #[command(name = foretune::WORKER_COMMAND, hide = true)]
+    Worker,
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Location {
+    /// The folder of stored trials [default: foretune/dataset in your data directory]
+    #[arg(long, value_name = "DIR")]
+    pub dataset: Option<PathBuf>,
+}
+
+/// What every command that names a kernel takes.
+#[derive(Args)]
+pub struct Work {
+    /// spmv, spmm, or a .ft file
+    pub kernel: String,
+    /// An operand: a Matrix Market file, a generator such as rmat:scale=18,degree=16, or, for collect, a folder
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = assignment::<String>)]
+    pub input: Vec<(String, String)>,
+    /// A size that the inputs do not give, such as N=64
+    #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<u64>)]
+    pub size: Vec<(String, u64)>,
+    /// The type of the values
+    #[arg(long, default_value_t, value_parser = one_of::<DType>())]
+    pub dtype: DType,
+    /// auto, cpu, cuda[:I] or wgpu[:I]
+    #[arg(long, default_value = "auto", value_parser = device)]
+    pub device: Device,
+    /// [default: the physical cores that this process may use]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Whether a timed call finds its data in the caches
+    #[arg(long, default_value_t, value_parser = one_of::<CacheMode>())]
+    pub cache: CacheMode,
+    /// Decides the search's random choices
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub location: Location,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Deadline {
+    /// The longest that one trial may take, such as 30s [default: 10s, and more on large inputs]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Guide {
+    /// A model from `foretune train`, or `none` to start from the analytical estimate
+    #[arg(long, value_name = "PATH|none", default_value = "none")]
+    pub model: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Tune {
+    #[command(flatten)]
+    pub work: Work,
+    /// New measurements; stored ones are free [default: 64, or no limit with --time]
+    #[arg(long, value_name = "N")]
+    pub budget: Option<usize>,
+    /// Stop searching after this long, such as 2m
+    #[arg(long, value_parser = duration)]
+    pub time: Option<Duration>,
+    #[command(flatten)]
+    pub guide: Guide,
+    /// How candidates are chosen
+    #[arg(long, default_value_t, value_parser = one_of::<StrategyKind>())]
+    pub strategy: StrategyKind,
+    /// Draw on no stored trial
+    #[arg(long)]
+    pub isolated: bool,
+    /// Write the winner to NAME.c and NAME.h in this folder
+    #[arg(long, value_name = "DIR")]
+    pub export: Option<PathBuf>,
+    /// The name of the exported files and functions [default: the kernel's]
+    #[arg(long, requires = "export")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub deadline: Deadline,
+}
+
+#[derive(Args)]
+pub struct Collect {
+    #[command(flatten)]
+    pub work: Work,
+    /// Distinct configurations for each input, counting stored and failed ones
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    pub samples: usize,
+    /// `mixed` takes uniform and promising configurations in equal numbers
+    #[arg(long, default_value_t, value_parser = one_of::<Sampling>())]
+    pub sampling: Sampling,
+    #[command(flatten)]
+    pub guide: Guide,
+    #[command(flatten)]
+    pub deadline: Deadline,
+}
+
+#[derive(Args)]
+pub struct Train {
+    /// Dataset folders, or Parquet files from `data export` [default: your dataset]
+    pub data: Vec<PathBuf>,
+    /// The file to write
+    #[arg(long, short, value_name = "MODEL")]
+    pub output: PathBuf,
+    /// Decides the folds and the first weights
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    /// Dataset folders, or Parquet files from `data export` [default: your dataset]
+    pub data: Vec<PathBuf>,
+    /// A model from `foretune train`
+    #[arg(long)]
+    pub model: PathBuf,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Predict {
+    #[command(flatten)]
+    pub work: Work,
+    /// How many configurations to list
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub top: usize,
+    #[command(flatten)]
+    pub guide: Guide,
+    /// Draw on no stored trial
+    #[arg(long)]
+    pub isolated: bool,
+}
+
+#[derive(Args)]
+pub struct Choice {
+    /// Such as '{"format": "sell", "vector": 4}'; the other parameters take their defaults
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Settings>(text))]
+    pub config: Settings,
+}
+
+#[derive(Args)]
+pub struct Measure {
+    #[command(flatten)]
+    pub work: Work,
+    #[command(flatten)]
+    pub choice: Choice,
+    #[command(flatten)]
+    pub deadline: Deadline,
+}
+
+#[derive(Args)]
+pub struct Emit {
+    #[command(flatten)]
+    pub work: Work,
+    /// The language to print
+    #[arg(long, value_enum, default_value = "c")]
+    pub target: Language,
+    #[command(flatten)]
+    pub choice: Choice,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Language {
+    C,
+    Cuda,
+    Wgsl,
+}
+
+#[derive(Args)]
+pub struct SpaceArgs {
+    #[command(flatten)]
+    pub work: Work,
+}
+
+#[derive(Subcommand)]
+pub enum Data {
+    /// Count the stored trials of each kernel, input and device
+    Show {
+        #[command(flatten)]
+        location: Location,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Write one table, with a row for each trial
+    Export {
+        /// A .csv or .parquet file
+        #[arg(long, short, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        location: Location,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Clone)]
+pub enum Device {
+    Cpu,
+    Gpu(String),
+}
+
+fn device(text: &str) -> Result<Device, &'static str> {
+    let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
+    match kind {
+        "auto" | "cpu" if kind == text => Ok(Device::Cpu),
+        "cuda" | "wgpu" if index.parse::<u32>().is_ok() => Ok(Device::Gpu(text.to_owned())),
+        _ => Err("expected auto, cpu, cuda[:I] or wgpu[:I]"),
+    }
+}
+
+fn one_of<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
+-> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse::<T>())
+}
+
+fn assignment<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value, as in A=matrix.mtx or N=64")?;
+    Ok((name.trim().to_owned(), value.parse().map_err(|cause| format!("`{value}`: {cause}"))?))
+}
+
+/// A bare number is seconds.
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
+}

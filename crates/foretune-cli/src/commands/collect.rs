@@ -1,0 +1,73 @@
+use std::time::Instant;
+
+use foretune::{CollectOptions, Cpu, Event};
+use serde_json::json;
+
+use crate::args::Collect;
+use crate::output::{headline, print, print_json};
+use crate::progress::{self, note_above};
+use crate::{Error, setup};
+
+pub fn collect(Collect { work, samples, sampling, guide, deadline }: Collect) -> Result<(), Error> {
+    let (request, model) = (work.request()?, guide.load()?);
+    let environment = work.environment(&deadline)?;
+    let options = CollectOptions { samples, sampling, model: model.as_ref(), seed: work.seed };
+
+    setup::stop_on_signals(&environment.stop)?;
+    let (bar, started) = (progress::bar(Some(samples), "trials"), Instant::now());
+    let (mut inputs, mut done) = (0, 0);
+    let report = foretune::collect(&request, &Cpu::detect(), &environment, &options, |event| {
+        match event {
+            Event::Inputs(count) => {
+                inputs = count;
+                bar.set_length(count.saturating_mul(samples) as u64);
+            }
+            Event::Started { workload, stored } => {
+                if workload.input_is_default {
+                    note_above(&bar, setup::generated_input(workload));
+                }
+                let drawn_on = guide.describe(model.as_ref(), workload, stored);
+                note_above(&bar, format!("[{}/{inputs}] {}. {drawn_on}", done + 1, headline(workload)));
+                bar.inc(stored.min(samples) as u64);
+            }
+            Event::Trial(_) => bar.inc(1),
+            Event::Skipped(error) => note_above(&bar, format!("error: {error}")),
+            Event::Finals | Event::Finished => {}
+        }
+        if matches!(event, Event::Finished | Event::Skipped(_)) {
+            done += 1usize;
+            bar.set_position(done.saturating_mul(samples) as u64);
+        }
+    })?;
+    drop(bar);
+
+    let (seconds, dataset) = (started.elapsed().as_secs_f64(), environment.dataset.root());
+    if work.format.json {
+        print_json(&json!({
+            "dataset": dataset.to_string_lossy(),
+            "inputs": report.inputs,
+            "new_trials": report.new_trials,
+            "stored_trials": report.stored_trials,
+            "failures": report.failures,
+            "skipped": report.skipped.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "interrupted": report.interrupted,
+            "seconds": seconds,
+        }))?;
+    } else {
+        let (new, inputs, stored) = (report.new_trials, report.inputs, report.stored_trials);
+        print(format!(
+            "Stored {new} new trials of {inputs} inputs in {}, in {seconds:.1} s; {stored} were there already.",
+            dataset.display()
+        ))?;
+        report.failures.iter().try_for_each(|count| print(format!("  {count}")))?;
+        if report.interrupted {
+            print("Interrupted. The same command goes on from here.")?;
+        }
+    }
+    let failed: usize = report.failures.iter().map(|failures| failures.count).sum();
+    match report.skipped.len() {
+        0 if failed > 0 && failed == report.new_trials && report.stored_trials == 0 => Err(Error::AllFailed),
+        0 => Ok(()),
+        skipped => Err(Error::InputsSkipped(skipped)),
+    }
+}

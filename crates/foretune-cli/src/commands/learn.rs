@@ -1,0 +1,102 @@
+//! The commands that make, test and ask a model.
+
+use std::time::Instant;
+
+use foretune::{Accuracy, Validation};
+use serde_json::json;
+
+use crate::args::{Evaluate, Predict, Train};
+use crate::output::{headline, merge, note, print, print_json, table, time, workload_json};
+use crate::progress::{self, note_above};
+use crate::{Error, setup};
+
+pub fn train(Train { data, output, seed, format }: Train) -> Result<(), Error> {
+    let (data, stop) = (setup::data_or_default(data)?, Default::default());
+    setup::stop_on_signals(&stop)?;
+    let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
+    let report = foretune::train(&data, &output, seed, &stop, |progress| {
+        let (number, round, loss) = (progress.member + 1, progress.round, progress.validation_loss);
+        bar.set_length(progress.members as u64);
+        bar.set_message(format!("network {number}, round {round}, validation loss {loss:.4}"));
+        if progress.finished {
+            note_above(
+                &bar,
+                format!(
+                    "Network {number} of {} stopped after round {round}, at a validation loss of {loss:.4}.",
+                    progress.members
+                ),
+            );
+            bar.inc(1);
+        }
+    })?;
+    drop(bar);
+
+    let seconds = started.elapsed().as_secs_f64();
+    if format.json {
+        return Ok(print_json(&merge(json!(report), json!({"output": output.to_string_lossy(), "seconds": seconds})))?);
+    }
+    let (trials, inputs) = (report.provenance.trials, report.provenance.input_ids.len());
+    print(format!("Trained on {trials} trials of {inputs} inputs in {seconds:.1} s, and wrote {}.", output.display()))?;
+    let held_out = match report.validated_on {
+        Validation::Inputs => "held-out inputs",
+        Validation::Rows => "held-out rows",
+    };
+    report.validation.map(|accuracy| print(accuracy_table([(held_out, &accuracy)]))).transpose()?;
+    if report.validated_on == Validation::Rows {
+        note("With fewer than five inputs, these figures say nothing about new ones.");
+    }
+    Ok(())
+}
+
+pub fn evaluate(Evaluate { data, model, format }: Evaluate) -> Result<(), Error> {
+    let evaluation = foretune::evaluate(&setup::data_or_default(data)?, &foretune::load_model(&model)?)?;
+    if let seen @ 1.. = evaluation.inputs_seen_in_training {
+        note(format!("warning: the model was trained on {seen} of these inputs, so the figures flatter it"));
+    }
+    if format.json {
+        return Ok(print_json(&json!(evaluation))?);
+    }
+    let kernels = evaluation.kernels.iter().map(|(label, accuracy)| (label.as_str(), accuracy));
+    let overall = (evaluation.kernels.len() > 1).then_some(("all", &evaluation.overall));
+    Ok(print(accuracy_table(kernels.chain(overall)))?)
+}
+
+fn accuracy_table<'a>(rows: impl IntoIterator<Item = (&'a str, &'a Accuracy)>) -> String {
+    let figure = |figure: Option<f64>| figure.map_or_else(|| "-".to_owned(), |figure| format!("{figure:.3}"));
+    let rows = rows.into_iter().map(|(label, accuracy)| {
+        [
+            label.to_owned(),
+            accuracy.tasks.to_string(),
+            accuracy.trials.to_string(),
+            figure(Some(accuracy.top1)),
+            figure(Some(accuracy.top5)),
+            figure(accuracy.rank_correlation),
+            figure(accuracy.rank_correlation_fastest_tenth),
+            format!("{:.1}%", 100.0 * accuracy.relative_error),
+        ]
+    });
+    table(["", "tasks", "trials", "top-1", "top-5", "rank correlation", "among fastest tenth", "relative error"], rows)
+}
+
+pub fn predict(Predict { work, top, guide, isolated }: Predict) -> Result<(), Error> {
+    let (model, workload) = (guide.load()?, work.workload()?);
+    let dataset = (!isolated).then(|| work.location.dataset()).transpose()?;
+    let found = foretune::predict(&workload, model.as_ref(), dataset.as_ref(), top, work.seed)?;
+    note(format!(
+        "Predicting {}\n{}",
+        headline(&workload),
+        guide.describe(model.as_ref(), &workload, found.stored_trials)
+    ));
+    if model.is_none() && found.stored_trials == 0 {
+        note("These times are only the analytical estimate. Give --model for better ones.");
+    }
+    if work.format.json {
+        let model = json!({"model": guide.path().map(|path| path.to_string_lossy())});
+        return Ok(print_json(&workload_json(&workload, merge(json!(found), model)))?);
+    }
+    let rows = found
+        .predictions
+        .iter()
+        .map(|own| [time(own.time_ms), format!("{:.2}x", own.speedup_over_default), own.config.to_string()]);
+    Ok(print(table(["predicted", "over default", "configuration"], rows))?)
+}

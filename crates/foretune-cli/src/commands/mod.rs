@@ -1,0 +1,25 @@
+mod collect;
+mod data;
+mod inspect;
+mod learn;
+mod measure;
+mod tune;
+
+use crate::Error;
+use crate::args::Command;
+
+pub fn run(command: Command) -> Result<(), Error> {
+    match command {
+        Command::Tune(args) => tune::tune(args),
+        Command::Collect(args) => collect::collect(args),
+        Command::Train(args) => learn::train(args),
+        Command::Evaluate(args) => learn::evaluate(args),
+        Command::Predict(args) => learn::predict(args),
+        Command::Measure(args) => measure::measure(args),
+        Command::Emit(args) => inspect::emit(args),
+        Command::Space(args) => inspect::space(args),
+        Command::Devices(format) => inspect::devices(format),
+        Command::Data(command) => data::data(command),
+        Command::Worker => Ok(foretune::serve()?),
+    }
+}

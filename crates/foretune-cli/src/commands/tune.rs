@@ -1,0 +1,106 @@
+use std::path::PathBuf;
+
+use foretune::{Destination, Event, Finalist, StopReason, TuneOptions, TuneReport, count_failures};
+use serde_json::json;
+
+use crate::args::Tune;
+use crate::output::{headline, print, print_json, table, time, trial_json, workload_json};
+use crate::progress::{self, note_above};
+use crate::{Error, setup};
+
+pub fn tune(
+    Tune { work, budget, time: limit, guide, strategy, isolated, export, name, deadline }: Tune,
+) -> Result<(), Error> {
+    let model = guide.load()?.filter(|_| strategy.uses_model());
+    let environment = work.environment(&deadline)?;
+    let workload = work.workload()?;
+    let destination = export.map(|folder| Destination::new(&workload, &folder, name.as_deref())).transpose()?;
+    let options = TuneOptions { budget, time: limit, strategy, model: model.as_ref(), isolated, seed: work.seed };
+
+    setup::stop_on_signals(&environment.stop)?;
+    let bar = progress::bar(options.effective_budget(), "trials");
+    let mut best_ratio = f64::INFINITY;
+    let report = foretune::tune(&workload, &environment, &options, |event| match event {
+        Event::Started { workload, stored } => {
+            note_above(
+                &bar,
+                format!("Tuning {}\n{}", headline(workload), guide.describe(model.as_ref(), workload, stored)),
+            );
+        }
+        Event::Trial(trial) => {
+            if let Some(timing) = trial.outcome.timing().filter(|timing| timing.ratio() < best_ratio) {
+                best_ratio = timing.ratio();
+                bar.set_message(format!("best {}  {}", time(timing.time_ms()), trial.settings));
+            }
+            bar.inc(1);
+        }
+        Event::Finals => bar.set_message("timing the finalists"),
+        _ => {}
+    })?;
+    drop(bar);
+    let files =
+        destination.as_ref().map(|destination| destination.write(&workload, &report.best.config)).transpose()?;
+
+    if !work.format.json {
+        return Ok(print(summary(&report, files))?);
+    }
+    let fields = json!({
+        "default": report.default,
+        "best": report.best,
+        "speedup": report.speedup.map(|speedup| speedup.factor),
+        "speedup_error": report.speedup.map(|speedup| speedup.standard_error),
+        "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
+        "strategy": strategy.to_string(),
+        "seed": work.seed,
+        "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
+        "stored_trials": report.stored_trials,
+        "stop_reason": report.stop_reason,
+        "search_s": report.search_time.as_secs_f64(),
+        "finals_s": report.finals_time.as_secs_f64(),
+        "exported": files.into_iter().flatten().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+    });
+    Ok(print_json(&workload_json(&workload, fields))?)
+}
+
+fn summary(report: &TuneReport, files: Option<&[PathBuf; 2]>) -> String {
+    let row = |role: &str, finalist: &Finalist| {
+        let timed = finalist
+            .time_ms
+            .zip(finalist.spread_ms)
+            .map(|(median, spread)| format!("{} ± {}", time(median), time(spread)));
+        [
+            role.to_owned(),
+            timed.unwrap_or_else(|| "failed".to_owned()),
+            finalist.samples.to_string(),
+            finalist.config.to_string(),
+        ]
+    };
+    let mut lines = vec![table(
+        ["", "time", "samples", "configuration"],
+        [row("default", &report.default), row("best", &report.best)],
+    )];
+    lines.push(match report.speedup {
+        None => "\nThe default failed, so there is no speed-up to report.".to_owned(),
+        Some(_) if report.best.config == report.default.config => {
+            "\nNothing beat the default by more than the noise.".to_owned()
+        }
+        Some(speedup) => {
+            format!("\n{:.2} ± {:.2} times as fast as the default.", speedup.factor, speedup.standard_error)
+        }
+    });
+    let reason = match report.stop_reason {
+        StopReason::Budget => "the budget was used",
+        StopReason::Time => "the time was up",
+        StopReason::SpaceExhausted => "every configuration has been tried",
+        StopReason::Interrupted => "it was interrupted",
+    };
+    let seconds = (report.search_time + report.finals_time).as_secs_f64();
+    lines.push(format!(
+        "Measured {} configurations in {seconds:.1} s, and stopped because {reason}.",
+        report.trials.len()
+    ));
+    let failures = count_failures(report.trials.iter().filter_map(|trial| trial.outcome.failure()));
+    lines.extend(failures.iter().map(|count| format!("  {count}")));
+    lines.extend(files.map(|[source, header]| format!("Wrote {} and {}.", source.display(), header.display())));
+    lines.join("\n")
+}

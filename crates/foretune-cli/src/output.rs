@@ -1,0 +1,88 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use foretune::{Outcome, Trial, Workload};
+use serde_json::{Value, json};
+
+/// Names come from users' files, and must not be able to drive the terminal.
+fn printable(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+pub fn print(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{}", printable(text))
+}
+
+pub fn print_json(value: &Value) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{value:#}")
+}
+
+/// A run goes on even if nobody reads its progress.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr().lock(), "{}", printable(text));
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Three significant digits, in the unit that suits.
+pub fn time(milliseconds: f64) -> String {
+    let (value, unit) = match milliseconds {
+        ..1e-3 => (milliseconds * 1e6, "ns"),
+        ..1.0 => (milliseconds * 1e3, "µs"),
+        ..1e3 => (milliseconds, "ms"),
+        _ => (milliseconds / 1e3, "s"),
+    };
+    format!("{value:.*} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
+}
+
+pub fn headline(workload: &Workload) -> String {
+    let Workload { task, input, cpu, .. } = workload;
+    let threads = if task.threads == 1 { "1 thread".to_owned() } else { format!("{} threads", task.threads) };
+    let shape = format!("{} x {}, {} non-zeros", input.rows, input.cols, input.nonzeros);
+    format!("{} on {} ({shape}); {}, {threads}, {} cache", task.label(), input.name, cpu.info.name, task.cache)
+}
+
+/// What the JSON of every command that names a kernel begins with.
+pub fn workload_json(workload: &Workload, rest: Value) -> Value {
+    let Workload { task, input, cpu, .. } = workload;
+    let common = json!({
+        "kernel": task.kernel,
+        "sizes": task.sizes,
+        "dtype": task.dtype,
+        "threads": task.threads,
+        "cache": task.cache,
+        "device": cpu.info.name,
+        "input": {"name": input.name, "rows": input.rows, "cols": input.cols, "nonzeros": input.nonzeros},
+    });
+    merge(common, rest)
+}
+
+pub fn trial_json(trial: &Trial) -> Value {
+    let rest = match &trial.outcome {
+        Outcome::Measured(timing) => json!({
+            "time_ms": timing.time_ms(),
+            "control_ms": timing.control_ms,
+            "samples_ms": timing.samples_ms,
+            "cut_short": timing.cut_short,
+        }),
+        Outcome::Failed(failure) => json!({"message": failure.message}),
+    };
+    merge(json!({"config": trial.settings, "outcome": trial.outcome.name()}), rest)
+}
+
+/// The fields of two objects in one.
+pub fn merge(first: Value, second: Value) -> Value {
+    [first, second]
+        .into_iter()
+        .filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None })
+        .flatten()
+        .collect()
+}

@@ -1,0 +1,165 @@
+//! Expressions. Index arithmetic keeps its constant apart, which shows when lanes touch consecutive elements.
+
+use std::ops::{Add, Mul, Sub};
+
+use super::{Buffer, Var};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Min,
+    Less,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Expr {
+    Int(i64),
+    Real(f64),
+    /// Zero in so many lanes.
+    Zero(usize),
+    Var(Var),
+    /// A scalar argument, by its position.
+    Scalar(usize),
+    Load {
+        buffer: Buffer,
+        offset: Box<Expr>,
+        lanes: usize,
+    },
+    /// A real scalar combines with every lane of a vector.
+    Binary(Operator, Box<Expr>, Box<Expr>),
+    /// A vector from its lanes.
+    Build(Vec<Expr>),
+    Lane {
+        vector: Var,
+        lane: Box<Expr>,
+    },
+    SumLanes(Var),
+    /// Whether a real scalar is infinite or NaN.
+    NonFinite(Box<Expr>),
+}
+
+impl Expr {
+    fn binary(self, operator: Operator, other: Self) -> Self {
+        Self::Binary(operator, self.into(), other.into())
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        self.binary(Operator::Less, other)
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        self.binary(Operator::Min, other)
+    }
+
+    /// The part that varies, and the constant added to it.
+    pub fn split(&self) -> (Option<&Self>, i64) {
+        match self {
+            Self::Int(constant) => (None, *constant),
+            Self::Binary(Operator::Add, base, last) if let Self::Int(constant) = **last => (Some(base), constant),
+            other => (Some(other), 0),
+        }
+    }
+
+    fn join(base: Option<Self>, constant: i64) -> Self {
+        match (base, constant) {
+            (None, _) => Self::Int(constant),
+            (Some(base), 0) => base,
+            (Some(base), _) => base.binary(Operator::Add, Self::Int(constant)),
+        }
+    }
+
+    /// Whether each offset is provably `stride` more than the one before.
+    pub fn are_strided(offsets: &[Self], stride: i64) -> bool {
+        offsets.windows(2).all(|pair| {
+            let (before, after) = (pair[0].split(), pair[1].split());
+            before.0 == after.0 && before.1 + stride == after.1
+        })
+    }
+}
+
+impl Buffer {
+    pub fn at(self, offset: Expr) -> Expr {
+        Expr::Load { buffer: self, offset: offset.into(), lanes: 1 }
+    }
+
+    /// One element for each lane, by the cheapest load that does it. A single element stays a scalar.
+    pub fn gather(self, mut offsets: Vec<Expr>) -> Expr {
+        if Expr::are_strided(&offsets, 0) {
+            self.at(offsets.swap_remove(0))
+        } else if Expr::are_strided(&offsets, 1) {
+            Expr::Load { buffer: self, lanes: offsets.len(), offset: offsets.swap_remove(0).into() }
+        } else {
+            Expr::Build(offsets.into_iter().map(|offset| self.at(offset)).collect())
+        }
+    }
+}
+
+impl From<Var> for Expr {
+    fn from(var: Var) -> Self {
+        Self::Var(var)
+    }
+}
+
+impl From<usize> for Expr {
+    fn from(constant: usize) -> Self {
+        Self::Int(constant as i64)
+    }
+}
+
+impl<Other: Into<Expr>> Add<Other> for Expr {
+    type Output = Self;
+
+    fn add(self, other: Other) -> Self {
+        let other = other.into();
+        let ((left, first), (right, second)) = (self.split(), other.split());
+        let base = match (left.cloned(), right.cloned()) {
+            (Some(left), Some(right)) => Some(left.binary(Operator::Add, right)),
+            (left, right) => left.or(right),
+        };
+        Self::join(base, first + second)
+    }
+}
+
+impl<Other: Into<Expr>> Sub<Other> for Expr {
+    type Output = Self;
+
+    fn sub(self, other: Other) -> Self {
+        self.binary(Operator::Subtract, other.into())
+    }
+}
+
+impl<Other: Into<Expr>> Mul<Other> for Expr {
+    type Output = Self;
+
+    fn mul(self, other: Other) -> Self {
+        match other.into() {
+            Self::Int(1) => self,
+            Self::Int(factor) => {
+                let (base, constant) = self.split();
+                Self::join(
+                    base.map(|base| base.clone().binary(Operator::Multiply, Self::Int(factor))),
+                    constant * factor,
+                )
+            }
+            _ if self == Self::Int(0) => self,
+            other => self.binary(Operator::Multiply, other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gather_becomes_the_cheapest_load() {
+        let (buffer, row) = (Buffer(0), Expr::from(Var(0)));
+        let gather = |offset: &dyn Fn(usize) -> Expr| buffer.gather((0..4).map(offset).collect());
+        assert_eq!(gather(&|_| row.clone()), buffer.at(row.clone()));
+        assert!(matches!(gather(&|lane| (row.clone() + 1) * 8 + lane), Expr::Load { lanes: 4, .. }));
+        assert!(matches!(gather(&|lane| (row.clone() + lane) * 8), Expr::Build(_)));
+        assert!(matches!(gather(&|lane| (row.clone() + lane) * Expr::Scalar(1)), Expr::Build(_)));
+    }
+}

@@ -1,0 +1,148 @@
+//! The loop IR: structured statements over integer indices and vectors of reals.
+
+mod expr;
+mod validate;
+
+pub(crate) use self::expr::{Expr, Operator};
+pub use self::validate::IrError;
+pub(crate) use self::validate::Validated;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Type {
+    Bool,
+    /// 64 bits, so that offsets into large operands cannot overflow.
+    Index,
+    /// So many lanes of the program's real type. One lane is a scalar.
+    Real(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Element {
+    U8,
+    U16,
+    I32,
+    Real,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Var(pub usize);
+
+/// The position of a buffer among the program's arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Buffer(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ArgumentKind {
+    Scalar,
+    Input(Element),
+    Output,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Argument {
+    pub name: String,
+    pub kind: ArgumentKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Stmt {
+    Let(Var, Expr),
+    /// Adds to a variable.
+    Accumulate(Var, Expr),
+    /// Writes as many consecutive elements as the value has lanes.
+    Store {
+        buffer: Buffer,
+        offset: Expr,
+        value: Expr,
+        streaming: bool,
+    },
+    Prefetch {
+        buffer: Buffer,
+        offset: Expr,
+    },
+    /// Makes this thread's streaming stores visible to the others.
+    Fence,
+    For {
+        var: Var,
+        start: Expr,
+        end: Expr,
+        stride: usize,
+        body: Vec<Stmt>,
+    },
+    While {
+        condition: Expr,
+        body: Vec<Stmt>,
+    },
+    If {
+        condition: Expr,
+        then: Vec<Stmt>,
+        otherwise: Vec<Stmt>,
+    },
+}
+
+/// How a launch's parts are given to threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Distribution {
+    Serial,
+    Static,
+    Dynamic,
+}
+
+/// Runs `body` once for each value of `part` below `parts`, in any order.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    pub part: Var,
+    pub parts: Expr,
+    pub distribution: Distribution,
+    pub body: Vec<Stmt>,
+}
+
+/// Launches, each of which ends before the next begins.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    pub arguments: Vec<Argument>,
+    /// For each variable, a word to name it by, and its type.
+    pub vars: Vec<(&'static str, Type)>,
+    pub launches: Vec<Launch>,
+}
+
+impl Program {
+    pub fn var(&mut self, hint: &'static str, of: Type) -> Var {
+        self.vars.push((hint, of));
+        Var(self.vars.len() - 1)
+    }
+
+    pub fn scalar(&mut self, name: &str) -> Expr {
+        Expr::Scalar(self.buffer(name, ArgumentKind::Scalar).0)
+    }
+
+    pub fn buffer(&mut self, name: &str, kind: ArgumentKind) -> Buffer {
+        self.arguments.push(Argument { name: name.to_owned(), kind });
+        Buffer(self.arguments.len() - 1)
+    }
+
+    /// Declares a variable with a first value, at the end of `block`.
+    pub fn define(&mut self, block: &mut Vec<Stmt>, hint: &'static str, of: Type, value: Expr) -> Var {
+        let var = self.var(hint, of);
+        block.push(Stmt::Let(var, value));
+        var
+    }
+
+    /// A loop over `start..end`, whose body is built from its counter.
+    pub fn repeat(
+        &mut self,
+        hint: &'static str,
+        [start, end]: [Expr; 2],
+        stride: usize,
+        body: impl FnOnce(&mut Self, Expr) -> Vec<Stmt>,
+    ) -> Stmt {
+        let var = self.var(hint, Type::Index);
+        Stmt::For { var, start, end, stride, body: body(self, var.into()) }
+    }
+}
+
+impl Stmt {
+    pub fn when(condition: Expr, then: Vec<Self>) -> Self {
+        Self::If { condition, then, otherwise: Vec::new() }
+    }
+}

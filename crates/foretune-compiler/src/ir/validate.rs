@@ -1,0 +1,197 @@
+//! Checks scopes and types. Printers take only a [`Validated`] program.
+
+use super::{ArgumentKind, Buffer, Element, Expr, Operator, Program, Stmt, Type, Var};
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum IrError {
+    #[error("variable {0} is used outside its scope")]
+    OutOfScope(usize),
+    #[error("variable {0} is declared inside its own scope")]
+    Shadowed(usize),
+    #[error("argument `{0}` is not of the kind that its use needs")]
+    WrongArgument(String),
+    #[error("the types do not fit in {0}")]
+    Mismatch(String),
+}
+
+#[derive(Debug)]
+pub(crate) struct Validated {
+    program: Program,
+    used: Vec<bool>,
+}
+
+impl Validated {
+    pub fn new(program: Program) -> Result<Self, IrError> {
+        let mut checker = Checker { program: &program, scope: Vec::new(), used: vec![false; program.arguments.len()] };
+        for launch in &program.launches {
+            checker.expect(&launch.parts, Type::Index)?;
+            checker.block(Some(launch.part), &launch.body)?;
+        }
+        let used = checker.used;
+        Ok(Self { program, used })
+    }
+
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The arguments that the program touches: the only ones that it is passed.
+    pub fn arguments(&self) -> impl Iterator<Item = &super::Argument> {
+        self.program.arguments.iter().zip(&self.used).filter(|(_, used)| **used).map(|(argument, _)| argument)
+    }
+}
+
+struct Checker<'a> {
+    program: &'a Program,
+    scope: Vec<Var>,
+    used: Vec<bool>,
+}
+
+impl Checker<'_> {
+    fn block(&mut self, counter: Option<Var>, body: &[Stmt]) -> Result<(), IrError> {
+        let outer = self.scope.len();
+        counter.map(|var| self.declare(var)).transpose()?;
+        body.iter().try_for_each(|stmt| self.statement(stmt))?;
+        self.scope.truncate(outer);
+        Ok(())
+    }
+
+    fn declare(&mut self, var: Var) -> Result<(), IrError> {
+        if self.scope.contains(&var) {
+            return Err(IrError::Shadowed(var.0));
+        }
+        self.scope.push(var);
+        Ok(())
+    }
+
+    fn statement(&mut self, stmt: &Stmt) -> Result<(), IrError> {
+        match stmt {
+            Stmt::Let(var, value) => self.expect(value, self.program.vars[var.0].1).and_then(|()| self.declare(*var)),
+            Stmt::Accumulate(var, value) => {
+                let sum = Expr::Binary(Operator::Add, Expr::Var(*var).into(), value.clone().into());
+                self.expect(&sum, self.program.vars[var.0].1)
+            }
+            Stmt::Store { buffer, offset, value, .. } => {
+                self.argument(buffer.0, |kind| kind == ArgumentKind::Output)?;
+                self.expect(offset, Type::Index)?;
+                // A printer needs the lanes of what it stores, and a variable has them.
+                match (value, self.type_of(value)?) {
+                    (Expr::Var(_), Type::Real(_)) | (_, Type::Real(1)) => Ok(()),
+                    _ => Err(mismatch(value)),
+                }
+            }
+            Stmt::Prefetch { buffer, offset } => self.load(*buffer, offset).map(|_| ()),
+            Stmt::Fence => Ok(()),
+            Stmt::For { var, start, end, body, .. } => {
+                self.expect(start, Type::Index)?;
+                self.expect(end, Type::Index)?;
+                self.block(Some(*var), body)
+            }
+            Stmt::While { condition, body } => self.expect(condition, Type::Bool).and_then(|()| self.block(None, body)),
+            Stmt::If { condition, then, otherwise } => {
+                self.expect(condition, Type::Bool)?;
+                self.block(None, then)?;
+                self.block(None, otherwise)
+            }
+        }
+    }
+
+    fn argument(&mut self, position: usize, fits: impl Fn(ArgumentKind) -> bool) -> Result<ArgumentKind, IrError> {
+        self.used[position] = true;
+        let argument = &self.program.arguments[position];
+        if fits(argument.kind) { Ok(argument.kind) } else { Err(IrError::WrongArgument(argument.name.clone())) }
+    }
+
+    fn load(&mut self, buffer: Buffer, offset: &Expr) -> Result<Element, IrError> {
+        self.expect(offset, Type::Index)?;
+        Ok(match self.argument(buffer.0, |kind| kind != ArgumentKind::Scalar)? {
+            ArgumentKind::Input(element) => element,
+            _ => Element::Real,
+        })
+    }
+
+    fn expect(&mut self, expr: &Expr, wanted: Type) -> Result<(), IrError> {
+        if self.type_of(expr)? == wanted { Ok(()) } else { Err(mismatch(expr)) }
+    }
+
+    fn type_of(&mut self, expr: &Expr) -> Result<Type, IrError> {
+        let found = match expr {
+            Expr::Int(_) => Some(Type::Index),
+            Expr::Real(_) => Some(Type::Real(1)),
+            Expr::Zero(lanes) => Some(Type::Real(*lanes)),
+            Expr::Var(var) if self.scope.contains(var) => Some(self.program.vars[var.0].1),
+            Expr::Var(var) => return Err(IrError::OutOfScope(var.0)),
+            Expr::Scalar(position) => {
+                self.argument(*position, |kind| kind == ArgumentKind::Scalar).map(|_| Some(Type::Index))?
+            }
+            Expr::Load { buffer, offset, lanes } => match self.load(*buffer, offset)? {
+                Element::Real => Some(Type::Real(*lanes)),
+                _ => (*lanes == 1).then_some(Type::Index),
+            },
+            Expr::Binary(operator, left, right) => match (operator, self.type_of(left)?, self.type_of(right)?) {
+                (Operator::Less, Type::Index, Type::Index) => Some(Type::Bool),
+                (_, Type::Index, Type::Index) => Some(Type::Index),
+                (Operator::Less | Operator::Min, ..) => None,
+                (_, Type::Real(a), Type::Real(b)) => (a == b || a.min(b) == 1).then_some(Type::Real(a.max(b))),
+                _ => None,
+            },
+            Expr::Build(lanes) => {
+                lanes.iter().try_for_each(|lane| self.expect(lane, Type::Real(1)))?;
+                Some(Type::Real(lanes.len()))
+            }
+            Expr::Lane { vector, lane } => {
+                self.expect(lane, Type::Index)?;
+                matches!(self.type_of(&Expr::Var(*vector))?, Type::Real(2..)).then_some(Type::Real(1))
+            }
+            Expr::SumLanes(vector) => {
+                matches!(self.type_of(&Expr::Var(*vector))?, Type::Real(_)).then_some(Type::Real(1))
+            }
+            Expr::NonFinite(value) => self.expect(value, Type::Real(1)).map(|()| Some(Type::Bool))?,
+        };
+        let is_vector_width = |lanes: usize| lanes.is_power_of_two() && lanes <= 16;
+        found.filter(|of| !matches!(of, Type::Real(lanes) if !is_vector_width(*lanes))).ok_or_else(|| mismatch(expr))
+    }
+}
+
+fn mismatch(expr: &Expr) -> IrError {
+    IrError::Mismatch(format!("{expr:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::{Distribution, Launch};
+
+    fn error(body: impl FnOnce(&mut Program, Buffer) -> Vec<Stmt>) -> IrError {
+        let mut program = Program::default();
+        let input = program.buffer("x", ArgumentKind::Input(Element::Real));
+        let (part, body) = (program.var("part", Type::Index), body(&mut program, input));
+        program.launches.push(Launch { part, parts: Expr::Int(1), distribution: Distribution::Serial, body });
+        Validated::new(program).unwrap_err()
+    }
+
+    #[test]
+    fn a_store_to_an_input_is_refused() {
+        let store = |buffer| Stmt::Store { buffer, offset: Expr::Int(0), value: Expr::Zero(1), streaming: false };
+        assert_eq!(error(|_, input| vec![store(input)]), IrError::WrongArgument("x".to_owned()));
+    }
+
+    #[test]
+    fn a_variable_ends_with_its_block() {
+        let escaped = error(|program, _| {
+            let sum = program.var("sum", Type::Real(1));
+            let inner = program.repeat("n", [0.into(), 1.into()], 1, |_, _| vec![Stmt::Let(sum, Expr::Zero(1))]);
+            vec![inner, Stmt::Accumulate(sum, Expr::Real(1.0))]
+        });
+        assert_eq!(escaped, IrError::OutOfScope(1));
+    }
+
+    #[test]
+    fn vectors_of_unlike_widths_do_not_add() {
+        let mixed = error(|program, _| {
+            let sum = program.var("sum", Type::Real(4));
+            vec![Stmt::Let(sum, Expr::Zero(4)), Stmt::Accumulate(sum, Expr::Zero(8))]
+        });
+        assert!(matches!(mixed, IrError::Mismatch(_)));
+    }
+}

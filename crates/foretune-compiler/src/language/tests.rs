@@ -1,0 +1,68 @@
+use foretune_core::SeededRng;
+use rand::{RngExt, SeedableRng};
+
+use super::Kernel;
+
+const DECLARATIONS: &str = "sparse A[M, K]\ndense x[K]\noutput y[M]\n";
+
+fn error(assignment: &str) -> String {
+    Kernel::parse("k.ft", &format!("{DECLARATIONS}{assignment}")).unwrap_err().to_string()
+}
+
+#[test]
+fn signs_and_constants_fold_into_each_term() {
+    let text = format!("{DECLARATIONS}dense b[M]\ny[i] = b[i] - 2 * x[k] * A[i,k] * 1.5 # scaled\n  + 1e-3");
+    let kernel = Kernel::parse("k.ft", &text).unwrap();
+    assert_eq!(kernel.to_string(), "y[i] = - 3.0 * A[i, k] * x[k] + b[i] + 0.001");
+}
+
+#[test]
+fn the_id_follows_the_meaning_and_not_the_layout() {
+    let id = |assignment: &str| Kernel::parse("k.ft", &format!("{DECLARATIONS}{assignment}")).unwrap().id();
+    assert_eq!(id("y[i] = A[i, k] * x[k]"), id("# a comment\r\ny[i]=x[k]*A[i,k]\r\n"));
+    assert_ne!(id("y[i] = A[i, k] * x[k]"), id("y[i] = 2 * A[i, k] * x[k]"));
+}
+
+#[test]
+fn an_error_points_into_the_source() {
+    let expected = "`X` is not declared; did you mean `x`?\n  ┌─ k.ft:4:18\n  │\n4 │ y[i] = A[i, k] * X[k]\n  │                  ^";
+    assert_eq!(error("y[i] = A[i, k] * X[k]"), expected);
+}
+
+#[test]
+fn each_mistake_has_its_cause_and_place() {
+    for (assignment, cause, place) in [
+        ("y[i] = A[i, k] * x[i]", "index `i` runs over K here, but over M before", "4:20"),
+        ("y[i] = A[i] * x[k]", "`A` is declared with 2 indices, and used with 1", "4:8"),
+        ("y[j] = A[i, k] * x[k]", "index `j` of the output does not appear", "4:3"),
+        ("y[i] = A[i, k] * x[k] + y[i]", "the output `y` cannot be read", "4:25"),
+        ("y[i] = A[i, k] * x[l]", "a sum that does not run over the sparse operand is not supported", "4:20"),
+        ("y[i] = A[i, k]", "`x` is declared but never used", "2:7"),
+        ("y[i] = A[i, k] * x[k + 1]", "expected `,` or `]`", "4:22"),
+        ("y[i] = A[i, k] / x[k]", "expected `*`, `+`, `-` or the end", "4:16"),
+        ("y[i] += A[i, k] * x[k]", "expected `=`", "4:6"),
+        ("y[i] = A[i, k] *", "expected an operand or a number", "4:17"),
+        ("dnse b[M]", "expected `sparse`, `dense`", "4:1"),
+        ("size N = 0", "expected a whole number from 1", "4:10"),
+    ] {
+        let shown = error(assignment);
+        assert!(shown.starts_with(cause) && shown.contains(&format!("k.ft:{place}\n")), "{assignment}\n{shown}");
+    }
+}
+
+#[test]
+fn damaged_text_is_read_or_refused_by_file_name() {
+    let mut rng = SeededRng::seed_from_u64(3);
+    let alphabet: Vec<char> = "ikAxyMK[],=*+-#\n 09.é".chars().collect();
+    for _ in 0..5000 {
+        let mut text: Vec<char> = format!("{DECLARATIONS}y[i] = 2 * A[i, k] * x[k] + 1").chars().collect();
+        for _ in 0..rng.random_range(1..3) {
+            let place = rng.random_range(0..text.len());
+            text[place] = alphabet[rng.random_range(0..alphabet.len())];
+        }
+        match Kernel::parse("k.ft", &text.iter().collect::<String>()) {
+            Ok(kernel) => assert_eq!(kernel.sparse.indices.len(), 2),
+            Err(error) => assert!(error.to_string().contains("k.ft:")),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What is being tuned, on which input and on which device.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, VariantNames};
+
+use crate::{Features, digest};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum DType {
+    #[default]
+    F32,
+    F64,
+}
+
+impl DType {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F64 => 8,
+        }
+    }
+
+    pub fn epsilon(self) -> f64 {
+        match self {
+            Self::F32 => f32::EPSILON.into(),
+            Self::F64 => f64::EPSILON,
+        }
+    }
+}
+
+/// Whether a timed call finds its data in the caches.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumString,
+    VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum CacheMode {
+    #[default]
+    Warm,
+    Cold,
+}
+
+/// The conditions under which times can be ranked against each other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+pub struct Task {
+    pub kernel: String,
+    /// A hash of what the kernel computes: two files of one name are two kernels.
+    pub kernel_id: String,
+    /// The sizes that the input does not give.
+    pub sizes: BTreeMap<String, u64>,
+    pub dtype: DType,
+    pub input_id: String,
+    pub device_id: String,
+    pub threads: usize,
+    pub cache: CacheMode,
+}
+
+impl Task {
+    /// The kernel with its sizes and type, for people.
+    pub fn label(&self) -> String {
+        let sizes: String = self.sizes.iter().map(|(name, size)| format!(" {name}={size}")).collect();
+        format!("{}{sizes} {}", self.kernel, self.dtype)
+    }
+
+    pub fn id(&self) -> String {
+        let Self { kernel, kernel_id, sizes, dtype, input_id, device_id, threads, cache } = self;
+        let sizes: String = sizes.iter().map(|(name, size)| format!("{name}={size},")).collect();
+        digest([kernel, kernel_id, &sizes, input_id, device_id, &format!("{dtype},{threads},{cache}")])
+    }
+}
+
+/// What schedules and their features need to know of a processor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Processor {
+    pub vector_bytes: usize,
+    pub vector_registers: usize,
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+    pub l3_bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct DeviceInfo {
+    pub id: String,
+    /// The back end, such as `cpu`.
+    pub kind: String,
+    pub name: String,
+    /// The widest instruction set, such as `avx2`.
+    pub isa: String,
+    #[serde(flatten)]
+    pub processor: Processor,
+}
+
+/// A sparse input, in enough detail that training needs no matrix file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct InputInfo {
+    /// A hash of the pattern.
+    pub id: String,
+    pub name: String,
+    pub rows: u64,
+    pub cols: u64,
+    pub nonzeros: u64,
+    pub summary: Features,
+}

@@ -1,0 +1,156 @@
+//! The folder: tables of devices and inputs, and trials partitioned by kernel, device and input.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use foretune_core::{DeviceInfo, InputInfo, Records, Task, Trial};
+use walkdir::WalkDir;
+
+use crate::DataError;
+use crate::journal::{self, JOURNAL, SEGMENT, Writer};
+use crate::schema::{Decoder, device_row, input_row};
+use crate::table::{Row, Table, read_parquet};
+
+const DEVICES: &str = "devices";
+const INPUTS: &str = "inputs";
+const TRIALS: &str = "trials";
+
+#[derive(Clone, Debug)]
+pub struct Dataset {
+    root: PathBuf,
+}
+
+impl Dataset {
+    /// Touches nothing. A folder that is not there yet is an empty dataset.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// `run` must be a name that no other writer of this task has.
+    pub fn writer(&self, task: &Task, input: &InputInfo, device: &DeviceInfo, run: &str) -> Result<Writer, DataError> {
+        for (table, id, row) in [(DEVICES, &device.id, device_row(device)), (INPUTS, &input.id, input_row(input))] {
+            let path = self.root.join(table).join(id).with_extension(SEGMENT);
+            if !path.exists() {
+                Table::from_iter([row]).write_parquet(&path)?;
+            }
+        }
+        let partition = self.partition(task);
+        fs::create_dir_all(&partition).map_err(DataError::writing(&partition))?;
+        Ok(Writer::new(partition.join(run).with_extension(JOURNAL)))
+    }
+
+    /// Opens only this task's partition. The trials come oldest first.
+    pub fn trials_of(&self, task: &Task) -> Result<Vec<Trial>, DataError> {
+        let mut trials = read_trials(&self.partition(task))?;
+        trials.retain(|trial| *trial.task == *task);
+        Ok(distinct(trials))
+    }
+
+    pub fn read(&self) -> Result<Records, DataError> {
+        // A writer stores its device and input before any trial, so they are read after.
+        let mut records = Records { trials: distinct(read_trials(&self.root.join(TRIALS))?), ..Records::default() };
+        for path in files(&self.root.join(INPUTS))? {
+            decode(&path, |row| row.input().map(|input| drop(records.inputs.insert(input.id.clone(), input))))?;
+        }
+        for path in files(&self.root.join(DEVICES))? {
+            decode(&path, |row| row.device().map(|device| drop(records.devices.insert(device.id.clone(), device))))?;
+        }
+        Ok(records)
+    }
+
+    fn partition(&self, task: &Task) -> PathBuf {
+        [&self.root, Path::new(TRIALS), task.kernel_id.as_ref(), task.device_id.as_ref(), task.input_id.as_ref()]
+            .iter()
+            .collect()
+    }
+}
+
+/// Merges dataset folders, and Parquet files that [`crate::export`] wrote.
+pub fn read_records(sources: &[PathBuf]) -> Result<Records, DataError> {
+    let mut all = Records::default();
+    for path in sources {
+        if fs::metadata(path).map_err(DataError::reading(path))?.is_dir() {
+            let Records { trials, inputs, devices } = Dataset::at(path).read()?;
+            all.trials.extend(trials);
+            all.inputs.extend(inputs);
+            all.devices.extend(devices);
+        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(SEGMENT)) {
+            decode(path, |row| read_joined(row, &mut all))?;
+        } else {
+            return Err(DataError::NotData(path.clone()));
+        }
+    }
+    Ok(Records { trials: distinct(all.trials), ..all })
+}
+
+fn read_joined(row: &mut Decoder<'_>, records: &mut Records) -> Result<(), DataError> {
+    let trial = row.trial()?;
+    if row.has("input") && !records.inputs.contains_key(&trial.task.input_id) {
+        records.inputs.insert(trial.task.input_id.clone(), row.input()?);
+    }
+    if row.has("device") && !records.devices.contains_key(&trial.task.device_id) {
+        records.devices.insert(trial.task.device_id.clone(), row.device()?);
+    }
+    records.trials.push(trial);
+    Ok(())
+}
+
+/// Oldest first, and of each id only the oldest.
+fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
+    trials.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
+    let mut ids = HashSet::new();
+    trials.retain(|trial| ids.insert(trial.id.clone()));
+    trials
+}
+
+/// A listing can miss a journal that is becoming a segment, under both its names. So it is repeated until it holds
+/// nothing new: by then the segment is in it.
+fn read_trials(folder: &Path) -> Result<Vec<Trial>, DataError> {
+    let mut by_file: BTreeMap<PathBuf, Vec<Trial>> = BTreeMap::new();
+    for listing in 0.. {
+        let new: Vec<PathBuf> = files(folder)?.into_iter().filter(|path| !by_file.contains_key(path)).collect();
+        if new.is_empty() && listing > 0 {
+            break;
+        }
+        for path in new {
+            let mut trials = Vec::new();
+            match decode(&path, |row| row.trial().map(|trial| trials.push(trial))) {
+                Err(error) if !(error.is_missing_file() && is_journal(&path)) => return Err(error),
+                _ => by_file.insert(path, trials),
+            };
+        }
+    }
+    Ok(by_file.into_values().flatten().collect())
+}
+
+fn is_journal(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == JOURNAL)
+}
+
+fn decode(path: &Path, mut take: impl FnMut(&mut Decoder<'_>) -> Result<(), DataError>) -> Result<(), DataError> {
+    let mut decoder = Decoder::new(path);
+    let take = |row: Row| take(decoder.advance(row)?);
+    if is_journal(path) { journal::read(path)?.into_iter().try_for_each(take) } else { read_parquet(path, take) }
+}
+
+/// The journals and segments in and below a folder. Hidden files are drafts, or what other programs left.
+fn files(folder: &Path) -> Result<BTreeSet<PathBuf>, DataError> {
+    let mut found = BTreeSet::new();
+    for entry in WalkDir::new(folder) {
+        let path = match entry.map_err(|cause| DataError::reading(folder)(cause.into())) {
+            Ok(entry) => entry.into_path(),
+            Err(error) if error.is_missing_file() => continue,
+            Err(error) => return Err(error),
+        };
+        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        if !hidden && (is_journal(&path) || path.extension().is_some_and(|extension| extension == SEGMENT)) {
+            found.insert(path);
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,54 @@
+//! The dataset on disk. `docs/dataset.md` describes its layout and columns.
+//!
+//! There are no locks. Each writer appends to a journal of its own, and publishes it as an immutable Parquet segment
+//! by renaming. Readers merge whatever is there, and keep one trial of each id.
+
+mod dataset;
+mod export;
+mod journal;
+mod schema;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use dataset::{Dataset, read_records};
+pub use export::export;
+pub use journal::Writer;
+pub use table::write_atomically;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DataError {
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {path}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{path} is damaged: {cause}. It has been left as it is; move it away to use the rest")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("{path} has format version {found}, and this Foretune reads up to {}; upgrade Foretune", schema::VERSION)]
+    Newer { path: PathBuf, found: u64 },
+    #[error("{0} is neither a dataset folder nor a .parquet file from `foretune data export`")]
+    NotData(PathBuf),
+    #[error("cannot tell the format of {0}: end its name in .csv or .parquet")]
+    UnknownFormat(PathBuf),
+}
+
+impl DataError {
+    fn reading(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::Read { path: path.to_owned(), cause }
+    }
+
+    fn writing(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::Write { path: path.to_owned(), cause }
+    }
+
+    fn damaged(path: &Path, cause: impl ToString) -> Self {
+        Self::Damaged { path: path.to_owned(), cause: cause.to_string() }
+    }
+
+    fn is_missing_file(&self) -> bool {
+        matches!(self, Self::Read { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}

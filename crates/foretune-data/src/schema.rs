@@ -1,0 +1,201 @@
+//! The stored columns. A journal line and a Parquet row hold the same ones.
+//!
+//! Readers ignore columns that they do not know, so adding one needs no new version.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use foretune_core::{DeviceInfo, FailureKind, Features, InputInfo, Outcome, Processor, Task, Timing, Trial};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::DataError;
+use crate::table::Row;
+
+pub(crate) const VERSION: u64 = 1;
+const VERSION_COLUMN: &str = "schema";
+pub(crate) const FEATURE_PREFIX: &str = "feature.";
+pub(crate) const PATTERN_PREFIX: &str = "pattern.";
+
+fn row<const N: usize>(cells: [(&str, Value); N], prefix: &str, features: &Features) -> Row {
+    let fixed = cells.into_iter().chain([(VERSION_COLUMN, VERSION.into())]).map(|(name, cell)| (name.to_owned(), cell));
+    fixed.chain(features.iter().map(|(name, value)| (format!("{prefix}{name}"), f64::from(value).into()))).collect()
+}
+
+pub(crate) fn trial_row(trial: &Trial) -> Row {
+    let (task, timing) = (&trial.task, trial.outcome.timing());
+    let cells = [
+        ("id", json!(trial.id)),
+        ("kernel", json!(task.kernel)),
+        ("sizes", json!(json!(task.sizes).to_string())),
+        ("dtype", json!(task.dtype.to_string())),
+        ("threads", json!(task.threads)),
+        ("cache", json!(task.cache.to_string())),
+        ("config", json!(serde_json::to_string(&trial.settings).expect("settings have text keys"))),
+        ("outcome", json!(trial.outcome.name())),
+        ("time_ms", json!(timing.map(Timing::time_ms))),
+        ("control_ms", json!(timing.map(|timing| timing.control_ms))),
+        ("samples_ms", json!(timing.map(|timing| json!(timing.samples_ms).to_string()))),
+        ("cut_short", json!(timing.is_some_and(|timing| timing.cut_short))),
+        ("message", json!(trial.outcome.failure().map(|failure| &failure.message))),
+        ("verification", json!(trial.verification.to_string())),
+        ("uniform", json!(trial.uniform)),
+        ("kernel_id", json!(task.kernel_id)),
+        ("input_id", json!(task.input_id)),
+        ("device_id", json!(task.device_id)),
+        ("program", json!(trial.program)),
+        ("toolchain", json!(trial.toolchain)),
+        ("run", json!(trial.run)),
+        ("seed", json!(trial.seed)),
+        ("version", json!(trial.version)),
+        ("recorded_at_ms", json!(trial.recorded_at_ms)),
+    ];
+    row(cells, FEATURE_PREFIX, &trial.features)
+}
+
+pub(crate) fn input_row(input: &InputInfo) -> Row {
+    let InputInfo { id, name, rows, cols, nonzeros, summary } = input;
+    let cells = [
+        ("input_id", json!(id)),
+        ("input", json!(name)),
+        ("rows", json!(rows)),
+        ("cols", json!(cols)),
+        ("nonzeros", json!(nonzeros)),
+    ];
+    row(cells, PATTERN_PREFIX, summary)
+}
+
+pub(crate) fn device_row(DeviceInfo { id, kind, name, isa, processor }: &DeviceInfo) -> Row {
+    let cells = [
+        ("device_id", json!(id)),
+        ("device", json!(name)),
+        ("device_kind", json!(kind)),
+        ("isa", json!(isa)),
+        ("vector_bytes", json!(processor.vector_bytes)),
+        ("vector_registers", json!(processor.vector_registers)),
+        ("l1_bytes", json!(processor.l1_bytes)),
+        ("l2_bytes", json!(processor.l2_bytes)),
+        ("l3_bytes", json!(processor.l3_bytes)),
+    ];
+    row(cells, "", &Features::default())
+}
+
+/// Reads the rows of one file. Consecutive trials share their task and their features' names.
+pub(crate) struct Decoder<'a> {
+    path: &'a Path,
+    row: Row,
+    number: usize,
+    task: Option<Arc<Task>>,
+    feature_names: Arc<[String]>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(path: &'a Path) -> Self {
+        Self { path, row: Row::new(), number: 0, task: None, feature_names: Arc::default() }
+    }
+
+    pub fn advance(&mut self, row: Row) -> Result<&mut Self, DataError> {
+        (self.row, self.number) = (row, self.number + 1);
+        match self.row.get(VERSION_COLUMN).and_then(Value::as_u64) {
+            None => Err(DataError::NotData(self.path.to_owned())),
+            Some(found) if found > VERSION => Err(DataError::Newer { path: self.path.to_owned(), found }),
+            Some(_) => Ok(self),
+        }
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.row.contains_key(column)
+    }
+
+    pub fn trial(&mut self) -> Result<Trial, DataError> {
+        let task = Task {
+            kernel: self.get("kernel")?,
+            kernel_id: self.get("kernel_id")?,
+            sizes: self.json("sizes")?,
+            dtype: self.word("dtype")?,
+            input_id: self.get("input_id")?,
+            device_id: self.get("device_id")?,
+            threads: self.get("threads")?,
+            cache: self.word("cache")?,
+        };
+        let task = self.task.take().filter(|last| **last == task).unwrap_or_else(|| task.into());
+        self.task = Some(task.clone());
+        Ok(Trial {
+            id: self.get("id")?,
+            task,
+            settings: self.json("config")?,
+            features: self.features(FEATURE_PREFIX),
+            outcome: self.outcome()?,
+            verification: self.word("verification")?,
+            program: self.get("program")?,
+            toolchain: self.get("toolchain")?,
+            uniform: self.get("uniform")?,
+            run: self.get("run")?,
+            seed: self.get("seed")?,
+            version: self.get("version")?,
+            recorded_at_ms: self.get("recorded_at_ms")?,
+        })
+    }
+
+    fn outcome(&self) -> Result<Outcome, DataError> {
+        if self.get::<String>("outcome")? != Outcome::MEASURED {
+            return Ok(Outcome::Failed(self.word::<FailureKind>("outcome")?.because(self.get::<String>("message")?)));
+        }
+        let (samples_ms, control_ms): (Vec<f64>, f64) = (self.json("samples_ms")?, self.get("control_ms")?);
+        if samples_ms.is_empty() || samples_ms.iter().chain([&control_ms]).any(|time| *time <= 0.0) {
+            return Err(self.wrong("samples_ms", "times must be positive"));
+        }
+        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short: self.get("cut_short")? }))
+    }
+
+    pub fn input(&mut self) -> Result<InputInfo, DataError> {
+        Ok(InputInfo {
+            id: self.get("input_id")?,
+            name: self.get("input")?,
+            rows: self.get("rows")?,
+            cols: self.get("cols")?,
+            nonzeros: self.get("nonzeros")?,
+            summary: self.features(PATTERN_PREFIX),
+        })
+    }
+
+    pub fn device(&self) -> Result<DeviceInfo, DataError> {
+        let processor = Processor {
+            vector_bytes: self.get("vector_bytes")?,
+            vector_registers: self.get("vector_registers")?,
+            l1_bytes: self.get("l1_bytes")?,
+            l2_bytes: self.get("l2_bytes")?,
+            l3_bytes: self.get("l3_bytes")?,
+        };
+        let (id, kind, name) = (self.get("device_id")?, self.get("device_kind")?, self.get("device")?);
+        Ok(DeviceInfo { id, kind, name, isa: self.get("isa")?, processor })
+    }
+
+    fn features(&mut self, prefix: &str) -> Features {
+        let own = self.row.iter().filter_map(|(name, cell)| Some((name.strip_prefix(prefix)?, cell.as_f64()? as f32)));
+        let (names, values): (Vec<&str>, Vec<f32>) = own.unzip();
+        if *self.feature_names != *names {
+            self.feature_names = names.into_iter().map(str::to_owned).collect();
+        }
+        Features::new(self.feature_names.clone(), values)
+    }
+
+    fn get<T: DeserializeOwned>(&self, column: &str) -> Result<T, DataError> {
+        T::deserialize(self.row.get(column).unwrap_or(&Value::Null)).map_err(|cause| self.wrong(column, cause))
+    }
+
+    fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T, DataError> {
+        serde_json::from_str(&self.get::<String>(column)?).map_err(|cause| self.wrong(column, cause))
+    }
+
+    fn word<T: FromStr>(&self, column: &str) -> Result<T, DataError> {
+        let word: String = self.get(column)?;
+        word.parse().map_err(|_| self.wrong(column, format!("`{word}` is not one of its values")))
+    }
+
+    fn wrong(&self, column: &str, cause: impl Display) -> DataError {
+        DataError::damaged(self.path, format!("record {}, column `{column}`: {cause}", self.number))
+    }
+}

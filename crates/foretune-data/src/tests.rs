@@ -1,0 +1,143 @@
+use std::fs;
+use std::sync::Arc;
+
+use foretune_core::{
+    CacheMode, DType, DeviceInfo, FailureKind, InputInfo, Outcome, Processor, Task, Timing, Trial, Value, Verification,
+};
+use tempfile::TempDir;
+
+use super::*;
+
+struct Fixture {
+    folder: TempDir,
+    dataset: Dataset,
+    task: Arc<Task>,
+    input: InputInfo,
+    device: DeviceInfo,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        let task = Task {
+            kernel: "spmm".into(),
+            kernel_id: "k".into(),
+            sizes: [("N".to_owned(), 8)].into(),
+            dtype: DType::F64,
+            input_id: "i".into(),
+            device_id: "d".into(),
+            threads: 2,
+            cache: CacheMode::Warm,
+        };
+        let summary = [("log_rows", 1.1)].into_iter().collect();
+        let input =
+            InputInfo { id: "i".into(), name: "=cmd(),\"x\".mtx".into(), rows: 3, cols: 4, nonzeros: 5, summary };
+        let processor = Processor { vector_bytes: 32, vector_registers: 16, l1_bytes: 1, l2_bytes: 2, l3_bytes: 3 };
+        let device =
+            DeviceInfo { id: "d".into(), kind: "cpu".into(), name: "Test".into(), isa: "avx2".into(), processor };
+        Self { dataset: Dataset::at(folder.path().join("data")), folder, task: task.into(), input, device }
+    }
+
+    /// Odd trials fail, and each has a knob and a feature that no other has.
+    fn trial(&self, number: u64) -> Trial {
+        let measured = Outcome::Measured(Timing { samples_ms: vec![0.1, 1.0 / 3.0], control_ms: 2.0, cut_short: true });
+        Trial {
+            id: format!("t{number}"),
+            task: self.task.clone(),
+            settings: [("format".to_owned(), "csr".into()), (format!("knob{number}"), Value::Int(4))]
+                .into_iter()
+                .collect(),
+            features: [("fill".to_owned(), 0.1), (format!("own{number}"), 2.0)].into_iter().collect(),
+            outcome: if number % 2 == 1 {
+                Outcome::Failed(FailureKind::Timeout.because("two\nlines"))
+            } else {
+                measured
+            },
+            verification: Verification::Independent,
+            program: "p".into(),
+            toolchain: "c".into(),
+            uniform: true,
+            run: "r".into(),
+            seed: u64::MAX - number,
+            version: "0.1.0".into(),
+            recorded_at_ms: number,
+        }
+    }
+
+    fn write(&self, run: &str, numbers: impl IntoIterator<Item = u64>) -> Writer {
+        let mut writer = self.dataset.writer(&self.task, &self.input, &self.device, run).unwrap();
+        numbers.into_iter().for_each(|number| writer.append(&self.trial(number)).unwrap());
+        writer
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.dataset.root().join("trials/k/d/i").join(name)
+    }
+}
+
+#[test]
+fn journals_and_segments_give_back_what_was_written_once() {
+    let fixture = Fixture::new();
+    fixture.write("closed", [0, 1, 2]).close().unwrap();
+    let _open = fixture.write("open", [2, 3, 4]);
+    assert!(fixture.file("closed.parquet").exists() && !fixture.file("closed.journal").exists());
+
+    let records = fixture.dataset.read().unwrap();
+    assert_eq!(records.trials, (0..5).map(|number| fixture.trial(number)).collect::<Vec<_>>());
+    assert_eq!((&records.inputs["i"], &records.devices["d"]), (&fixture.input, &fixture.device));
+    assert_eq!(fixture.dataset.trials_of(&fixture.task).unwrap(), records.trials);
+    assert_eq!(fixture.dataset.trials_of(&Task { threads: 1, ..(*fixture.task).clone() }).unwrap(), []);
+}
+
+#[test]
+fn a_journal_cut_at_any_byte_keeps_its_whole_records() {
+    let fixture = Fixture::new();
+    drop(fixture.write("run", [0, 1]));
+    let (path, whole) = (fixture.file("run.journal"), fs::read(fixture.file("run.journal")).unwrap());
+    for length in 0..whole.len() {
+        fs::write(&path, &whole[..length]).unwrap();
+        let finished = whole[..=length].iter().filter(|byte| **byte == b'\n').count();
+        assert_eq!(fixture.dataset.trials_of(&fixture.task).unwrap().len(), finished, "cut at {length}");
+    }
+}
+
+#[test]
+fn damage_is_named_and_left_alone() {
+    let fixture = Fixture::new();
+    fixture.write("run", [0, 1]).close().unwrap();
+    let path = fixture.file("run.parquet");
+    let cut = fs::read(&path).unwrap()[..900].to_vec();
+    fs::write(&path, &cut).unwrap();
+    assert!(fixture.dataset.read().unwrap_err().to_string().contains("run.parquet is damaged"));
+    assert_eq!(fs::read(&path).unwrap(), cut);
+}
+
+#[test]
+fn unknown_columns_are_ignored_and_a_later_version_is_refused() {
+    let fixture = Fixture::new();
+    drop(fixture.write("run", [0]));
+    let line = fs::read_to_string(fixture.file("run.journal")).unwrap();
+    fs::write(fixture.file("run.journal"), line.replacen('{', r#"{"later":1,"#, 1)).unwrap();
+    assert_eq!(fixture.dataset.read().unwrap().trials, [fixture.trial(0)]);
+    fs::write(fixture.file("run.journal"), line.replace(r#""schema":1"#, r#""schema":2"#)).unwrap();
+    assert!(matches!(fixture.dataset.read(), Err(DataError::Newer { found: 2, .. })));
+}
+
+#[test]
+fn a_parquet_export_reads_back_whole() {
+    let fixture = Fixture::new();
+    fixture.write("run", 0..4).close().unwrap();
+    let (records, path) = (fixture.dataset.read().unwrap(), fixture.folder.path().join("all.parquet"));
+    export(&records, &path).unwrap();
+    assert_eq!(read_records(std::slice::from_ref(&path)).unwrap(), records);
+    assert_eq!(read_records(&[path, fixture.dataset.root().to_owned()]).unwrap(), records);
+}
+
+#[test]
+fn a_name_like_a_formula_stays_text_in_csv() {
+    let fixture = Fixture::new();
+    fixture.write("run", [0]).close().unwrap();
+    let path = fixture.folder.path().join("all.csv");
+    export(&fixture.dataset.read().unwrap(), &path).unwrap();
+    assert!(fs::read_to_string(path).unwrap().contains(r#","'=cmd(),""x"".mtx","#));
+}

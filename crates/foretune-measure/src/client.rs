@@ -1,0 +1,114 @@
+//! One worker process, seen from its parent.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use foretune_core::{Failure, FailureKind};
+use serde::Serialize;
+
+use crate::protocol::Reply;
+
+/// The argument that makes the `foretune` binary call [`crate::serve`].
+pub const WORKER_COMMAND: &str = "measure-worker";
+/// Long, because each wake-up takes a core from the kernel being timed.
+const STOP_POLL: Duration = Duration::from_millis(100);
+const LAST_WORDS_BYTES: i64 = 600;
+
+/// Why no reply came. The worker is of no more use.
+pub(crate) enum Silence {
+    Interrupted,
+    Failed(Failure),
+    /// By a signal that comes from outside, and says nothing about the candidate.
+    Killed(Failure),
+}
+
+pub(crate) struct Client {
+    child: Child,
+    requests: ChildStdin,
+    replies: Receiver<String>,
+    log: File,
+}
+
+impl Client {
+    /// The worker runs `threads` OpenMP threads, pinned to `places`.
+    pub fn spawn(program: &Path, threads: usize, places: &[usize], scratch: &Path) -> io::Result<Self> {
+        let log = tempfile::tempfile_in(scratch)?;
+        let mut command = Command::new(program);
+        let is_openmp = |name: &str| ["OMP_", "GOMP_", "KMP_"].iter().any(|prefix| name.starts_with(prefix));
+        for (name, _) in std::env::vars_os().filter(|(name, _)| is_openmp(&name.to_string_lossy())) {
+            command.env_remove(name);
+        }
+        let places: Vec<String> = places.iter().map(|place| format!("{{{place}}}")).collect();
+        command
+            .env("OMP_NUM_THREADS", threads.to_string())
+            .env("OMP_PLACES", places.join(","))
+            .env("OMP_PROC_BIND", "close");
+        // Its own process group keeps Ctrl-C from it: the parent decides when it ends.
+        command.arg(WORKER_COMMAND).process_group(0);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
+
+        let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        let (sender, replies) = mpsc::channel();
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Ok(Self { child, requests, replies, log })
+    }
+
+    pub fn ask(
+        &mut self,
+        request: &impl Serialize,
+        blobs: &[&[u8]],
+        deadline: Duration,
+        stop: &AtomicBool,
+    ) -> Result<Reply, Silence> {
+        let started = Instant::now();
+        let mut send = || {
+            self.requests.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
+            blobs.iter().try_for_each(|blob| self.requests.write_all(blob))
+        };
+        if send().is_err() {
+            return Err(self.last_words());
+        }
+        loop {
+            match self.replies.recv_timeout(STOP_POLL) {
+                Ok(line) => return serde_json::from_str(&line).map_err(|_| self.last_words()),
+                Err(RecvTimeoutError::Disconnected) => return Err(self.last_words()),
+                Err(RecvTimeoutError::Timeout) if stop.load(Ordering::Relaxed) => return Err(Silence::Interrupted),
+                Err(RecvTimeoutError::Timeout) if started.elapsed() > deadline => {
+                    return Err(Silence::Failed(
+                        FailureKind::Timeout.because(format!("no result within {deadline:.1?}")),
+                    ));
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+        }
+    }
+
+    fn last_words(&mut self) -> Silence {
+        // A worker that has closed its pipe is dying already, and keeps its own exit status.
+        let status = self.child.kill().and_then(|()| self.child.wait());
+        let mut tail = Vec::new();
+        let _ = self.log.seek(SeekFrom::End(-LAST_WORDS_BYTES)).or_else(|_| self.log.seek(SeekFrom::Start(0)));
+        let _ = self.log.read_to_end(&mut tail);
+        let ending = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
+        let message = format!("the worker ended with {ending}\n{}", String::from_utf8_lossy(&tail));
+        let failure = FailureKind::RuntimeError.because(message.trim_end());
+        match status.ok().and_then(|status| status.signal()) {
+            Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => Silence::Killed(failure),
+            _ => Silence::Failed(failure),
+        }
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}

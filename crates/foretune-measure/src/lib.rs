@@ -1,0 +1,39 @@
+//! Builds, verifies and times jobs. Candidate code runs only in a worker process, under a deadline.
+//!
+//! [`Bench`] is the caller's side: it compiles through `builder`, and talks to the worker through `client`.
+//! [`serve`] is the worker's side.
+
+mod bench;
+mod builder;
+mod client;
+mod cpu;
+mod protocol;
+mod toolchain;
+mod worker;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use bench::{Bench, BenchOptions, Built};
+pub use client::WORKER_COMMAND;
+pub use cpu::Cpu;
+pub use protocol::Race;
+pub use toolchain::Toolchain;
+pub use worker::serve;
+
+/// Something that keeps every candidate from being measured. One candidate's own failure is an outcome instead.
+#[derive(Debug, thiserror::Error)]
+pub enum MeasureError {
+    #[error("cannot run the C compiler `{command}`: {cause}. Install gcc or clang, or name one in the CC variable")]
+    NoCompiler { command: String, cause: io::Error },
+    #[error("the C compiler `{command}` does not work with {flags}: {message}", flags = toolchain::FLAGS.join(" "))]
+    BrokenCompiler { command: String, message: String },
+    #[error("cannot use the cache of binaries in {path}: {cause}")]
+    Cache { path: PathBuf, cause: io::Error },
+    #[error("cannot start the worker {path}: {cause}")]
+    NoWorker { path: PathBuf, cause: io::Error },
+    #[error("the worker could not set up the reference and the control: {0}")]
+    Setup(String),
+    #[error("interrupted")]
+    Interrupted,
+}

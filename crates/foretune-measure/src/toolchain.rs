@@ -1,0 +1,68 @@
+//! The host's C compiler.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use foretune_core::digest;
+
+use crate::MeasureError;
+
+/// Exactly what an export's header tells its users to build with.
+pub(crate) const FLAGS: [&str; 3] = ["-O3", "-march=native", "-fopenmp"];
+/// Only the start of a compiler's complaint is kept.
+const MESSAGE_LINES: usize = 12;
+
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    /// The program and any arguments, as in `CC="ccache gcc"`.
+    pub command: String,
+    pub version: String,
+    /// A hash of the compiler, its flags and the instruction set that `-march=native` resolves to.
+    pub id: String,
+}
+
+impl Toolchain {
+    /// Takes the compiler in the `CC` variable, or else `cc`.
+    pub fn detect() -> Result<Self, MeasureError> {
+        let command = std::env::var("CC").ok().filter(|cc| !cc.trim().is_empty()).unwrap_or_else(|| "cc".to_owned());
+        let mut toolchain = Self { command, version: String::new(), id: String::new() };
+        let ask = |arguments: &[&str]| {
+            let output = toolchain.invocation().args(arguments).output().map_err(|cause| toolchain.missing(cause))?;
+            if output.status.success() {
+                Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+            } else {
+                Err(toolchain.broken(complaint(&output.stderr, output.status)))
+            }
+        };
+        // The predefined macros name the processor and each of its extensions.
+        let (macros, version) = (ask(&["-dM", "-E", "-x", "c", "/dev/null"])?, ask(&["--version"])?);
+        let mut macros: Vec<&str> = macros.lines().collect();
+        macros.sort_unstable();
+        toolchain.id = digest([toolchain.command.as_str(), &version].into_iter().chain(FLAGS).chain(macros));
+        toolchain.version = version.lines().next().unwrap_or_default().to_owned();
+        Ok(toolchain)
+    }
+
+    /// In a process group of its own, so that Ctrl-C cannot pass for a candidate's compile error.
+    pub(crate) fn invocation(&self) -> Command {
+        let mut words = self.command.split_whitespace();
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command.args(words).args(FLAGS).stdin(Stdio::null()).process_group(0);
+        command
+    }
+
+    pub(crate) fn missing(&self, cause: io::Error) -> MeasureError {
+        MeasureError::NoCompiler { command: self.command.clone(), cause }
+    }
+
+    pub(crate) fn broken(&self, message: String) -> MeasureError {
+        MeasureError::BrokenCompiler { command: self.command.clone(), message }
+    }
+}
+
+pub(crate) fn complaint(stderr: &[u8], status: std::process::ExitStatus) -> String {
+    let text = String::from_utf8_lossy(stderr);
+    let lines: Vec<&str> = text.lines().take(MESSAGE_LINES).collect();
+    if lines.is_empty() { format!("the compiler ended with {status}") } else { lines.join("\n") }
+}

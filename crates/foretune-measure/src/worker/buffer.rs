@@ -1,0 +1,68 @@
+//! Operands in memory that notices misuse.
+
+use std::ffi::c_void;
+use std::io;
+use std::ops::Range;
+
+use memmap2::MmapMut;
+
+/// As a real of any width this is NaN, and as an index -1.
+const POISON: u8 = 0xff;
+/// Callers who care for speed align their arrays to a cache line.
+const ALIGNMENT: usize = 64;
+
+/// Bytes between two pages that fault when touched. What is left over on either side of them is poisoned.
+pub(super) struct Buffer {
+    mapping: MmapMut,
+    accessible: Range<usize>,
+    data: Range<usize>,
+}
+
+impl Buffer {
+    pub fn poisoned(bytes: usize) -> io::Result<Self> {
+        // SAFETY: `sysconf` has no preconditions.
+        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let accessible = page..page + bytes.next_multiple_of(page);
+        let start = accessible.end - bytes.next_multiple_of(ALIGNMENT);
+        let mut buffer =
+            Self { mapping: MmapMut::map_anon(accessible.end + page)?, data: start..start + bytes, accessible };
+        buffer.protect(0..page, libc::PROT_NONE)?;
+        buffer.protect(buffer.accessible.end..buffer.accessible.end + page, libc::PROT_NONE)?;
+        buffer.poison();
+        Ok(buffer)
+    }
+
+    /// A buffer that `fill` writes once, and that faults on any later write.
+    pub fn read_only(bytes: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
+        let mut buffer = Self::poisoned(bytes)?;
+        fill(&mut buffer.mapping[buffer.data.clone()]);
+        buffer.protect(buffer.accessible.clone(), libc::PROT_READ)?;
+        Ok(buffer)
+    }
+
+    /// Not for a read-only buffer.
+    pub fn poison(&mut self) {
+        self.mapping[self.accessible.clone()].fill(POISON);
+    }
+
+    pub fn address(&mut self) -> *mut c_void {
+        self.mapping.as_mut_ptr().wrapping_add(self.data.start).cast()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.mapping[self.data.clone()]
+    }
+
+    pub fn was_overrun(&self) -> bool {
+        let margins = [self.accessible.start..self.data.start, self.data.end..self.accessible.end];
+        margins.into_iter().any(|margin| self.mapping[margin].iter().any(|byte| *byte != POISON))
+    }
+
+    fn protect(&mut self, pages: Range<usize>, access: libc::c_int) -> io::Result<()> {
+        // SAFETY: the range is whole pages of this mapping, and only `accessible` is ever read or written from Rust.
+        match unsafe { libc::mprotect(self.mapping.as_mut_ptr().add(pages.start).cast(), pages.len(), access) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+}

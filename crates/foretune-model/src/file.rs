@@ -1,0 +1,82 @@
+//! A model as one file. `docs/model.md` gives the layout.
+
+use burn::store::{ModuleSnapshot, SafetensorsStore};
+use foretune_core::SeededRng;
+use rand::SeedableRng;
+use serde::{Deserialize, Serialize};
+
+use crate::encoding::Encoder;
+use crate::network::{Network, cpu};
+use crate::{Model, Provenance};
+
+const MAGIC: &[u8; 8] = b"FORETUNE";
+const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum ModelFileError {
+    #[error("it is not a Foretune model; `foretune train` makes one")]
+    NotAModel,
+    #[error("it has format version {0}, and this Foretune reads up to {VERSION}; upgrade Foretune")]
+    Newer(u32),
+    #[error("it is damaged: it is cut short or altered, and no longer matches its checksum")]
+    Checksum,
+    #[error("its contents are malformed: {0}")]
+    Malformed(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    provenance: Provenance,
+    encoder: Encoder,
+    hidden: Vec<usize>,
+    members: usize,
+}
+
+fn malformed(cause: impl ToString) -> ModelFileError {
+    ModelFileError::Malformed(cause.to_string())
+}
+
+impl Model {
+    pub fn to_bytes(&self) -> Result<Vec<u8>, ModelFileError> {
+        let Self { provenance, encoder, hidden, members } = self;
+        let header = Header {
+            provenance: provenance.clone(),
+            encoder: encoder.clone(),
+            hidden: hidden.clone(),
+            members: members.len(),
+        };
+        let mut store = SafetensorsStore::from_bytes(None).clear_metadata();
+        members.save_into(&mut store).map_err(malformed)?;
+        let (header, weights) =
+            (serde_json::to_vec(&header).map_err(malformed)?, store.get_bytes().map_err(malformed)?);
+        let payload = [&header[..], b"\n", &weights].concat();
+        Ok([&MAGIC[..], &VERSION.to_le_bytes(), blake3::hash(&payload).as_bytes(), &payload].concat())
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ModelFileError> {
+        let rest = bytes.strip_prefix(MAGIC).ok_or(ModelFileError::NotAModel)?;
+        let (version, rest) = rest.split_first_chunk().ok_or(ModelFileError::Checksum)?;
+        let (checksum, payload) = rest.split_first_chunk::<32>().ok_or(ModelFileError::Checksum)?;
+        match u32::from_le_bytes(*version) {
+            newer if newer > VERSION => return Err(ModelFileError::Newer(newer)),
+            VERSION if blake3::hash(payload) == *checksum => {}
+            _ => return Err(ModelFileError::Checksum),
+        }
+        let line_end = payload.iter().position(|byte| *byte == b'\n').ok_or_else(|| malformed("no header"))?;
+        let (header, weights) = (&payload[..line_end], &payload[line_end + 1..]);
+        let Header { provenance, encoder, hidden, members } = serde_json::from_slice(header).map_err(malformed)?;
+
+        let widths: Vec<u128> = [encoder.width()].iter().chain(&hidden).map(|width| *width as u128).collect();
+        let claimed = widths.windows(2).fold(widths[0], |sum, pair| sum.saturating_add(pair[0] * pair[1]));
+        let fits = claimed.saturating_mul(members as u128) <= weights.len() as u128;
+        if !fits || members == 0 || widths.contains(&0) || !encoder.is_consistent() {
+            return Err(malformed("the header does not describe the weights"));
+        }
+        let mut rng = SeededRng::seed_from_u64(0);
+        let mut members: Vec<Network> =
+            (0..members).map(|_| Network::new(encoder.width(), &hidden, &mut rng, &cpu())).collect();
+        // The store refuses a missing or misshapen tensor, so none of those first weights survives.
+        members.load_from(&mut SafetensorsStore::from_bytes(Some(weights.to_vec()))).map_err(malformed)?;
+        Ok(Self { provenance, encoder, hidden, members })
+    }
+}

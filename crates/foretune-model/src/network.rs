@@ -1,0 +1,66 @@
+//! One member of the ensemble: a multilayer perceptron with three heads.
+
+use burn::module::{Module, Param};
+use burn::nn::Linear;
+use burn::tensor::activation::relu;
+use burn::tensor::{Device, Tensor, TensorData};
+use foretune_core::SeededRng;
+use rand::RngExt;
+
+/// The heads: corrections to the estimated log ratio and to the control's estimated log time, and failure's logit.
+pub(crate) const RATIO: usize = 0;
+pub(crate) const CONTROL: usize = 1;
+pub(crate) const FAILURE: usize = 2;
+pub(crate) const HEADS: usize = 3;
+
+/// Until data says otherwise, about 2% of trials fail.
+const FAILURE_BIAS: f32 = -4.0;
+
+#[derive(Module, Debug)]
+pub(crate) struct Network {
+    hidden: Vec<Linear>,
+    heads: Linear,
+}
+
+impl Network {
+    /// Weights are drawn here and not by Burn, whose generator is shared by all threads.
+    pub fn new(inputs: usize, hidden: &[usize], rng: &mut SeededRng, device: &Device) -> Self {
+        let mut layer = |inputs: usize, bias: Vec<f32>, gain: f32| {
+            let (outputs, bound) = (bias.len(), gain * (3.0 / inputs as f32).sqrt());
+            let weights: Vec<f32> = (0..inputs * outputs).map(|_| bound * rng.random_range(-1.0..1.0f32)).collect();
+            Linear {
+                weight: Param::from_tensor(matrix(weights, outputs, device)),
+                bias: Some(Param::from_tensor(vector(bias, device))),
+            }
+        };
+        let widths: Vec<usize> = [inputs].into_iter().chain(hidden.iter().copied()).collect();
+        let hidden = widths.windows(2).map(|pair| layer(pair[0], vec![0.0; pair[1]], 1.0)).collect();
+        // Small heads start the network at the analytical estimate.
+        let bias = (0..HEADS).map(|head| if head == FAILURE { FAILURE_BIAS } else { 0.0 }).collect();
+        Self { hidden, heads: layer(widths[widths.len() - 1], bias, 0.05) }
+    }
+
+    pub fn forward(&self, rows: Tensor<2>) -> Tensor<2> {
+        self.heads.forward(self.hidden.iter().fold(rows, |activations, layer| relu(layer.forward(activations))))
+    }
+
+    /// The heads of each row, one row after the other.
+    pub fn outputs(&self, rows: Tensor<2>) -> Vec<f32> {
+        self.forward(rows).try_into_vec_as().expect("the CPU back end's tensors can always be read")
+    }
+}
+
+/// Named, because Burn's default device may be a software GPU.
+pub(crate) fn cpu() -> Device {
+    Device::flex()
+}
+
+pub(crate) fn matrix(values: Vec<f32>, width: usize, device: &Device) -> Tensor<2> {
+    let shape = [values.len() / width, width];
+    Tensor::from_data(TensorData::new(values, shape), device)
+}
+
+pub(crate) fn vector(values: Vec<f32>, device: &Device) -> Tensor<1> {
+    let shape = [values.len()];
+    Tensor::from_data(TensorData::new(values, shape), device)
+}

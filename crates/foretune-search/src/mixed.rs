@@ -1,0 +1,36 @@
+//! For collecting: uniform samples show a model the whole space, and guided ones the fast end that it must rank well.
+
+use foretune_core::{Config, Space};
+
+use crate::{Context, Proposal, Strategy, StrategyKind};
+
+const UNIFORM_BATCH: usize = 8;
+
+pub struct Mixed<'a> {
+    random: Box<dyn Strategy + 'a>,
+    guided: Box<dyn Strategy + 'a>,
+    /// Uniform proposals so far, less guided ones.
+    uniform_lead: isize,
+}
+
+impl<'a> Mixed<'a> {
+    pub fn new(space: &'a Space, seed: u64) -> Self {
+        let (random, guided) = (StrategyKind::Random.start(space, seed), StrategyKind::Anneal.start(space, !seed));
+        Self { random, guided, uniform_lead: 0 }
+    }
+}
+
+impl Strategy for Mixed<'_> {
+    fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal> {
+        let batch = match self.uniform_lead {
+            lead @ 1.. => self.guided.ask(context, most.min(lead as usize)),
+            _ => self.random.ask(context, most.div_ceil(2).min(UNIFORM_BATCH)),
+        };
+        self.uniform_lead += batch.iter().map(|proposal| if proposal.uniform { 1 } else { -1 }).sum::<isize>();
+        batch
+    }
+
+    fn tell(&mut self, config: &Config, cost: Option<f64>) {
+        self.guided.tell(config, cost);
+    }
+}

@@ -1,0 +1,38 @@
+//! Uniform sampling without replacement.
+
+use foretune_core::{Config, SeededRng, Space};
+use rand::seq::IteratorRandom;
+
+use crate::{BLIND_BATCH, Context, Proposal, Strategy};
+
+/// This many repeats in a row show that nearly all of the space has been tried, so it is small enough to walk.
+const REPEATS_WHEN_USED_UP: usize = 64;
+
+pub(crate) struct Random<'a> {
+    space: &'a Space,
+    rng: SeededRng,
+}
+
+impl<'a> Random<'a> {
+    pub fn new(space: &'a Space, rng: SeededRng) -> Self {
+        Self { space, rng }
+    }
+
+    pub fn draw(&mut self, is_new: impl Fn(&Config) -> bool) -> Option<Config> {
+        let sampled = (0..REPEATS_WHEN_USED_UP).map_while(|_| self.space.sample(&mut self.rng)).find(&is_new);
+        sampled.or_else(|| self.space.iter().filter(is_new).choose(&mut self.rng))
+    }
+}
+
+impl Strategy for Random<'_> {
+    fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal> {
+        let mut batch: Vec<Proposal> = Vec::new();
+        while batch.len() < most.min(BLIND_BATCH) {
+            let is_new =
+                |config: &Config| !context.tried.contains(config) && batch.iter().all(|own| own.config != *config);
+            let Some(config) = self.draw(is_new) else { break };
+            batch.push(Proposal { config, uniform: true });
+        }
+        batch
+    }
+}

@@ -1,0 +1,207 @@
+//! Seeded patterns, written as `name:key=value,key=value`.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use foretune_core::SeededRng;
+use rand::seq::index;
+use rand::{RngExt, SeedableRng};
+
+use crate::{Pattern, TooLarge, memory};
+
+/// Each generator with its keys.
+const GENERATORS: [(&str, &[&str]); 4] = [
+    ("uniform", &["rows", "cols", "degree", "seed"]),
+    ("banded", &["rows", "cols", "band", "degree", "seed"]),
+    ("block", &["rows", "cols", "block", "degree", "seed"]),
+    ("rmat", &["scale", "degree", "seed"]),
+];
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+pub enum GeneratorError {
+    #[error("there is no generator `{0}`; the generators are uniform, banded, block and rmat")]
+    UnknownName(String),
+    #[error("`{name}` has no key `{key}`; its keys are {known}")]
+    UnknownKey { name: &'static str, key: String, known: String },
+    #[error("expected KEY=WHOLE_NUMBER, found `{0}`")]
+    Syntax(String),
+    #[error("`{0}` is given twice")]
+    Repeated(String),
+    #[error("`{key}` must be between {least} and {most}")]
+    Range { key: &'static str, least: u64, most: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Generator {
+    rows: u64,
+    cols: u64,
+    /// Entries in a row. R-MAT draws this many on average, before repeats are merged.
+    degree: u64,
+    seed: u64,
+    family: Family,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Family {
+    /// Dense squares of this side at random columns. The uniform pattern has squares of 1.
+    Blocks(u64),
+    /// Entries at most this far from the diagonal.
+    Band(u64),
+    /// A power-law graph of 2 to this power vertices.
+    RMat(u32),
+}
+
+impl FromStr for Generator {
+    type Err = GeneratorError;
+
+    fn from_str(text: &str) -> Result<Self, GeneratorError> {
+        let (name, list) = text.split_once(':').unwrap_or((text, ""));
+        let unknown = || GeneratorError::UnknownName(name.to_owned());
+        let &(name, keys) = GENERATORS.iter().find(|(known, _)| *known == name).ok_or_else(unknown)?;
+        let mut given = BTreeMap::new();
+        for pair in list.split(',').map(str::trim).filter(|pair| !pair.is_empty()) {
+            let syntax = || GeneratorError::Syntax(pair.to_owned());
+            let (key, value) = pair.split_once('=').ok_or_else(syntax)?;
+            let key = key.trim();
+            if !keys.contains(&key) {
+                return Err(GeneratorError::UnknownKey { name, key: key.to_owned(), known: keys.join(", ") });
+            }
+            if given.insert(key, whole_number(value.trim()).ok_or_else(syntax)?).is_some() {
+                return Err(GeneratorError::Repeated(key.to_owned()));
+            }
+        }
+        let or = |key, default| given.get(key).copied().unwrap_or(default);
+        let within = |key, default, least, most| match or(key, default) {
+            value if (least..=most).contains(&value) => Ok(value),
+            _ => Err(GeneratorError::Range { key, least, most }),
+        };
+        let (rows, seed) = (or("rows", 10_000), or("seed", 0));
+        let cols = or("cols", rows);
+        let (family, degree) = match name {
+            "uniform" => (Family::Blocks(1), or("degree", 16)),
+            "block" => (Family::Blocks(within("block", 4, 1, 1024)?), or("degree", 16)),
+            "banded" => {
+                let band = within("band", or("degree", 16).min(1 << 30) / 2, 0, 1 << 30)?;
+                (Family::Band(band), or("degree", 2 * band + 1).min(2 * band + 1))
+            }
+            _ => {
+                let scale = within("scale", 13, 0, 30)? as u32;
+                let side = 1 << scale;
+                return Ok(Self {
+                    rows: side,
+                    cols: side,
+                    degree: or("degree", 16),
+                    seed,
+                    family: Family::RMat(scale),
+                });
+            }
+        };
+        Ok(Self { rows, cols, degree: degree.min(cols), seed, family })
+    }
+}
+
+/// Also takes `1e6` and `1_000_000`.
+fn whole_number(text: &str) -> Option<u64> {
+    let text = text.replace('_', "");
+    let real = || text.parse::<f64>().ok().filter(|number| *number >= 0.0 && number.fract() == 0.0);
+    text.parse().ok().or_else(|| real().map(|number| number as u64))
+}
+
+impl Generator {
+    pub(crate) fn is_named(name: &str) -> bool {
+        GENERATORS.iter().any(|(known, _)| *known == name)
+    }
+
+    pub fn generate(&self) -> Result<Pattern, TooLarge> {
+        let (per_row, bytes_per_entry) = match self.family {
+            Family::Blocks(side) => (self.degree.div_ceil(side).saturating_mul(side), 8),
+            Family::Band(_) => (self.degree, 8),
+            Family::RMat(_) => (self.degree, 12),
+        };
+        let entries = u128::from(self.rows) * u128::from(per_row);
+        memory::ensure_pattern(self.rows.into(), self.cols.into(), entries, bytes_per_entry)?;
+        let mut rng = SeededRng::seed_from_u64(self.seed);
+        Ok(match self.family {
+            Family::Blocks(side) => self.blocks(side as usize, &mut rng),
+            Family::Band(band) => self.band(band as usize, &mut rng),
+            Family::RMat(scale) => self.rmat(scale, &mut rng),
+        })
+    }
+
+    fn blocks(&self, side: usize, rng: &mut SeededRng) -> Pattern {
+        let (rows, cols) = (self.rows as usize, self.cols as usize);
+        let (mut pattern, mut columns) = (Pattern::with_columns(cols), Vec::new());
+        for first_row in (0..rows).step_by(side) {
+            let chosen = index::sample(rng, cols.div_ceil(side), (self.degree as usize).div_ceil(side));
+            for _ in first_row..rows.min(first_row + side) {
+                let spans = chosen.iter().map(|block| block * side..cols.min((block + 1) * side));
+                columns.extend(spans.flatten().map(|col| col as u32));
+                pattern.push_row(&mut columns);
+            }
+        }
+        pattern
+    }
+
+    fn band(&self, band: usize, rng: &mut SeededRng) -> Pattern {
+        let cols = self.cols as usize;
+        let (mut pattern, mut columns) = (Pattern::with_columns(cols), Vec::new());
+        for row in 0..self.rows as usize {
+            let span = row.saturating_sub(band)..cols.min(row + band + 1);
+            let chosen = index::sample(rng, span.len(), span.len().min(self.degree as usize));
+            columns.extend(chosen.iter().map(|offset| (span.start + offset) as u32));
+            pattern.push_row(&mut columns);
+        }
+        pattern
+    }
+
+    /// Each edge descends through quadrants with the Graph500 chances: 0.57, 0.19, 0.19 and 0.05.
+    fn rmat(&self, scale: u32, rng: &mut SeededRng) -> Pattern {
+        let [a, ab, abc] = [0.57, 0.76, 0.95].map(|chance| (chance * f64::from(u32::MAX)) as u32);
+        let mut edge = || {
+            (0..scale).fold((0, 0), |(row, col), _| {
+                let draw: u32 = rng.random();
+                let right = (draw >= a) ^ (draw >= ab) ^ (draw >= abc);
+                (2 * row + u32::from(draw >= ab), 2 * col + u32::from(right))
+            })
+        };
+        let edges = (0..self.rows * self.degree).map(|_| edge()).collect();
+        Pattern::from_entries(self.rows as usize, self.cols as usize, edges)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn generate(text: &str) -> Pattern {
+        text.parse::<Generator>().unwrap().generate().unwrap()
+    }
+
+    #[test]
+    fn the_seed_decides_the_pattern() {
+        for text in ["uniform:rows=50", "banded:rows=50,band=9,degree=4", "block:rows=50", "rmat:scale=6"] {
+            assert_eq!(generate(text), generate(text));
+            assert_ne!(generate(text), generate(&format!("{text},seed=1")));
+        }
+    }
+
+    #[test]
+    fn each_family_has_its_shape() {
+        assert!(generate("uniform:rows=1e2,cols=40,degree=7").row_lengths().eq([7; 100]));
+        assert_eq!(generate("banded:rows=9,band=1").row(4), [3, 4, 5]);
+        let blocks = generate("block:rows=12,block=3,degree=6");
+        assert_eq!(blocks.row(3), blocks.row(5));
+        assert!(blocks.row(3).chunks(3).all(|run| run[0] % 3 == 0 && run[2] == run[0] + 2));
+        let graph = generate("rmat:scale=10,degree=8");
+        assert!(graph.row(0).len() > 20 * graph.nonzeros() / graph.rows());
+    }
+
+    #[test]
+    fn mistakes_and_absurd_sizes_are_refused() {
+        let error = |text: &str| text.parse::<Generator>().unwrap_err().to_string();
+        assert_eq!(error("rmat:rows=4"), "`rmat` has no key `rows`; its keys are scale, degree, seed");
+        assert_eq!(error("uniform:rows=-1"), "expected KEY=WHOLE_NUMBER, found `rows=-1`");
+        assert_eq!(error("rmat:scale=64"), "`scale` must be between 0 and 30");
+        assert!("uniform:rows=1e30,degree=1e30".parse::<Generator>().unwrap().generate().is_err());
+    }
+}

@@ -1,0 +1,96 @@
+//! The banner and the size line.
+
+use std::io::BufRead;
+
+use super::{Cause, Fields, Lines, unexpected};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Storage {
+    Coordinate,
+    Array,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Symmetry {
+    General,
+    Symmetric,
+    Skew,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Header {
+    /// A vector is read as a matrix of one column.
+    pub is_vector: bool,
+    pub storage: Storage,
+    pub has_values: bool,
+    pub symmetry: Symmetry,
+    pub rows: u64,
+    pub cols: u64,
+    /// The number of data lines.
+    pub entries: u128,
+}
+
+impl Header {
+    pub fn read(lines: &mut Lines<impl BufRead>) -> Result<Self, Cause> {
+        lines.advance()?;
+        let banner = lines.current.trim_ascii_start().to_ascii_lowercase();
+        // The Network Repository's files begin with a single `%`.
+        let marks = banner.iter().take_while(|byte| **byte == b'%').count();
+        let mut words = Fields(&banner[marks..]);
+        if marks == 0 || words.next() != b"matrixmarket" {
+            return Err(Cause::NoBanner);
+        }
+        let is_vector = match words.next() {
+            b"matrix" => false,
+            b"vector" => true,
+            other => return Err(unexpected("`matrix` or `vector`", other)),
+        };
+        let storage = match words.next() {
+            b"coordinate" => Storage::Coordinate,
+            b"array" => Storage::Array,
+            other => return Err(unexpected("`coordinate` or `array`", other)),
+        };
+        let has_values = match words.next() {
+            b"real" | b"double" | b"integer" | b"unsigned-integer" => true,
+            b"pattern" if storage == Storage::Coordinate => false,
+            b"complex" => return Err(Cause::Complex),
+            other => return Err(unexpected("`real`, `integer` or, for coordinates, `pattern`", other)),
+        };
+        let symmetry = match words.next() {
+            b"general" => Symmetry::General,
+            // A real Hermitian matrix is a symmetric one.
+            b"symmetric" | b"hermitian" => Symmetry::Symmetric,
+            b"skew-symmetric" => Symmetry::Skew,
+            other => return Err(unexpected("`general`, `symmetric` or `skew-symmetric`", other)),
+        };
+
+        let missing = || Cause::Expected { expected: "the size line", found: "the end of the file".to_owned() };
+        let mut sizes = lines.next_data()?.ok_or_else(missing)?;
+        let rows = sizes.whole("the number of rows")?;
+        let cols = if is_vector { 1 } else { sizes.whole("the number of columns")? };
+        if symmetry != Symmetry::General && rows != cols {
+            return Err(Cause::NotSquare { rows, cols });
+        }
+        let (height, width) = (u128::from(rows), u128::from(cols));
+        let entries = match (storage, symmetry) {
+            (Storage::Coordinate, _) => sizes.whole("the number of entries")?.into(),
+            (Storage::Array, Symmetry::General) => height * width,
+            (Storage::Array, Symmetry::Symmetric) => height * (height + 1) / 2,
+            (Storage::Array, Symmetry::Skew) => height * height.saturating_sub(1) / 2,
+        };
+        sizes.end()?;
+        Ok(Self { is_vector, storage, has_values, symmetry, rows, cols, entries })
+    }
+
+    /// An array lists its columns one after the other; a symmetric one only their lower parts.
+    pub fn array_places(self) -> impl Iterator<Item = (u32, u32)> {
+        (0..self.cols as u32).flat_map(move |col| {
+            let first = match self.symmetry {
+                Symmetry::General => 0,
+                Symmetry::Symmetric => col,
+                Symmetry::Skew => col + 1,
+            };
+            (first..self.rows as u32).map(move |row| (row, col))
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! Refusing sizes before anything is allocated for them.
+
+use sysinfo::System;
+
+/// Patterns have 32-bit signed indices, as the exported C interface does.
+const INDEX_LIMIT: u128 = i32::MAX as u128;
+/// Asking the system costs more than an allocation this small can hurt.
+const ALWAYS_FITS: u128 = 16 << 20;
+
+#[derive(Debug, thiserror::Error, PartialEq)]
+pub enum TooLarge {
+    #[error("{count} {what} are too many: 32-bit indices allow at most {INDEX_LIMIT}")]
+    Index { what: &'static str, count: u128 },
+    #[error("it is too large: it needs about {:.1} GB of memory, and {:.1} GB is available", gigabytes(*.needed), gigabytes(*.available))]
+    Memory { needed: u128, available: u128 },
+}
+
+fn gigabytes(bytes: u128) -> f64 {
+    bytes as f64 / 1e9
+}
+
+/// Checks that this many more bytes fit in the machine, and in the container if there is one.
+pub fn ensure_memory(needed: u128) -> Result<(), TooLarge> {
+    if needed <= ALWAYS_FITS {
+        return Ok(());
+    }
+    let mut system = System::new();
+    system.refresh_memory();
+    // A container's own "free" figure counts the page cache as used, so go by what its processes hold.
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    let available = system.available_memory().min(container).into();
+    if needed > available { Err(TooLarge::Memory { needed, available }) } else { Ok(()) }
+}
+
+/// Checks that a pattern of this size can be indexed, built and summarised.
+pub(crate) fn ensure_pattern(rows: u128, cols: u128, entries: u128, bytes_per_entry: u128) -> Result<(), TooLarge> {
+    for (what, count) in [("rows", rows), ("columns", cols), ("entries", entries)] {
+        if count > INDEX_LIMIT {
+            return Err(TooLarge::Index { what, count });
+        }
+    }
+    // Beside the entries come the offsets, the summary's counters, and at least a vector along each side.
+    ensure_memory(entries * bytes_per_entry + 40 * rows + 16 * cols)
+}

@@ -1,0 +1,65 @@
+use std::io;
+use std::path::PathBuf;
+
+use foretune_core::SpaceError;
+
+use crate::FailureCount;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no kernel `{name}`: {hint}")]
+    UnknownKernel { name: String, hint: String },
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write {path}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Language(#[from] foretune_compiler::LanguageError),
+    #[error("{kernel} has no input `{name}`; its inputs are {known}")]
+    UnknownOperand { kernel: String, name: String, known: String },
+    #[error(
+        "{kernel} needs its sparse operand: give `--input {operand}=FILE`, or a generator such as `--input {operand}=rmat:scale=14`"
+    )]
+    MissingInput { kernel: String, operand: String },
+    #[error(transparent)]
+    Input(#[from] foretune_tensor::InputError),
+    #[error("{kernel} on {input}: {cause}")]
+    Size { kernel: String, input: String, cause: Box<foretune_compiler::SizeError> },
+    #[error("{kernel} on {input} is refused: {cause}")]
+    TooLarge { kernel: String, input: String, cause: foretune_tensor::TooLarge },
+    #[error(transparent)]
+    Config(#[from] SpaceError),
+    #[error(transparent)]
+    Compile(#[from] foretune_compiler::CompileError),
+    #[error(transparent)]
+    Measure(#[from] foretune_measure::MeasureError),
+    #[error(transparent)]
+    Data(#[from] foretune_data::DataError),
+    #[error("cannot use the model {path}: {cause}")]
+    Model { path: PathBuf, cause: foretune_model::ModelFileError },
+    #[error(transparent)]
+    Train(#[from] foretune_model::TrainError),
+    #[error(transparent)]
+    Evaluate(#[from] foretune_model::NothingToEvaluate),
+    #[error("`{0}` cannot name C functions: use letters, digits and underscores, and begin with a letter")]
+    Name(String),
+    #[error("{0} was not written by Foretune, so it is left alone; choose another folder, or another --name")]
+    WouldOverwrite(PathBuf),
+    #[error("no configuration gave a verified result{}", .0.iter().map(|count| format!("\n  {count}")).collect::<String>())]
+    NothingVerified(Vec<FailureCount>),
+    #[error("the search stopped before any configuration was measured")]
+    NothingMeasured,
+    #[error("there is no home folder to keep {0} in")]
+    NoHome(&'static str),
+}
+
+impl Error {
+    /// Whether the fault lies with one input, so that others can still be measured.
+    pub fn concerns_one_input(&self) -> bool {
+        matches!(self, Self::Input(_) | Self::Size { .. } | Self::TooLarge { .. })
+    }
+
+    pub fn is_interruption(&self) -> bool {
+        matches!(self, Self::Measure(foretune_measure::MeasureError::Interrupted))
+    }
+}

@@ -1,0 +1,47 @@
+//! Finding a kernel's text: built in, or in a `.ft` file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use foretune_compiler::Kernel;
+use foretune_core::nearest_name;
+use foretune_tensor::decode_text;
+
+use crate::Error;
+
+const BUILT_IN: [(&str, &str); 2] =
+    [("spmv", include_str!("../../../kernels/spmv.ft")), ("spmm", include_str!("../../../kernels/spmm.ft"))];
+/// An expression is a few lines. A longer file is something else, given by mistake.
+const LONGEST_TEXT: u64 = 16 << 10;
+
+pub(crate) struct NamedKernel {
+    pub name: String,
+    pub kernel: Kernel,
+    pub built_in: bool,
+}
+
+pub(crate) fn load(name: &str) -> Result<NamedKernel, Error> {
+    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+        return Ok(NamedKernel { name: name.to_owned(), kernel: Kernel::parse(name, text)?, built_in: true });
+    }
+    let path = Path::new(name);
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ft")) {
+        let names = BUILT_IN.map(|(name, _)| name);
+        let guess = nearest_name(name, names).map_or(String::new(), |nearest| format!(". Did you mean `{nearest}`?"));
+        return Err(Error::UnknownKernel {
+            name: name.to_owned(),
+            hint: format!("give {}, or a .ft file{guess}", names.join(", ")),
+        });
+    }
+    let read = || {
+        let mut bytes = Vec::new();
+        if decode_text(File::open(path)?).take(LONGEST_TEXT + 1).read_to_end(&mut bytes)? as u64 > LONGEST_TEXT {
+            return Err(std::io::Error::other(format!("a kernel file may hold at most {LONGEST_TEXT} bytes")));
+        }
+        Ok(bytes)
+    };
+    let bytes = read().map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(NamedKernel { name: stem, kernel: Kernel::parse(name, &String::from_utf8_lossy(&bytes))?, built_in: false })
+}

@@ -1,0 +1,44 @@
+//! Foretune finds the fastest version of a kernel with few measurements.
+//!
+//! Describe the work with a [`Request`], and [`Workload::load`] it. Then [`tune`] it, [`collect`] timings to
+//! [`train`] a model on, or [`predict`] without measuring. Every function returns a report and prints nothing.
+//!
+//! ```
+//! use foretune::{Cpu, Request, Workload};
+//!
+//! let request = Request::new("spmv").input("A", "banded:rows=1000,band=2");
+//! let workload = Workload::load(&request, &Cpu::detect())?;
+//! assert!(workload.emit(&Default::default())?.contains("spmv_prepare"));
+//! # Ok::<(), foretune::Error>(())
+//! ```
+
+mod collect;
+mod error;
+mod export;
+mod finals;
+mod kernel;
+mod learn;
+mod predict;
+mod run;
+mod summary;
+mod tune;
+mod workload;
+
+pub use collect::{CollectOptions, CollectReport, Sampling, collect};
+pub use error::Error;
+pub use export::Destination;
+pub use finals::{Finalist, Speedup};
+pub use foretune_core::{
+    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, InputInfo, Outcome, Records, Settings, Space, Task,
+    Timing, Trial, Value, stats,
+};
+pub use foretune_data::{Dataset, export as export_records, read_records};
+pub use foretune_measure::{Cpu, Toolchain, WORKER_COMMAND, serve};
+pub use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainProgress, Validation};
+pub use foretune_search::StrategyKind;
+pub use learn::{TrainReport, evaluate, load_model, train};
+pub use predict::{Predicted, Predictions, predict};
+pub use run::{Environment, Event, default_dataset, measure};
+pub use summary::{FailureCount, TaskSummary, count_failures, summarize};
+pub use tune::{StopReason, TuneOptions, TuneReport, tune};
+pub use workload::{Request, Workload};

@@ -1,0 +1,262 @@
+//! The one loop: ask a strategy, compile its batch, measure each candidate, and record it before going on.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
+
+use foretune_core::{Config, Featurizer, Job, Outcome, Settings, Surrogate, Timing, Trial, Verification, digest};
+use foretune_data::{Dataset, Writer};
+use foretune_measure::{Bench, BenchOptions, Toolchain};
+use foretune_search::{Context, Proposal, Strategy};
+use foretune_tensor::ensure_memory;
+
+use crate::{Error, StopReason, Workload};
+
+/// A candidate this many times slower than the best so far is a clear loser, and is not timed in full.
+const LOSING_FACTOR: f64 = 1.6;
+
+/// Where measurements run and are kept.
+#[derive(Clone, Debug)]
+pub struct Environment {
+    pub dataset: Dataset,
+    /// Compiled candidates. It is safe to delete between runs.
+    pub cache_folder: PathBuf,
+    /// The `foretune` binary, which serves as the worker.
+    pub worker: PathBuf,
+    pub toolchain: Toolchain,
+    /// The longest that one trial may take. By default it grows with the input.
+    pub timeout: Option<Duration>,
+    /// Set it to end a run early. The trial in flight is dropped, and the rest is reported.
+    pub stop: std::sync::Arc<AtomicBool>,
+}
+
+impl Environment {
+    /// Uses the user's cache folder, and `foretune` on the `PATH`.
+    pub fn new(dataset: Dataset) -> Result<Self, Error> {
+        Ok(Self {
+            dataset,
+            cache_folder: dirs::cache_dir().ok_or(Error::NoHome("compiled kernels"))?.join("foretune"),
+            worker: "foretune".into(),
+            toolchain: Toolchain::detect()?,
+            timeout: None,
+            stop: Default::default(),
+        })
+    }
+}
+
+/// The dataset in the user's data folder.
+pub fn default_dataset() -> Result<Dataset, Error> {
+    Ok(Dataset::at(dirs::data_dir().ok_or(Error::NoHome("the dataset"))?.join("foretune").join("dataset")))
+}
+
+/// What a run tells its caller while it goes.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// `collect` has found so many inputs.
+    Inputs(usize),
+    /// Work on an input begins, with so many stored trials in hand.
+    Started { workload: &'a Workload, stored: usize },
+    /// A trial is on disk.
+    Trial(&'a Trial),
+    /// The finalists are being timed against the default.
+    Finals,
+    /// `collect` is done with an input.
+    Finished,
+    /// `collect` passes over an input.
+    Skipped(&'a Error),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub trials: usize,
+    pub until: Option<Instant>,
+}
+
+/// The measurements of one workload in one run.
+pub(crate) struct Run<'a> {
+    pub workload: &'a Workload,
+    pub bench: Bench<'a>,
+    environment: &'a Environment,
+    writer: Writer,
+    name: String,
+    seed: u64,
+    /// Equal measurements by concurrent runs get one id, and so count as one trial.
+    shares_ids: bool,
+    tried: HashSet<Config>,
+    /// Every outcome that the search may rank, stored or new.
+    pub known: Vec<(Config, Outcome)>,
+    best_ratio: Option<f64>,
+    /// What this run measured.
+    trials: Vec<Trial>,
+}
+
+impl<'a> Run<'a> {
+    pub fn open(
+        workload: &'a Workload,
+        environment: &'a Environment,
+        seed: u64,
+        shares_ids: bool,
+    ) -> Result<Self, Error> {
+        let Workload { task, input, cpu, design, .. } = workload;
+        ensure_memory(design.worker_bytes()).map_err(|cause| Error::TooLarge {
+            kernel: task.label(),
+            input: input.name.clone(),
+            cause,
+        })?;
+        let options = BenchOptions {
+            worker: environment.worker.clone(),
+            cache_folder: environment.cache_folder.clone(),
+            threads: task.threads,
+            cache: task.cache,
+            timeout: environment.timeout,
+        };
+        let name = format!("{:032x}", rand::random::<u128>());
+        let writer = environment.dataset.writer(task, input, &cpu.info, &name)?;
+        let bench = Bench::open(
+            cpu,
+            &environment.toolchain,
+            options,
+            design.problem(),
+            design.blobs().into(),
+            &environment.stop,
+        )?;
+        let (tried, known, trials) = Default::default();
+        Ok(Self {
+            workload,
+            bench,
+            environment,
+            writer,
+            name,
+            seed,
+            shares_ids,
+            tried,
+            known,
+            best_ratio: None,
+            trials,
+        })
+    }
+
+    /// Takes a stored outcome as if it had been measured.
+    pub fn adopt(&mut self, config: Config, outcome: Outcome) {
+        self.tried.insert(config.clone());
+        self.best_ratio = self.best_ratio.into_iter().chain(outcome.timing().map(Timing::ratio)).reduce(f64::min);
+        self.known.push((config, outcome));
+    }
+
+    /// Measures `first`, unless it is known, and then what the strategy proposes.
+    pub fn search(
+        &mut self,
+        first: Option<Config>,
+        strategy: &mut dyn Strategy,
+        model: &mut dyn Surrogate,
+        limits: Limits,
+        observe: &mut dyn FnMut(Event<'_>),
+    ) -> Result<StopReason, Error> {
+        let mut first = first.filter(|config| !self.tried.contains(config));
+        let mut taught = 0;
+        loop {
+            for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
+                model.observe(config, outcome);
+                strategy.tell(config, outcome.timing().map(|timing| timing.ratio().ln()));
+            }
+            if let Some(reason) = self.reason_to_stop(limits) {
+                return Ok(reason);
+            }
+            let batch = match first.take() {
+                Some(config) => vec![Proposal { config, uniform: false }],
+                None => strategy.ask(&mut Context { tried: &self.tried, model }, limits.trials - self.trials.len()),
+            };
+            if batch.is_empty() {
+                return Ok(StopReason::SpaceExhausted);
+            }
+            match self.measure(batch, limits, observe) {
+                Err(error) if error.is_interruption() => return Ok(StopReason::Interrupted),
+                other => other?,
+            }
+        }
+    }
+
+    fn reason_to_stop(&self, limits: Limits) -> Option<StopReason> {
+        if self.environment.stop.load(Ordering::Relaxed) {
+            Some(StopReason::Interrupted)
+        } else if self.trials.len() >= limits.trials {
+            Some(StopReason::Budget)
+        } else {
+            // However short the time, there must be something to report.
+            limits
+                .until
+                .is_some_and(|until| Instant::now() >= until && !self.known.is_empty())
+                .then_some(StopReason::Time)
+        }
+    }
+
+    fn measure(
+        &mut self,
+        batch: Vec<Proposal>,
+        limits: Limits,
+        observe: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Error> {
+        let stop = &self.environment.stop;
+        let jobs =
+            batch.iter().map(|proposal| self.workload.design.job(&proposal.config)).collect::<Result<Vec<_>, _>>()?;
+        let built = self.bench.build(&jobs, stop)?;
+        for ((proposal, job), built) in batch.into_iter().zip(&jobs).zip(&built) {
+            if self.reason_to_stop(limits).is_some() {
+                break;
+            }
+            let outcome = self.bench.measure(built, self.best_ratio.map(|best| LOSING_FACTOR * best), stop)?;
+            let trial = self.trial(&proposal, job, outcome.clone());
+            self.writer.append(&trial)?;
+            observe(Event::Trial(&trial));
+            self.trials.push(trial);
+            self.adopt(proposal.config, outcome);
+        }
+        Ok(())
+    }
+
+    fn trial(&self, Proposal { config, uniform }: &Proposal, job: &Job, outcome: Outcome) -> Trial {
+        let Workload { task, design, .. } = self.workload;
+        let (program, toolchain) = (job.program_hash(), self.environment.toolchain.id.clone());
+        let run = if self.shares_ids { "" } else { &self.name };
+        let settings = design.space().settings(config);
+        Trial {
+            id: digest([&task.id(), &settings.key(), &program, &toolchain, run]),
+            task: task.clone(),
+            settings,
+            features: design.features(config),
+            outcome,
+            verification: Verification::Independent,
+            program,
+            toolchain,
+            uniform: *uniform,
+            run: self.name.clone(),
+            seed: self.seed,
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            recorded_at_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
+        }
+    }
+
+    /// Publishes the journal, and returns what this run measured.
+    pub fn close(self) -> Result<Vec<Trial>, Error> {
+        self.writer.close()?;
+        Ok(self.trials)
+    }
+}
+
+/// The latest stored trial of each configuration that the space still has, oldest first.
+pub(crate) fn in_space(workload: &Workload, stored: Vec<Trial>) -> Vec<(Config, Trial)> {
+    let mut seen = HashSet::new();
+    let found = stored.into_iter().rev().filter_map(|trial| Some((workload.space().find(&trial.settings)?, trial)));
+    let mut latest: Vec<_> = found.filter(|(config, _)| seen.insert(config.clone())).collect();
+    latest.reverse();
+    latest
+}
+
+/// Verifies and times one configuration, and stores the trial. Parameters that are not given take their defaults.
+pub fn measure(workload: &Workload, environment: &Environment, settings: &Settings, seed: u64) -> Result<Trial, Error> {
+    let config = workload.space().resolve(settings)?;
+    let mut run = Run::open(workload, environment, seed, false)?;
+    run.measure(vec![Proposal { config, uniform: false }], Limits { trials: 1, until: None }, &mut |_| {})?;
+    run.close()?.pop().ok_or(Error::NothingMeasured)
+}

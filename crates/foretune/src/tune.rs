@@ -1,0 +1,105 @@
+//! Tuning one workload.
+
+use std::time::{Duration, Instant};
+
+use foretune_core::{Config, FailureKind, Trial};
+use foretune_model::Model;
+use foretune_search::StrategyKind;
+use serde::Serialize;
+
+use crate::finals::{self, Finalist, Speedup};
+use crate::run::{Limits, Run, in_space};
+use crate::{Environment, Error, Event, Workload};
+
+/// With neither a budget nor a time.
+const DEFAULT_BUDGET: usize = 64;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TuneOptions<'a> {
+    /// New measurements. Stored ones are free.
+    pub budget: Option<usize>,
+    /// For the search. The finalists are timed after it.
+    pub time: Option<Duration>,
+    pub strategy: StrategyKind,
+    /// Without one, the search starts from the analytical estimate and learns during the run.
+    pub model: Option<&'a Model>,
+    /// Draw on no stored trial.
+    pub isolated: bool,
+    pub seed: u64,
+}
+
+impl TuneOptions<'_> {
+    /// `None` where only the time limits the search.
+    pub fn effective_budget(&self) -> Option<usize> {
+        self.budget.or(self.time.is_none().then_some(DEFAULT_BUDGET))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Budget,
+    Time,
+    SpaceExhausted,
+    Interrupted,
+}
+
+#[derive(Clone, Debug)]
+pub struct TuneReport {
+    pub default: Finalist,
+    /// The default, unless another beat it by more than the noise.
+    pub best: Finalist,
+    /// Absent where the default failed.
+    pub speedup: Option<Speedup>,
+    /// What this run measured, in the order proposed.
+    pub trials: Vec<Trial>,
+    pub stored_trials: usize,
+    pub stop_reason: StopReason,
+    pub search_time: Duration,
+    pub finals_time: Duration,
+}
+
+pub fn tune(
+    workload: &Workload,
+    environment: &Environment,
+    options: &TuneOptions<'_>,
+    mut observe: impl FnMut(Event<'_>),
+) -> Result<TuneReport, Error> {
+    let started = Instant::now();
+    let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
+    let stored_trials = stored.len();
+    let mut run = Run::open(workload, environment, options.seed, false)?;
+    stored.into_iter().for_each(|(config, trial)| run.adopt(config, trial.outcome));
+    observe(Event::Started { workload, stored: stored_trials });
+
+    let limits = Limits {
+        trials: options.effective_budget().unwrap_or(usize::MAX),
+        until: options.time.and_then(|time| started.checked_add(time)),
+    };
+    let mut strategy = options.strategy.start(workload.space(), options.seed);
+    let mut model = workload.surrogate(options.model.filter(|_| options.strategy.uses_model()));
+    let stop_reason =
+        run.search(Some(workload.design.default_config()), &mut *strategy, &mut model, limits, &mut observe)?;
+    let search_time = started.elapsed();
+
+    observe(Event::Finals);
+    let verdict = finals::decide(&mut run, &environment.stop);
+    let trials = run.close()?;
+    let finals::Verdict { default, best, speedup } = verdict?;
+    let finals_time = started.elapsed() - search_time;
+    Ok(TuneReport { default, best, speedup, trials, stored_trials, stop_reason, search_time, finals_time })
+}
+
+/// Stored trials of exactly the code that would be generated now, from the same compiler. A timeout may have been the
+/// machine's fault, and is never reused.
+fn reusable(workload: &Workload, environment: &Environment) -> Result<Vec<(Config, Trial)>, Error> {
+    let mut stored = environment.dataset.trials_of(&workload.task)?;
+    stored.retain(|trial| {
+        let timed_out = trial.outcome.failure().is_some_and(|failure| failure.kind == FailureKind::Timeout);
+        let job = || workload.design.job(&workload.space().find(&trial.settings)?).ok();
+        !timed_out
+            && trial.toolchain == environment.toolchain.id
+            && job().is_some_and(|job| job.program_hash() == trial.program)
+    });
+    Ok(in_space(workload, stored))
+}

@@ -1,0 +1,48 @@
+use std::fs;
+
+use crate::harness::*;
+
+#[test]
+fn twenty_trials_train_a_model_that_evaluates_predicts_and_guides() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("collect spmv --input {SMALL} --samples 20 --dataset train"));
+    let trained = sandbox.json("train train --output models/spmv.model");
+    assert!(trained["trials"] == 20 && trained["validated_on"] == "rows");
+
+    let other = "spmv --input A=banded:rows=300";
+    sandbox.run(&format!("collect {other} --samples 24 --sampling uniform"));
+    sandbox.run("data export --output test.parquet");
+    let evaluation = sandbox.json("evaluate test.parquet --model models/spmv.model");
+    let figure = |name: &str| evaluation[name].as_f64().unwrap();
+    assert!(0.0 < figure("top1") && figure("top1") <= figure("top5") && figure("top5") <= 1.0);
+    assert!(figure("rank_correlation").abs() <= 1.0 && figure("rank_correlation_fastest_tenth").abs() <= 1.0);
+    assert_eq!((figure("trials"), figure("inputs_seen_in_training")), (24.0, 0.0));
+    assert_eq!(sandbox.json("evaluate train --model models/spmv.model")["inputs_seen_in_training"], 1);
+
+    let predict = |model: &str| {
+        sandbox.json(&format!("predict {other} --isolated --top 4 --model {model}"))["predictions"].clone()
+    };
+    let times: Vec<f64> =
+        predict("models/spmv.model").as_array().unwrap().iter().map(|own| own["time_ms"].as_f64().unwrap()).collect();
+    assert!(times.len() == 4 && times[0] > 0.0 && times.is_sorted());
+    assert_ne!(predict("models/spmv.model"), predict("none"));
+    assert_eq!(sandbox.trials().len(), 24);
+
+    // The model has never seen this kernel's knobs.
+    let report = sandbox.json(&format!("tune spmm --input {SMALL} --budget 5 --model models/spmv.model"));
+    assert!(report["model"] == "models/spmv.model" && outcomes(&report) == ["measured"; 5]);
+
+    let mut bytes = fs::read(sandbox.path("models/spmv.model")).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    sandbox.write("flipped.model", bytes);
+    assert!(sandbox.error("tune spmv --model flipped.model").contains("flipped.model: it is damaged"));
+}
+
+#[test]
+fn too_little_data_leaves_an_earlier_model_in_place() {
+    let sandbox = Sandbox::new();
+    sandbox.run(&format!("collect spmv --input {SMALL} --samples 2"));
+    sandbox.write("kept.model", "earlier");
+    assert!(sandbox.error("train --output kept.model").contains("holds 2 measured trials"));
+    assert_eq!(sandbox.read("kept.model"), "earlier");
+}
