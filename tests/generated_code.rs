@@ -142,9 +142,10 @@ fn random_exports_match(first_seed: u64, count: u64, flags: &str, expression: im
             *[16, 32, 64, 64].choose(&mut rng).unwrap(),
             generated("block:rows=320,block=16"),
         );
-        let format = ["csr", "sell", "block"][number as usize % 3];
+        let formats = &design.space().parameters()[0].values;
+        let format = &formats[number as usize / 2 % formats.len()];
         let mut configs = std::iter::repeat_with(|| design.space().scatter(&mut rng).unwrap());
-        let config = configs.find(|config| design.space().settings(config).is("format", format)).unwrap();
+        let config = configs.find(|config| design.space().settings(config).is("format", format.clone())).unwrap();
 
         let program = Program::new(expression, dtype, &design, &config, flags);
         let cases: Vec<Case> = (0..MATRICES).map(|_| program.case(Csr::awkward(&mut rng), &mut rng)).collect();
@@ -159,7 +160,7 @@ fn random_exports_match(first_seed: u64, count: u64, flags: &str, expression: im
 
 #[test]
 fn spmv_matches_the_reference() {
-    random_exports_match(1, 18, AS_DOCUMENTED, |_| Expression::spmv());
+    random_exports_match(1, 24, AS_DOCUMENTED, |_| Expression::spmv());
 }
 
 #[test]
@@ -174,20 +175,20 @@ fn random_expressions_match_the_reference() {
 
 #[test]
 fn spmv_and_spmm_are_clean_under_address_sanitizer() {
-    random_exports_match(4, 9, SANITIZED, |_| Expression::spmv());
+    random_exports_match(4, 16, SANITIZED, |_| Expression::spmv());
     random_exports_match(5, 9, SANITIZED, Expression::spmm);
 }
 
 #[test]
 fn random_expressions_are_clean_under_address_sanitizer() {
-    random_exports_match(6, 12, SANITIZED, Expression::random);
+    random_exports_match(6, 16, SANITIZED, Expression::random);
 }
 
 #[test]
 fn exports_are_right_on_the_plainest_target_and_with_fast_math() {
-    random_exports_match(7, 6, "-O2 -std=c99", Expression::random);
+    random_exports_match(7, 8, "-O2 -std=c99", |_| Expression::spmv());
     random_exports_match(8, 6, "-O3 -march=native -fopenmp -ffast-math", Expression::spmm);
-    random_exports_match(9, 6, "-O3 -march=native -fopenmp -ffast-math", |_| Expression::spmv());
+    random_exports_match(9, 8, "-O3 -march=native -fopenmp -ffast-math", |_| Expression::spmv());
 }
 
 #[test]

@@ -84,7 +84,7 @@ fn new_expressions_verify_in_every_format() {
     );
     for kernel in ["fused.ft", "transposed.ft"] {
         let work = format!("{kernel} --input A=uniform:rows=61,cols=37,degree=5");
-        for format in ["csr", "sell", "block"] {
+        for format in ["csr", "sell", "block", "window"].into_iter().take(if kernel == "fused.ft" { 4 } else { 3 }) {
             let trial = sandbox.json(&format!(r#"measure {work} --config {{"format":"{format}"}}"#));
             assert_eq!((&trial["outcome"], &trial["config"]["format"]), (&json!("measured"), &json!(format)));
         }
@@ -129,7 +129,7 @@ fn conjugate_gradients_converge_on_an_export_before_and_after_an_update() {
     };
     assert!(check().starts_with("tuned"));
     // Whichever format won, those with fill must not mistake a stored zero for it.
-    for format in ["sell", "block"] {
+    for format in ["sell", "block", "window"] {
         sandbox.write("out/spmv.c", sandbox.run(&format!(r#"emit {work} --config {{"format":"{format}"}}"#)));
         assert!(check().starts_with(&format!("tuned: format={format}")));
     }

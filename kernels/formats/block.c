@@ -2,10 +2,6 @@
 
 enum { FT_BLOCK_MOST_ROWS = 16 };
 
-static const char *ft_block_arrange(ft_packing *p) {
-    return p->a.cols < p->width && p->a.ptr[p->a.rows] > 0 ? "the matrix is narrower than a block" : NULL;
-}
-
 /* Covers a group's rows from left to right. Returns the number of blocks, and stores them if asked to. */
 static inline int32_t ft_block_cover(const ft_packing *p, int64_t group, int store) {
     const int32_t *ptr = p->a.ptr + group * p->height, *idx = p->a.idx;
@@ -16,9 +12,7 @@ static inline int32_t ft_block_cover(const ft_packing *p, int64_t group, int sto
         if (next[r] < ptr[r + 1] && idx[next[r]] < leftmost) leftmost = idx[next[r]];
     }
     for (; leftmost != INT32_MAX; blocks++) {
-        /* The last block moves left, so that no load passes the end of the caller's array. */
-        int64_t first_col = leftmost < p->a.cols - p->width ? leftmost : p->a.cols - p->width;
-        int64_t step = store ? p->start[group] + blocks : 0;
+        int64_t first_col = ft_first_col(p, leftmost), step = store ? p->start[group] + blocks : 0;
         if (store) ft_put_index(p, step, (int32_t)first_col);
         leftmost = INT32_MAX;
         for (int64_t r = 0; r < rows; r++) {
@@ -35,4 +29,4 @@ static int32_t ft_block_count(const ft_packing *p, int64_t group) { return ft_bl
 static void ft_block_store(const ft_packing *p, int64_t group) { ft_block_cover(p, group, 1); }
 
 static const ft_format ft_block = {
-    .needs_sorted_rows = 1, .has_fill = 1, .arrange = ft_block_arrange, .count_steps = ft_block_count, .store_group = ft_block_store};
+    .needs_sorted_rows = 1, .has_fill = 1, .count_steps = ft_block_count, .store_group = ft_block_store};

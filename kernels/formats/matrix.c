@@ -1,4 +1,4 @@
-/* The caller's matrix: checking it, transposing it and sorting its rows. */
+/* The caller's matrix: checking it, transposing it and ordering its rows. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -49,4 +49,23 @@ static inline int ft_transpose(ft_matrix *a) {
     ft_drop(a);
     *a = (ft_matrix){a->cols, a->rows, ptr, idx, source};
     return 1;
+}
+
+static int ft_ascending(const void *a, const void *b) {
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* The rows, longest first within each run of so many. Equal ones keep their order, and with it their locality. */
+static inline int32_t *ft_order_by_length(const ft_matrix *a, int64_t run) {
+    int64_t *keys = malloc((size_t)(a->rows + 1) * sizeof *keys);
+    int32_t *order = keys ? malloc((size_t)(a->rows + 1) * sizeof *order) : NULL;
+#pragma omp parallel for schedule(static)
+    for (int64_t first = 0; first < (order ? a->rows : 0); first += run) {
+        int64_t end = first + run < a->rows ? first + run : a->rows;
+        for (int64_t row = first; row < end; row++) keys[row] = (int64_t)(INT32_MAX - (a->ptr[row + 1] - a->ptr[row])) << 32 | row;
+        qsort(keys + first, (size_t)(end - first), sizeof *keys, ft_ascending);
+        for (int64_t place = first; place < end; place++) order[place] = (int32_t)(keys[place] & INT32_MAX);
+    }
+    free(keys);
+    return order;
 }

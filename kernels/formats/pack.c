@@ -7,7 +7,7 @@
 #include <omp.h>
 #endif
 
-enum { FT_TRANSPOSED, FT_INDEX_BITS, FT_SPLIT, FT_CHUNKS, FT_HEIGHT, FT_WIDTH, FT_WINDOW };
+enum { FT_TRANSPOSED, FT_INDEX_BITS, FT_SPLIT, FT_CHUNKS, FT_HEIGHT, FT_WIDTH, FT_SPAN, FT_SORTED, FT_OPTIONS };
 enum { FT_SPLIT_NONE, FT_SPLIT_ROWS, FT_SPLIT_NONZEROS, FT_SPLIT_DYNAMIC };
 /* Prefetching reads indices up to this many steps past the last one. */
 enum { FT_LOOKAHEAD = 64 };
@@ -21,18 +21,19 @@ typedef struct {
 typedef struct {
     ft_matrix a;
     const ft_real *values;
-    int64_t height, width, window, groups;
+    int64_t height, width, groups;
+    int64_t span;   /* the neighbouring columns that one load of a step reads */
+    
     int32_t *order; /* the rows in the order that they are stored, or NULL for their own */
     int32_t *start; /* each group's first step, and then the total */
     uint16_t *narrow_index;
     int32_t *wide_index, *slot;
     ft_real *value;
-    uint8_t *present;
+    uint8_t *present, *pick;
 } ft_packing;
 
 typedef struct {
-    int needs_sorted_rows, has_fill, has_index_per_row;
-    const char *(*arrange)(ft_packing *p); /* optional: refuses the matrix, or sets the order */
+    int needs_sorted_rows, has_fill, has_index_per_row, has_picks;
     int32_t (*count_steps)(const ft_packing *p, int64_t group);
     void (*store_group)(const ft_packing *p, int64_t group);
 } ft_format;
@@ -69,6 +70,19 @@ static inline void ft_put_entry(const ft_packing *p, int64_t cell, int32_t entry
     p->value[cell] += p->values[source];
     if (p->slot) p->slot[source] = (int32_t)cell;
     if (p->present) p->present[cell] = 1;
+}
+
+/* The length of the row stored at a place, and its first entry. Places past the last row are empty. */
+static inline int32_t ft_row_at(const ft_packing *p, int64_t place, int32_t *first) {
+    if (place >= p->a.rows) return *first = 0;
+    int64_t row = p->order ? p->order[place] : place;
+    *first = p->a.ptr[row];
+    return p->a.ptr[row + 1] - *first;
+}
+
+/* Where a span that must cover this column starts. At the edge it moves left, so that no load passes the caller's array. */
+static inline int64_t ft_first_col(const ft_packing *p, int32_t leftmost) {
+    return leftmost < p->a.cols - p->span ? leftmost : p->a.cols - p->span;
 }
 
 /* Small matrices may grow 8 times, and large ones 3 times. */
@@ -122,6 +136,7 @@ static const char *ft_store(const ft_format *format, const int64_t *option, ft_p
     void *index = ft_allocate(packed, "index", option[FT_INDEX_BITS] / 8 * (steps + FT_LOOKAHEAD) * step_indices, &failed);
     p->value = ft_allocate(packed, "value", (int64_t)sizeof(ft_real) * steps * step_cells, &failed);
     if (format->has_fill) p->present = ft_allocate(packed, "present", steps * step_cells, &failed);
+    if (format->has_picks) p->pick = ft_allocate(packed, "pick", steps * step_cells, &failed);
     if (format->has_fill || p->a.source) p->slot = ft_allocate(packed, "slot", 4 * entries, &failed);
     if (failed) return "out of memory";
     if (option[FT_INDEX_BITS] == 16) p->narrow_index = index;
@@ -149,14 +164,15 @@ static const char *ft_store(const ft_format *format, const int64_t *option, ft_p
 
 /* Packs a valid matrix. Returns NULL, or why the format does not fit it. */
 static const char *ft_pack(const ft_format *format, const int64_t *option, ft_matrix a, const ft_real *values, ft_packed *packed) {
-    ft_packing p = {.a = a, .values = values, .height = option[FT_HEIGHT], .width = option[FT_WIDTH], .window = option[FT_WINDOW]};
+    ft_packing p = {.a = a, .values = values, .height = option[FT_HEIGHT], .width = option[FT_WIDTH], .span = option[FT_SPAN]};
     const char *refusal = NULL;
     int transposes = option[FT_TRANSPOSED] ? 1 : format->needs_sorted_rows && !ft_is_sorted(&a) ? 2 : 0;
     while (!refusal && transposes--)
         if (!ft_transpose(&p.a)) refusal = "out of memory";
     p.groups = (p.a.rows + p.height - 1) / p.height;
     if (!refusal && option[FT_INDEX_BITS] == 16 && p.a.cols > 1 << 16) refusal = "the columns do not fit 16-bit indices";
-    if (!refusal && format->arrange) refusal = format->arrange(&p);
+    if (!refusal && p.a.cols < p.span && p.a.ptr[p.a.rows] > 0) refusal = "the matrix is narrower than a step";
+    if (!refusal && option[FT_SORTED] > 1 && !(p.order = ft_order_by_length(&p.a, option[FT_SORTED]))) refusal = "out of memory";
     if (!refusal) refusal = ft_count(format, &p);
     if (!refusal) refusal = ft_store(format, option, &p, packed);
     if (refusal) ft_release(packed);

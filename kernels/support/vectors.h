@@ -26,12 +26,21 @@ static inline ft_real ft_sum16(ft_v16 v) {
 
 static inline int64_t ft_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
+/* A kernel compiles the same whoever calls it, so that an export runs the instructions that were measured. */
+#ifdef __clang__
+#define FT_KERNEL static __attribute__((noinline))
+#else
+#define FT_KERNEL static __attribute__((noipa, aligned(64)))
+#endif
+
+/* A branch that calls this is taken to be rare, so its loops do not take registers from those that matter. */
+static __attribute__((cold, noinline, unused)) void ft_rarely(void) { __asm__ volatile(""); }
+
 /* Reads the exponent's bits through a volatile, because -ffast-math removes any test that it can see through. */
 static inline int ft_non_finite(ft_real value) {
-    volatile union { ft_real real; uint32_t narrow; uint64_t wide; } bits;
-    bits.real = value;
-    if (sizeof value == 4) return (bits.narrow >> 23 & 0xff) == 0xff;
-    return (bits.wide >> 52 & 0x7ff) == 0x7ff;
+    const ft_bits exponent = (ft_bits)(sizeof value == 4 ? 0xffull << 23 : 0x7ffull << 52);
+    volatile ft_bits bits = (union { ft_real real; ft_bits bits; }){value}.bits;
+    return (bits & exponent) == exponent;
 }
 
 /* Streaming stores bypass the cache, where the processor has them and the address is aligned. */

@@ -63,10 +63,11 @@ impl Schedule {
         !self.format.has_fill() && self.index_bits == 32
     }
 
-    /// In the order of the packer's `FT_TRANSPOSED` to `FT_WINDOW`.
+    /// In the order of the packer's `FT_TRANSPOSED` to `FT_SORTED`.
     pub fn packer_options(&self, transposed: bool) -> Vec<i64> {
-        let Layout { height, width, window } = self.layout;
-        let options = [transposed.into(), self.index_bits, self.split as usize, self.chunks, height, width, window];
+        let Layout { height, width, span, sorted } = self.layout;
+        let options =
+            [transposed.into(), self.index_bits, self.split as usize, self.chunks, height, width, span, sorted];
         options.into_iter().map(|option: usize| option as i64).collect()
     }
 

@@ -37,15 +37,26 @@ pub(crate) fn derive(instance: &Instance, target: &Target, profiles: &Profiles) 
         vector_lanes: target.processor.vector_bytes / instance.dtype.bytes(),
         accumulators: accumulators(target),
     };
-    let mut parameters = vec![Parameter::new("format", "how the sparse operand is stored", FORMATS.map(Format::name))];
+    let formats: Vec<&dyn Format> = FORMATS.into_iter().filter(|format| format.suits(&limits)).collect();
+    let names = formats.iter().map(|format| format.name());
+    let mut parameters = vec![Parameter::new("format", "how the sparse operand is stored", names)];
     let mut rules = Vec::new();
-    for format in FORMATS {
-        let knobs = format.knobs(&limits);
-        let own =
-            format.rules().into_iter().chain(fill_rules(format, &knobs, profiles)?).chain(tile_rules(format, &limits));
-        let name = format.name();
-        rules.extend(own.map(|rule| Rule::new(format!("format != {name:?} or {}", rule.condition), rule.reason)));
-        parameters.extend(knobs.into_iter().map(|knob| knob.when(format!("format == {name:?}"))));
+    for format in formats {
+        let (name, knobs) = (format.name(), format.knobs(&limits));
+        let own = [format.rules(), fill_rules(format, &knobs, profiles)?, tile_rules(format, &limits)].concat();
+        rules.extend(
+            own.into_iter().map(|rule| Rule::new(format!("format != {name:?} or {}", rule.condition), rule.reason)),
+        );
+        for knob in knobs {
+            match parameters
+                .iter_mut()
+                .find(|known| known.name == knob.name)
+                .and_then(|known| known.active_when.as_mut())
+            {
+                Some(shared) => *shared += &format!(" or format == {name:?}"),
+                None => parameters.push(knob.when(format!("format == {name:?}"))),
+            }
+        }
     }
     parameters.extend(loop_knobs(instance, &limits));
     parameters.extend(thread_knobs(target.threads));
@@ -123,7 +134,9 @@ fn tile_rules(format: &dyn Format, limits: &Limits) -> Vec<Rule> {
         // A vector takes several steps of the row.
         ("1", "1") => vec![turn("2 * vector * unroll".to_owned())],
         (_, "1") => vec![
-            Rule::new(format!("{height} % vector == 0"), "a vector takes one cell from each of several rows"),
+            format.vector_rule().unwrap_or_else(|| {
+                Rule::new(format!("{height} % vector == 0"), "a vector takes one cell from each of several rows")
+            }),
             Rule::new(format!("{height} // vector <= 8"), "more than 8 sums hide no more latency"),
             turn(times(height, "unroll")),
         ],

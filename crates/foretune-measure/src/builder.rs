@@ -19,7 +19,7 @@ use crate::toolchain::{Toolchain, complaint};
 
 const COMPILE_DEADLINE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
-/// Needs the compiler, the linker, OpenMP and the disk, and nothing else.
+/// After a prelude, this needs the compiler, the linker, OpenMP and the disk, and nothing of a candidate's.
 const PROBE: &str = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n";
 
 pub(crate) struct Builder {
@@ -76,7 +76,8 @@ impl Builder {
             (Ok(()), _) => Ok(Vec::new()),
             (Err(failure), [function]) => {
                 // A full disk or a broken installation must not go on record as this candidate's fault.
-                self.compile(PROBE, &[], stop)?.map_err(|probe| self.toolchain.broken(probe.message))?;
+                self.compile(&format!("{}\n{PROBE}", function.prelude), &[], stop)?
+                    .map_err(|probe| self.toolchain.broken(probe.message))?;
                 Ok(vec![(self.library(function), failure)])
             }
             (Err(_), _) => {

@@ -3,7 +3,7 @@
 use foretune_core::Settings;
 
 use super::names::{comment_text, parameter_name};
-use super::{MATRIX, PACK, VECTORS, opening, print, real};
+use super::{GATHER, MATRIX, PACK, VECTORS, opening, print, real};
 use crate::instance::Instance;
 use crate::ir::{ArgumentKind, Validated};
 use crate::lower::argument_name;
@@ -62,8 +62,15 @@ extern \"C\" {{
 "
     );
 
-    let mut sections =
-        vec![opening(instance.dtype), description, declarations, VECTORS.into(), MATRIX.into(), PACK.into()];
+    let mut sections = vec![
+        opening(instance.dtype),
+        description,
+        declarations,
+        VECTORS.into(),
+        GATHER.into(),
+        MATRIX.into(),
+        PACK.into(),
+    ];
     for variant in variants {
         let packer = variant.schedule.format.packer().to_owned();
         sections.extend((!sections.contains(&packer)).then_some(packer));
@@ -184,7 +191,7 @@ void {name}_free({name}_plan *plan);
             "static const struct {{
     const char *name;
     const ft_format *format;
-    int64_t options[FT_WINDOW + 1];
+    int64_t options[FT_OPTIONS];
 }} ft_choices[] = {{
 {table}}};
 

@@ -18,6 +18,7 @@ use crate::ir::{ArgumentKind, Validated};
 
 const OPTIONS: &str = include_str!("../../../../kernels/support/options.h");
 const VECTORS: &str = include_str!("../../../../kernels/support/vectors.h");
+const GATHER: &str = include_str!("../../../../kernels/support/gather.h");
 const MATRIX: &str = include_str!("../../../../kernels/formats/matrix.c");
 const PACK: &str = include_str!("../../../../kernels/formats/pack.c");
 
@@ -40,11 +41,11 @@ fn literal(value: f64, dtype: DType) -> String {
 }
 
 fn opening(dtype: DType) -> String {
-    format!("{OPTIONS}\ntypedef {} ft_real;\n", real(dtype))
+    format!("{OPTIONS}\ntypedef {} ft_real;\ntypedef uint{}_t ft_bits;\n", real(dtype), 8 * dtype.bytes())
 }
 
 pub(crate) fn kernel_prelude(dtype: DType) -> Arc<str> {
-    format!("{}\n{VECTORS}", opening(dtype)).into()
+    format!("{}\n{VECTORS}\n{GATHER}", opening(dtype)).into()
 }
 
 /// A candidate for a worker. Its name comes from its text, so that any set of candidates can share a file.

@@ -1,4 +1,4 @@
-//! Prints a validated program as C, with GNU vector types and OpenMP. It relies on `kernels/support/vectors.h`.
+//! Prints a validated program as C, with GNU vector types and OpenMP. It relies on `kernels/support/`.
 
 use foretune_core::DType;
 
@@ -16,7 +16,7 @@ pub(super) fn function(validated: &Validated, dtype: DType, name: &str) -> Strin
     for (number, launch) in program.launches.iter().enumerate() {
         // OpenMP moves a parallel loop's body into a function of its own, which forgets `restrict`.
         let part = printer.var(launch.part);
-        printer.open(&format!("static __attribute__((noinline)) void {name}_part{number}(int64_t {part}, {declared})"));
+        printer.open(&format!("FT_KERNEL void {name}_part{number}(int64_t {part}, {declared})"));
         let scalars = validated.arguments().filter(|argument| argument.kind == ArgumentKind::Scalar);
         printer
             .line(&(scalars.map(|argument| format!("(void){}", argument.name)).collect::<Vec<_>>().join(", ") + ";"));
@@ -91,6 +91,7 @@ impl Printer<'_> {
             Stmt::Accumulate(var, value) => format!("{} += {};", self.var(*var), self.expr(value)),
             Stmt::Store { buffer, offset, value, streaming } => self.store(*buffer, offset, value, *streaming),
             Stmt::Prefetch { buffer, offset } => format!("__builtin_prefetch({});", self.address(*buffer, offset)),
+            Stmt::Rarely => "ft_rarely();".to_owned(),
             Stmt::Fence => "FT_FENCE();".to_owned(),
             Stmt::For { var, start, end, stride, body } => {
                 let (var, start, end) = (self.var(*var), self.expr(start), self.expr(end));
@@ -180,6 +181,23 @@ impl Printer<'_> {
                 };
                 let strength = binding(expr);
                 format!("{} {symbol} {}", self.operand(left, strength), self.operand(right, strength + 1))
+            }
+            Expr::Within { offset, .. } => self.operand(offset, binding(expr)),
+            Expr::Gather { buffer, indices, offset, lanes } => {
+                let narrow = self.program.arguments[indices.0].kind == ArgumentKind::Input(Element::U16);
+                format!(
+                    "ft_gather{lanes}_{}({}, {})",
+                    if narrow { "u16" } else { "i32" },
+                    self.name(*buffer),
+                    self.address(*indices, offset)
+                )
+            }
+            Expr::Permute { buffer, start, span, indices, offset, lanes } => {
+                format!(
+                    "ft_permute{lanes}({}, {span}, {})",
+                    self.address(*buffer, start),
+                    self.address(*indices, offset)
+                )
             }
             Expr::Build(lanes) => {
                 let listed: Vec<String> = lanes.iter().map(|lane| self.expr(lane)).collect();

@@ -55,6 +55,8 @@ impl Counts {
             [pattern.rows(), pattern.cols(), layout.height, layout.width, schedule.vector].map(|count| count as f64);
         let cells = profile.steps * height * width;
         let indices = profile.steps * schedule.format.indices_per_step(layout) as f64;
+        let span = layout.span as f64;
+        let picks = if layout.span > layout.width { cells } else { 0.0 };
         let plan = schedule.passes(lanes);
         let passes = plan.iter().map(|pass| pass.repeats).sum::<usize>() as f64;
         let row_vectors = plan.iter().map(|pass| pass.repeats * pass.pieces.len()).sum::<usize>() as f64;
@@ -67,20 +69,25 @@ impl Counts {
             + single_steps;
 
         let along_rows = lanes == 1 && layout.width == 1 && layout.height > 1;
-        let scatters = along_rows && layout.window > 1;
+        let scatters = along_rows && layout.sorted > 1;
         let (multiply_adds, dense_loads, sums);
         let mut shuffles = 0.0;
         if lanes > 1 {
             (multiply_adds, dense_loads) = (cells * row_vectors, indices * width * row_vectors);
             sums = height * schedule.tile as f64;
         } else {
-            (multiply_adds, dense_loads) = ((cells - single_steps) / vector + single_steps, indices);
+            multiply_adds = (cells - single_steps) / vector + single_steps;
+            dense_loads = indices * (span / vector).max(1.0);
+            shuffles += 2.0 * picks / vector;
             sums = (height * width / vector).max(1.0);
             shuffles += if indices == cells { cells - multiply_adds } else { 0.0 };
             shuffles += if scatters { rows * (1.0 - 1.0 / vector) } else { 0.0 };
             shuffles += if along_rows { 0.0 } else { rows * 2.0 * vector.log2() };
         }
-        let dense_traffic = indices * width * lanes as f64 * element;
+        // A gather loads its indices 64 bits at a time.
+        let index_loads =
+            if indices == cells && vector >= 4.0 { indices * schedule.index_bits as f64 / 64.0 } else { indices };
+        let dense_traffic = indices * span * lanes as f64 * element;
         let lines = if lanes > 1 { (dense_traffic / 64.0).max(indices * passes) } else { indices };
 
         let threads = if schedule.split == Split::None { 1.0 } else { target.threads as f64 };
@@ -104,12 +111,16 @@ impl Counts {
             length_changes: profile.length_changes,
             multiply_adds,
             dense_loads,
-            other_loads: if lanes > 1 { (cells + indices) * passes } else { multiply_adds + indices },
+            other_loads: if lanes > 1 {
+                (cells + indices) * passes
+            } else {
+                multiply_adds + picks / vector + index_loads
+            },
             shuffles,
             prefetches: if schedule.prefetch > 0 { lines } else { 0.0 },
             stores: if along_rows && !scatters { rows / vector } else { rows * row_vectors },
             chains: sums.max((sums * schedule.unroll as f64).min(8.0)),
-            matrix_bytes: cells * element + indices * (schedule.index_bits / 8) as f64 + 4.0 * profile.groups,
+            matrix_bytes: cells * element + picks + indices * (schedule.index_bits / 8) as f64 + 4.0 * profile.groups,
             dense_bytes,
             reused_bytes: if schedule.tiles_outermost { dense_bytes / passes } else { dense_bytes },
             dense_traffic,

@@ -1,17 +1,11 @@
 //! Zero-filled dense blocks. Their rows are aligned, and they start at any column.
 
-use foretune_core::{Parameter, Rule, SeededRng, Settings};
+use foretune_core::{Parameter, Rule, Settings};
 use foretune_tensor::Pattern;
-use rand::{RngExt, SeedableRng};
 
-use super::{Format, Layout, Steps};
-use crate::ir::{Buffer, Expr};
+use super::{Columns, Format, Layout, Steps, sampled_steps};
+use crate::ir::Expr;
 use crate::space::Limits;
-
-/// A larger matrix has its blocks counted in a random share of its groups, with about this many entries.
-const SAMPLED_ENTRIES: f64 = 1.5e6;
-/// With fewer groups than this in the sample, all are counted.
-const FEWEST_SAMPLED_GROUPS: f64 = 200.0;
 
 pub(super) struct Block;
 
@@ -48,38 +42,32 @@ impl Format for Block {
 
     fn layout(&self, settings: &Settings) -> Layout {
         let count = |name| settings.count(name).unwrap_or(1);
-        Layout { height: count("block_rows"), width: count("block_cols"), window: 1 }
+        Layout { height: count("block_rows"), width: count("block_cols"), span: count("block_cols"), sorted: 1 }
     }
 
-    fn column(&self, _: Layout, index: Buffer, step: Expr, _: Expr, across: Expr) -> Expr {
-        index.at(step) + across
+    fn column(&self, _: Layout, columns: Columns, step: Expr, _: Expr, across: Expr) -> Expr {
+        columns.index.at(step) + across
     }
 
-    fn steps(&self, Layout { height, width, .. }: Layout, pattern: &Pattern) -> Steps {
-        let groups = pattern.rows().div_ceil(height);
-        let share = (SAMPLED_ENTRIES / pattern.nonzeros() as f64).max(FEWEST_SAMPLED_GROUPS / groups as f64).min(1.0);
+    fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
         let entries = |group: usize| {
-            let [first, end] = [group, group + 1].map(|edge| pattern.row_ptr()[pattern.rows().min(edge * height)]);
+            let [first, end] =
+                [group, group + 1].map(|edge| pattern.row_ptr()[pattern.rows().min(edge * layout.height)]);
             &pattern.col_idx()[first as usize..end as usize]
         };
-
-        let (mut rng, mut columns) = (SeededRng::seed_from_u64(0), Vec::new());
-        let (mut sampled_blocks, mut sampled_entries) = (0.0, 0.0);
-        let mut count = |group| {
-            columns.clear();
-            columns.extend_from_slice(entries(group));
-            // The stable sort merges the rows, which are sorted already.
-            columns.sort();
-            let blocks = cover(&columns, width as u32);
-            sampled_blocks += f64::from(blocks);
-            sampled_entries += columns.len() as f64;
-            blocks
-        };
-        let counted: Vec<Option<u32>> = (0..groups).map(|group| rng.random_bool(share).then(|| count(group))).collect();
-        let blocks_per_entry = if sampled_entries > 0.0 { sampled_blocks / sampled_entries } else { 1.0 };
-        let estimate = |group| (entries(group).len() as f64 * blocks_per_entry).round() as u32;
-        let per_group = counted.iter().enumerate().map(|(group, blocks)| blocks.unwrap_or_else(|| estimate(group)));
-        Steps { per_group: per_group.collect(), exact: share == 1.0 }
+        let mut columns = Vec::new();
+        sampled_steps(
+            layout,
+            pattern,
+            |group| entries(group).len(),
+            |group| {
+                columns.clear();
+                columns.extend_from_slice(entries(group));
+                // The stable sort merges the rows, which are sorted already.
+                columns.sort();
+                cover(&columns, layout.width as u32)
+            },
+        )
     }
 }
 

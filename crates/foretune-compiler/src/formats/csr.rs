@@ -3,8 +3,8 @@
 use foretune_core::{Parameter, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Format, Layout, Steps};
-use crate::ir::{Buffer, Expr};
+use super::{Columns, Format, Layout, Steps};
+use crate::ir::Expr;
 use crate::space::Limits;
 
 pub(super) struct Csr;
@@ -31,11 +31,11 @@ impl Format for Csr {
     }
 
     fn layout(&self, _: &Settings) -> Layout {
-        Layout { height: 1, width: 1, window: 1 }
+        Layout { height: 1, width: 1, span: 1, sorted: 1 }
     }
 
-    fn column(&self, _: Layout, index: Buffer, step: Expr, _: Expr, _: Expr) -> Expr {
-        index.at(step)
+    fn column(&self, _: Layout, columns: Columns, step: Expr, _: Expr, _: Expr) -> Expr {
+        columns.index.at(step)
     }
 
     fn steps(&self, _: Layout, pattern: &Pattern) -> Steps {

@@ -5,12 +5,9 @@ use std::cmp::Reverse;
 use foretune_core::{Parameter, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Format, Layout, Steps};
-use crate::ir::{Buffer, Expr};
+use super::{Columns, Format, Layout, Steps, sort_knob};
+use crate::ir::Expr;
 use crate::space::Limits;
-
-/// Multiples of every slice height, so that no slice straddles two windows.
-const WINDOWS: [usize; 6] = [1, 64, 256, 1024, 4096, 32_768];
 
 pub(super) struct Sell;
 
@@ -29,14 +26,8 @@ impl Format for Sell {
 
     fn knobs(&self, limits: &Limits) -> Vec<Parameter> {
         let (heights, usual): (&[usize], _) = if limits.lanes > 1 { (&[2, 4, 8], 2) } else { (&[2, 4, 8, 16, 32], 8) };
-        // Every window that holds all the rows sorts them alike.
-        let useful =
-            1 + WINDOWS.iter().skip(1).position(|window| *window >= limits.rows).map_or(usize::MAX - 1, |n| n + 1);
-        let windows = WINDOWS.into_iter().take(useful);
-        vec![
-            Parameter::new("slice_rows", "rows that advance together (C)", heights.iter().copied()).preferring(usual),
-            Parameter::new("sort_window", "rows sorted by length at a time (σ)", windows).preferring(1024),
-        ]
+        let slice_rows = Parameter::new("slice_rows", "rows that advance together (C)", heights.iter().copied());
+        vec![slice_rows.preferring(usual), sort_knob(limits)]
     }
 
     fn step_shape(&self) -> [&'static str; 2] {
@@ -45,20 +36,20 @@ impl Format for Sell {
 
     fn layout(&self, settings: &Settings) -> Layout {
         let count = |name| settings.count(name).unwrap_or(1);
-        Layout { height: count("slice_rows"), width: 1, window: count("sort_window") }
+        Layout { height: count("slice_rows"), width: 1, span: 1, sorted: count("sort_window") }
     }
 
     fn indices_per_step(&self, layout: Layout) -> usize {
         layout.height
     }
 
-    fn column(&self, layout: Layout, index: Buffer, step: Expr, down: Expr, _: Expr) -> Expr {
-        index.at(step * layout.height + down)
+    fn column(&self, layout: Layout, columns: Columns, step: Expr, down: Expr, _: Expr) -> Expr {
+        columns.index.at(step * layout.height + down)
     }
 
     fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
         let mut lengths: Vec<u32> = pattern.row_lengths().collect();
-        lengths.chunks_mut(layout.window).for_each(|window| window.sort_unstable_by_key(|length| Reverse(*length)));
+        lengths.chunks_mut(layout.sorted).for_each(|window| window.sort_unstable_by_key(|length| Reverse(*length)));
         let longest = lengths.chunks(layout.height).map(|slice| slice.iter().copied().max().unwrap_or(0));
         Steps { per_group: longest.collect(), exact: true }
     }

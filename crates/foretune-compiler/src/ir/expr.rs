@@ -29,6 +29,27 @@ pub(crate) enum Expr {
     },
     /// A real scalar combines with every lane of a vector.
     Binary(Operator, Box<Expr>, Box<Expr>),
+    /// An index below `span`, where the whole span may be read wherever it is added.
+    Within {
+        offset: Box<Expr>,
+        span: usize,
+    },
+    /// The elements at consecutive entries of `indices`, from `offset` on.
+    Gather {
+        buffer: Buffer,
+        indices: Buffer,
+        offset: Box<Expr>,
+        lanes: usize,
+    },
+    /// The same, where those entries count from `start` and stay below `span`, which is one or two vectors.
+    Permute {
+        buffer: Buffer,
+        start: Box<Expr>,
+        span: usize,
+        indices: Buffer,
+        offset: Box<Expr>,
+        lanes: usize,
+    },
     /// A vector from its lanes.
     Build(Vec<Expr>),
     Lane {
@@ -70,6 +91,25 @@ impl Expr {
         }
     }
 
+    /// Of `start + Within { offset, span }`, the three parts.
+    fn as_windowed(&self) -> Option<(&Self, &Self, usize)> {
+        match self {
+            Self::Binary(Operator::Add, start, last) if let Self::Within { offset, span } = &**last => {
+                Some((start, offset, *span))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same offset, with every [`Self::Within`] at zero.
+    pub fn window_start(self) -> Self {
+        match self {
+            Self::Within { .. } => Self::Int(0),
+            Self::Binary(operator, left, right) => left.window_start().binary(operator, right.window_start()),
+            other => other,
+        }
+    }
+
     /// Whether each offset is provably `stride` more than the one before.
     pub fn are_strided(offsets: &[Self], stride: i64) -> bool {
         offsets.windows(2).all(|pair| {
@@ -90,10 +130,32 @@ impl Buffer {
             self.at(offsets.swap_remove(0))
         } else if Expr::are_strided(&offsets, 1) {
             Expr::Load { buffer: self, lanes: offsets.len(), offset: offsets.swap_remove(0).into() }
+        } else if let Some(permutation) = self.permutation(&offsets) {
+            permutation
+        } else if let Some((indices, offset)) = consecutive_loads(offsets.iter()).filter(|_| offsets.len() >= 4) {
+            Expr::Gather { buffer: self, indices, offset, lanes: offsets.len() }
         } else {
             Expr::Build(offsets.into_iter().map(|offset| self.at(offset)).collect())
         }
     }
+
+    fn permutation(self, offsets: &[Expr]) -> Option<Expr> {
+        let parts: Vec<_> = offsets.iter().map(Expr::as_windowed).collect::<Option<_>>()?;
+        let ((start, _, span), lanes) = (parts[0], parts.len());
+        let (indices, offset) = consecutive_loads(parts.iter().map(|(_, offset, _)| *offset))?;
+        let fits = [lanes, 2 * lanes].contains(&span) && parts.iter().all(|(own, ..)| *own == start);
+        fits.then(|| Expr::Permute { buffer: self, start: start.clone().into(), span, indices, offset, lanes })
+    }
+}
+
+/// Where the expressions load consecutive elements of one buffer: that buffer, and the first one's offset.
+fn consecutive_loads<'a>(loads: impl Iterator<Item = &'a Expr>) -> Option<(Buffer, Box<Expr>)> {
+    let places = loads.map(|load| {
+        if let Expr::Load { buffer, offset, .. } = load { Some((*buffer, (**offset).clone())) } else { None }
+    });
+    let (buffers, mut offsets): (Vec<Buffer>, Vec<Expr>) = places.collect::<Option<_>>()?;
+    let consecutive = buffers.iter().all(|buffer| *buffer == buffers[0]) && Expr::are_strided(&offsets, 1);
+    consecutive.then(|| (buffers[0], offsets.swap_remove(0).into()))
 }
 
 impl From<Var> for Expr {
@@ -161,5 +223,9 @@ mod tests {
         assert!(matches!(gather(&|lane| (row.clone() + 1) * 8 + lane), Expr::Load { lanes: 4, .. }));
         assert!(matches!(gather(&|lane| (row.clone() + lane) * 8), Expr::Build(_)));
         assert!(matches!(gather(&|lane| (row.clone() + lane) * Expr::Scalar(1)), Expr::Build(_)));
+        let index = |lane| Buffer(1).at(row.clone() + lane);
+        assert!(matches!(gather(&index), Expr::Gather { lanes: 4, .. }));
+        let windowed = |span| gather(&|lane| row.clone() + Expr::Within { offset: index(lane).into(), span });
+        assert!(matches!((windowed(8), windowed(16)), (Expr::Permute { span: 8, .. }, Expr::Build(_))));
     }
 }

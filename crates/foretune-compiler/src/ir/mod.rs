@@ -62,6 +62,8 @@ pub(crate) enum Stmt {
     },
     /// Makes this thread's streaming stores visible to the others.
     Fence,
+    /// Tells the compiler that this branch is seldom taken.
+    Rarely,
     For {
         var: Var,
         start: Expr,

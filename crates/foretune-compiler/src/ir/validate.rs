@@ -81,7 +81,7 @@ impl Checker<'_> {
                 }
             }
             Stmt::Prefetch { buffer, offset } => self.load(*buffer, offset).map(|_| ()),
-            Stmt::Fence => Ok(()),
+            Stmt::Fence | Stmt::Rarely => Ok(()),
             Stmt::For { var, start, end, body, .. } => {
                 self.expect(start, Type::Index)?;
                 self.expect(end, Type::Index)?;
@@ -135,6 +135,17 @@ impl Checker<'_> {
                 (_, Type::Real(a), Type::Real(b)) => (a == b || a.min(b) == 1).then_some(Type::Real(a.max(b))),
                 _ => None,
             },
+            Expr::Within { offset, .. } => self.expect(offset, Type::Index).map(|()| Some(Type::Index))?,
+            Expr::Gather { buffer, indices, offset, lanes } => {
+                let elements = (self.load(*buffer, offset)?, self.load(*indices, offset)?);
+                matches!((elements, lanes), ((Element::Real, Element::U16 | Element::I32), 4..))
+                    .then_some(Type::Real(*lanes))
+            }
+            Expr::Permute { buffer, start, span, indices, offset, lanes } => {
+                let elements = (self.load(*buffer, start)?, self.load(*indices, offset)?);
+                (elements == (Element::Real, Element::U8) && [*lanes, 2 * lanes].contains(span))
+                    .then_some(Type::Real(*lanes))
+            }
             Expr::Build(lanes) => {
                 lanes.iter().try_for_each(|lane| self.expect(lane, Type::Real(1)))?;
                 Some(Type::Real(lanes.len()))

@@ -63,7 +63,8 @@ pub(crate) fn lower(instance: &Instance, schedule: &Schedule, accumulators: usiz
     block.extend(lowering.sweep(&mut program, &groups, &passes));
     block.extend(schedule.stream.then_some(Stmt::Fence));
     if let Some(total) = lowering.probes.values().map(|probe| Expr::SumLanes(*probe)).reduce(|a, b| a + b) {
-        block.push(Stmt::when(Expr::NonFinite(total.into()), vec![lowering.repair(&mut program, groups)]));
+        block
+            .push(Stmt::when(Expr::NonFinite(total.into()), vec![Stmt::Rarely, lowering.repair(&mut program, groups)]));
     }
     let distribution = match schedule.split {
         Split::None => Distribution::Serial,

@@ -1,5 +1,6 @@
 //! The packed matrix as the loops see it. The buffers' names are those that `kernels/formats/pack.c` gives them.
 
+use crate::formats::Columns;
 use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program};
 use crate::schedule::Schedule;
 
@@ -8,7 +9,7 @@ pub(super) struct Storage<'a> {
     /// Of the matrix as it is walked.
     rows: Expr,
     step_ptr: Buffer,
-    index: Buffer,
+    columns: Columns,
     pub value: Buffer,
     present: Buffer,
     row_of: Buffer,
@@ -21,7 +22,10 @@ impl<'a> Storage<'a> {
             schedule,
             rows,
             step_ptr: input("step_ptr", Element::I32),
-            index: input("index", if schedule.index_bits == 16 { Element::U16 } else { Element::I32 }),
+            columns: Columns {
+                index: input("index", if schedule.index_bits == 16 { Element::U16 } else { Element::I32 }),
+                pick: input("pick", Element::U8),
+            },
             value: input("value", Element::Real),
             present: input("present", Element::U8),
             row_of: input("row_of", Element::I32),
@@ -43,7 +47,7 @@ impl<'a> Storage<'a> {
     }
 
     pub fn column(&self, step: Expr, down: Expr, across: Expr) -> Expr {
-        self.schedule.format.column(self.schedule.layout, self.index, step, down, across)
+        self.schedule.format.column(self.schedule.layout, self.columns, step, down, across)
     }
 
     /// The rows from a group's first to the matrix's last. The last group may have fewer than its height.
@@ -54,12 +58,12 @@ impl<'a> Storage<'a> {
     /// Only for a row that exists.
     pub fn row(&self, group: &Expr, down: Expr) -> Expr {
         let place = group.clone() * self.schedule.layout.height + down;
-        if self.schedule.layout.window > 1 { self.row_of.at(place) } else { place }
+        if self.schedule.layout.sorted > 1 { self.row_of.at(place) } else { place }
     }
 
     /// A row that is safe to read at, also where the last group reaches past the matrix.
     pub fn readable_row(&self, group: &Expr, down: usize) -> Expr {
         let row = self.row(group, down.into());
-        if down == 0 || self.schedule.layout.window > 1 { row } else { row.min(self.rows.clone() - 1) }
+        if down == 0 || self.schedule.layout.sorted > 1 { row } else { row.min(self.rows.clone() - 1) }
     }
 }

@@ -131,6 +131,7 @@ impl<'a> Tile<'a> {
         for read in
             all_sites.iter().flatten().filter(starts_line).flat_map(|site| body.reads(&self.point(&ahead, site)))
         {
+            let read = (read.0, read.1.window_start());
             if !lines.contains(&read) {
                 lines.push(read);
             }
