@@ -78,3 +78,18 @@ fn two_writers_share_a_dataset_while_it_is_read() {
     assert!(writers.iter_mut().all(|writer| writer.wait().unwrap().success()));
     assert_eq!((sandbox.trials().len(), distinct(&sandbox.trials())), (40, 40));
 }
+
+#[test]
+fn every_trial_that_two_writers_of_one_task_report_is_stored() {
+    let sandbox = Sandbox::new();
+    let line = |seed| {
+        format!("tune spmv --input {SMALL} --strategy random --budget 12 --isolated --threads 1 --seed {seed} --json")
+    };
+    let reports = [1, 2].map(|seed| sandbox.spawn(&line(seed))).map(|writer| writer.wait_with_output().unwrap().stdout);
+    for (seed, report) in (1..).zip(reports) {
+        let report = serde_json::from_slice(&report).unwrap();
+        let own = sandbox.trials().into_iter().filter(|trial| trial.seed == seed);
+        let stored: HashSet<_> = own.map(|trial| serde_json::json!(trial.settings)).collect();
+        assert_eq!((stored.len(), stored), (12, configs(&report).into_iter().cloned().collect()));
+    }
+}

@@ -26,7 +26,7 @@ fn only_the_faulty_fail(statement: &str, outcome: &str) -> String {
     assert!(sound.len() > 1 && sound.iter().all(|trial| trial["outcome"] == "measured"), "{report:#}");
     assert_eq!(report["best"]["config"]["index_bits"], 32);
 
-    let reused = if outcome == "timeout" { sound.len() } else { trials.len() };
+    let reused = if matches!(outcome, "timeout" | "runtime_error") { sound.len() } else { trials.len() };
     assert_eq!(sandbox.json("tune spmv --input A=uniform:rows=99 --budget 0 --threads 1")["stored_trials"], reused);
     faulty[0]["message"].as_str().unwrap().to_owned()
 }
@@ -93,7 +93,9 @@ fn when_every_candidate_fails_nothing_is_exported() {
 fn a_failed_default_still_leaves_a_verified_winner() {
     let mut sandbox = Sandbox::new();
     sandbox.sabotage("/^static void ft_[0-9a-f]{32}\\(.*int32_t \\*restrict index/ s/\\{$/{ return;/");
-    let report = sandbox.json("tune spmv --input A=uniform:rows=99 --strategy random --budget 7 --threads 1");
+    let report =
+        sandbox.json("tune spmv --input A=uniform:rows=99 --strategy random --budget 7 --threads 1 --export out");
+    assert!(!sandbox.read("out/spmv.c").contains("general: "), "the default must not be the fallback");
     assert!(report["default"]["time_ms"].is_null() && report["speedup"].is_null());
     assert_eq!(report["best"]["config"]["index_bits"], 16);
 }
@@ -122,4 +124,36 @@ fn a_worker_killed_from_outside_is_not_the_candidates_fault() {
         "measured"
     );
     assert!(sandbox.path("killed").exists());
+}
+
+/// A `sed` script under which the candidates with 32-bit indices, the default among them, also sleep for 5 ms.
+const SLOW_WIDE_CANDIDATES: &str =
+    "/^static void ft_[0-9a-f]{32}\\(.*int32_t \\*restrict index/ s/\\{$/{ extern int usleep(unsigned); usleep(5000);/";
+
+#[test]
+fn a_faster_candidate_beats_the_default_and_is_what_is_exported() {
+    let mut sandbox = Sandbox::new();
+    sandbox.sabotage(SLOW_WIDE_CANDIDATES);
+    let report =
+        sandbox.json("tune spmv --input A=uniform:rows=99 --strategy random --budget 7 --threads 1 --export out");
+    assert!(report["best"]["config"]["index_bits"] == 16 && report["speedup"].as_f64().unwrap() > 1.0, "{report:#}");
+    assert!(sandbox.read("out/spmv.h").contains("index_bits=16") && sandbox.read("out/spmv.c").contains("general: "));
+}
+
+#[test]
+fn a_finalist_that_fails_its_second_check_is_reported_and_never_wins() {
+    let mut sandbox = Sandbox::new();
+    let fault =
+        narrow_candidates_then("extern int access(const char *, int); if (!access(\"broken\", 0)) op_y[0] = 1e9;");
+    sandbox.sabotage(&format!("{SLOW_WIDE_CANDIDATES}\n{fault}"));
+    let tune = |budget| {
+        sandbox.json(&format!("tune spmv --input A=uniform:rows=99 --strategy random --threads 1 --budget {budget}"))
+    };
+    assert_eq!(tune(7)["best"]["config"]["index_bits"], 16);
+
+    sandbox.write("broken", "");
+    let report = tune(0);
+    assert!(report["best"]["config"]["index_bits"] == 32 && report["disqualified"][0]["outcome"] == "wrong_result");
+    std::fs::remove_file(sandbox.path("broken")).unwrap();
+    assert_eq!(tune(0)["best"]["config"]["index_bits"], 32);
 }

@@ -52,7 +52,9 @@ struct Case {
 impl Program {
     fn new(expression: Expression, dtype: DType, design: &Design, config: &Config, flags: &str) -> Self {
         let sandbox = Sandbox::new();
-        let export = design.export(config, ExportLabel { name: "op", device: "", input: "" }).unwrap();
+        let export = design
+            .export(config, Some(&design.default_config()), ExportLabel { name: "op", device: "", input: "" })
+            .unwrap();
         sandbox.write("op.c", export.source);
         sandbox.write("op.h", export.header);
         let operands: String = (0..expression.operands().count()).map(|number| format!("dense[{number}],")).collect();
@@ -85,8 +87,7 @@ impl Program {
         };
         let values = [0.3, 0.0].map(|zeros| draw(matrix.entries().count(), &[0.0], zeros));
         let dense = self.expression.operands().map(|indices| {
-            let share = if self.expression.is_summed(indices) { special_share } else { 0.0 };
-            draw(self.expression.length(indices, &matrix), &[f64::INFINITY, f64::NEG_INFINITY, f64::NAN], share)
+            draw(self.expression.length(indices, &matrix), &[f64::INFINITY, f64::NEG_INFINITY, f64::NAN], special_share)
         });
         Case { dense: dense.collect(), values, matrix }
     }

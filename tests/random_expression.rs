@@ -77,10 +77,6 @@ impl Expression {
         self.factors.iter().chain(&self.addends).copied()
     }
 
-    pub fn is_summed(&self, indices: &str) -> bool {
-        indices.chars().any(|index| !self.output.contains(index))
-    }
-
     pub fn text(&self) -> String {
         let subscripts = |indices: &str| {
             let list: Vec<String> = indices.chars().map(String::from).collect();

@@ -105,13 +105,21 @@ impl Design {
         })
     }
 
-    /// Where the configuration does not fit every matrix, the default stands behind it as the general variant.
-    pub fn export(&self, config: &Config, label: ExportLabel<'_>) -> Result<Export, CompileError> {
-        let mut variants = vec![self.variant(config)?];
-        if !variants[0].schedule.is_general() {
-            variants.push(self.variant(&self.default_config())?);
-        }
+    /// Where the configuration does not fit every matrix, `general` stands behind it.
+    pub fn export(
+        &self,
+        config: &Config,
+        general: Option<&Config>,
+        label: ExportLabel<'_>,
+    ) -> Result<Export, CompileError> {
+        let configs = [config].into_iter().chain(general.filter(|_| !self.is_general(config)));
+        let variants = configs.map(|config| self.variant(config)).collect::<Result<Vec<_>, _>>()?;
         Ok(c::export(&self.instance, &variants, label, self.target.threads))
+    }
+
+    /// Whether the configuration fits every matrix.
+    pub fn is_general(&self, config: &Config) -> bool {
+        Schedule::new(&self.space.settings(config)).is_general()
     }
 
     /// CSR with 32-bit indices, which every matrix fits.

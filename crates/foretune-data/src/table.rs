@@ -16,6 +16,11 @@ pub(crate) type Row = IndexMap<String, Value>;
 
 /// Writes a file so that it is either whole or not there, even after a power cut. It replaces any earlier one.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    // Renaming would replace a link, and not what it names; and a device, such as /dev/null.
+    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    if path.exists() && !path.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
     // The umask narrows these permissions, as it does for any other new file.
@@ -101,7 +106,7 @@ fn column(name: &str, cells: &[Value]) -> Column {
     }
 }
 
-/// Hands each row of a Parquet file to `take`, whose complaint is shown with the row's number.
+/// Hands each row of a Parquet file to `take`.
 pub(crate) fn read_parquet(path: &Path, mut take: impl FnMut(Row) -> Result<(), DataError>) -> Result<(), DataError> {
     let file = File::open(path).map_err(DataError::reading(path))?;
     let decode = || {

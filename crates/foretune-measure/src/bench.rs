@@ -8,7 +8,7 @@ use foretune_core::{Body, CFunction, CacheMode, Failure, FailureKind, Job, Outco
 
 use crate::builder::Builder;
 use crate::client::{Client, Silence};
-use crate::protocol::{Candidate, Race, Reply, Request, Setup, Symbol};
+use crate::protocol::{Candidate, Forfeit, Race, Reply, Request, Setup, Side, Symbol};
 use crate::{Cpu, MeasureError, Toolchain};
 
 /// A trial may take this long, plus so many times the reference's single run.
@@ -135,14 +135,16 @@ impl<'a> Bench<'a> {
         first: &Built,
         second: &Built,
         stop: &AtomicBool,
-    ) -> Result<Result<Race, Failure>, MeasureError> {
+    ) -> Result<Result<Race, Forfeit>, MeasureError> {
         let request = match (&first.0, &second.0) {
             (Ok(first), Ok(second)) => Request::Race([first.clone(), second.clone()]),
-            (Err(failure), _) | (_, Err(failure)) => return Ok(Err(failure.clone())),
+            (Err(failure), _) => return Ok(Err(Side::First.forfeits()(failure.clone()))),
+            (_, Err(failure)) => return Ok(Err(Side::Second.forfeits()(failure.clone()))),
         };
         Ok(match self.ask(&request, 3, stop)? {
             Reply::Raced(race) => Ok(race),
-            other => Err(failure_in(other)),
+            Reply::Forfeited(forfeit) => Err(forfeit),
+            other => Err(Forfeit { side: None, failure: failure_in(other) }),
         })
     }
 
@@ -153,7 +155,7 @@ impl<'a> Bench<'a> {
             let (mut client, deadline) = self.worker.take().map_or_else(|| self.start(stop), Ok)?;
             match client.ask(request, &[], deadline.saturating_mul(trials), stop) {
                 // A candidate that went wrong may have damaged the process too.
-                Ok(reply @ Reply::Failed(_)) => return Ok(reply),
+                Ok(reply @ (Reply::Failed(_) | Reply::Forfeited(_))) => return Ok(reply),
                 Ok(reply) => {
                     self.worker = Some((client, deadline));
                     return Ok(reply);

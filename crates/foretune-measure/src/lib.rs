@@ -17,7 +17,7 @@ use std::path::PathBuf;
 pub use bench::{Bench, BenchOptions, Built};
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
-pub use protocol::Race;
+pub use protocol::{Forfeit, Race, Side};
 pub use toolchain::Toolchain;
 pub use worker::serve;
 

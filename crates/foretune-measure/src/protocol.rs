@@ -53,6 +53,7 @@ pub(crate) enum Reply {
     Ready { reference_ms: f64 },
     Measured(Timing),
     Raced(Race),
+    Forfeited(Forfeit),
     Failed(Failure),
 }
 
@@ -61,4 +62,24 @@ pub(crate) enum Reply {
 pub struct Race {
     pub first_ms: Vec<f64>,
     pub second_ms: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Side {
+    First,
+    Second,
+}
+
+/// Why a race has no result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forfeit {
+    /// Unknown after a crash or a hang.
+    pub side: Option<Side>,
+    pub failure: Failure,
+}
+
+impl Side {
+    pub(crate) fn forfeits(self) -> impl Fn(Failure) -> Forfeit {
+        move |failure| Forfeit { side: Some(self), failure }
+    }
 }

@@ -8,7 +8,7 @@ use foretune_compiler::{Export, ExportLabel, is_c_name};
 use foretune_core::Settings;
 use foretune_data::write_atomically;
 
-use crate::{Error, Workload};
+use crate::{Error, TuneReport, Workload};
 
 /// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written.
 #[derive(Clone, Debug)]
@@ -35,8 +35,8 @@ impl Destination {
         Ok(Self { name, files })
     }
 
-    pub fn write(&self, workload: &Workload, settings: &Settings) -> Result<&[PathBuf; 2], Error> {
-        let Export { source, header } = workload.export(settings, &self.name)?;
+    pub fn write(&self, workload: &Workload, report: &TuneReport) -> Result<&[PathBuf; 2], Error> {
+        let Export { source, header } = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
         for (path, text) in self.files.iter().zip([source, header]) {
             write_atomically(path, |file| file.write_all(text.as_bytes()))
                 .map_err(|cause| Error::Write { path: path.clone(), cause })?;
@@ -53,13 +53,14 @@ pub(crate) fn ensure_writable(folder: &Path) -> Result<(), Error> {
 impl Workload {
     /// The C source of a configuration, which is complete without a header. It has not been verified.
     pub fn emit(&self, settings: &Settings) -> Result<String, Error> {
-        Ok(self.export(settings, &self.c_name())?.source)
+        Ok(self.export(settings, Some(&Settings::default()), &self.c_name())?.source)
     }
 
-    fn export(&self, settings: &Settings, name: &str) -> Result<Export, Error> {
+    fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Export, Error> {
         let device = format!("{} ({})", self.cpu.info.name, self.cpu.info.isa);
         let label = ExportLabel { name, device: &device, input: &self.input.name };
-        Ok(self.design.export(&self.space().resolve(settings)?, label)?)
+        let general = general.map(|general| self.space().resolve(general)).transpose()?;
+        Ok(self.design.export(&self.space().resolve(settings)?, general.as_ref(), label)?)
     }
 
     fn c_name(&self) -> String {

@@ -4,15 +4,16 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use foretune_core::{Config, Failure, Outcome, Settings, stats};
-use foretune_measure::{Built, Race};
+use foretune_core::{Config, Failure, Settings, Trial, stats};
+use foretune_measure::{Built, Forfeit, Race, Side};
 use serde::Serialize;
 
 use crate::run::Run;
 use crate::{Error, count_failures};
 
 const FINALISTS: usize = 6;
-/// Only trials within this factor of the best can turn out to be better.
+/// So many always run, since a disturbed control can flatter a trial. Others must be within a factor of the last of them.
+const SEEDED: usize = 3;
 const CONTENDING: f64 = 1.25;
 /// Each heat packs the matrix anew, since where it lands in memory changes the time. After a heat the slowest drops out.
 const HEATS: usize = 4;
@@ -43,6 +44,8 @@ pub(crate) struct Verdict {
     pub default: Finalist,
     pub best: Finalist,
     pub speedup: Option<Speedup>,
+    pub general: Option<Settings>,
+    pub disqualified: Vec<Trial>,
 }
 
 struct Entrant {
@@ -60,94 +63,147 @@ impl Entrant {
     }
 }
 
+/// The baseline is the default, or else the fastest trial that still verifies.
 pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool) -> Result<Verdict, Error> {
-    let (workload, default) = (run.workload, run.workload.design.default_config());
-    let mut ranked: Vec<(f64, Config)> =
-        run.known.iter().filter_map(|(config, outcome)| Some((outcome.timing()?.ratio(), config.clone()))).collect();
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut failures: Vec<Failure> = run.known.iter().filter_map(|(_, outcome)| outcome.failure().cloned()).collect();
-    let default_failed =
-        run.known.iter().any(|(config, outcome)| *config == default && matches!(outcome, Outcome::Failed(_)));
-
-    // A user who has stopped the search still gets a verdict, so the finals do not heed the flag. They only hurry.
-    let go_on = AtomicBool::new(false);
-    let started = Instant::now();
-    let hurried = || stop.load(Ordering::Relaxed) || started.elapsed() > PATIENCE;
-    let build = |run: &mut Run<'_>, config: &Config| {
-        Ok::<_, Error>(run.bench.build(&[workload.design.job(config)?], &go_on)?.remove(0))
-    };
-
-    // The baseline races itself first: that times it, and shows that a later failure is the other entrant's.
-    let mut baseline = None;
-    let by_rank = ranked.iter().map(|(_, config)| config).filter(|config| **config != default).take(FINALISTS);
-    for config in (!default_failed && !ranked.is_empty()).then_some(&default).into_iter().chain(by_rank) {
-        let built = build(run, config)?;
-        match run.bench.race(&built, &built, &go_on)? {
-            Ok(race) => baseline = Some(Entrant { config: config.clone(), built, race }),
-            Err(failure) => failures.push(failure),
-        }
-        if baseline.is_some() {
-            break;
+    let default = run.workload.design.default_config();
+    let mut finals = Finals { run, stop, started: Instant::now(), disqualified: Vec::new() };
+    loop {
+        let ranked = finals.ranked();
+        let Some((_, fastest)) = ranked.first() else {
+            let failures = count_failures(finals.run.known.iter().filter_map(|(_, outcome)| outcome.failure()));
+            return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+        };
+        let default_failed =
+            finals.run.known.iter().any(|(config, outcome)| *config == default && outcome.timing().is_none());
+        let baseline = if default_failed { fastest } else { &default };
+        match finals.hold(baseline, &ranked)? {
+            Ok((baseline, winner)) => return Ok(finals.verdict(&baseline, winner.as_ref())),
+            Err(failure) => finals.disqualify(baseline, failure)?,
         }
     }
-    let Some(baseline) = baseline else {
-        return Err(if failures.is_empty() {
-            Error::NothingMeasured
-        } else {
-            Error::NothingVerified(count_failures(&failures))
-        });
-    };
+}
 
-    let mut entrants: Vec<Entrant> = Vec::new();
-    let mut leader = None;
-    for (ratio, config) in
-        ranked.iter().filter(|(_, config)| ![&baseline.config, &default].contains(&config)).take(2 * FINALISTS)
-    {
-        if leader.is_some_and(|leader| entrants.len() == FINALISTS || *ratio > CONTENDING * leader || hurried()) {
-            break;
-        }
-        let built = build(run, config)?;
-        if let Ok(race) = run.bench.race(&baseline.built, &built, &go_on)? {
-            leader.get_or_insert(*ratio);
-            entrants.push(Entrant { config: config.clone(), built, race });
-        }
+struct Finals<'a, 'run> {
+    run: &'a mut Run<'run>,
+    /// A user who has stopped the search still gets a verdict, so the finals do not end at this flag. They only hurry.
+    stop: &'a AtomicBool,
+    started: Instant,
+    disqualified: Vec<Trial>,
+}
+
+/// The inner error is the baseline's failure, after which the finals start again.
+type UnlessBaselineFails<T> = Result<Result<T, Failure>, Error>;
+
+static NEVER: AtomicBool = AtomicBool::new(false);
+
+impl Finals<'_, '_> {
+    /// The verified configurations, fastest first.
+    fn ranked(&self) -> Vec<(f64, Config)> {
+        let timed =
+            self.run.known.iter().filter_map(|(config, outcome)| Some((outcome.timing()?.ratio(), config.clone())));
+        let mut ranked: Vec<_> = timed.collect();
+        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
+        ranked
     }
-    let fastest_first =
-        |entrants: &mut Vec<Entrant>| entrants.sort_by(|a, b| b.speedup().factor.total_cmp(&a.speedup().factor));
-    for _ in (1..HEATS).take_while(|_| !hurried()) {
-        fastest_first(&mut entrants);
-        entrants.truncate(entrants.len().saturating_sub(1).max(2));
-        for mut entrant in std::mem::take(&mut entrants) {
-            if let Ok(Race { first_ms, second_ms }) = run.bench.race(&baseline.built, &entrant.built, &go_on)? {
+
+    fn is_hurried(&self) -> bool {
+        self.stop.load(Ordering::Relaxed) || self.started.elapsed() > PATIENCE
+    }
+
+    fn disqualify(&mut self, config: &Config, failure: Failure) -> Result<(), Error> {
+        self.run.disqualify(config, failure).map(|trial| self.disqualified.push(trial))
+    }
+
+    fn enter(&mut self, config: &Config) -> Result<Entrant, Error> {
+        let built = self.run.bench.build(&[self.run.workload.design.job(config)?], &NEVER)?.remove(0);
+        Ok(Entrant { config: config.clone(), built, race: Race::default() })
+    }
+
+    /// Gives the entrant back with more samples, unless it is disqualified.
+    fn heat(&mut self, baseline: &Built, mut entrant: Entrant) -> UnlessBaselineFails<Option<Entrant>> {
+        let Forfeit { side, failure } = match self.run.bench.race(baseline, &entrant.built, &NEVER)? {
+            Ok(Race { first_ms, second_ms }) => {
                 entrant.race.first_ms.extend(first_ms);
                 entrant.race.second_ms.extend(second_ms);
-                entrants.push(entrant);
+                return Ok(Ok(Some(entrant)));
+            }
+            Err(forfeit) => forfeit,
+        };
+        // A crash does not say whose it was, so the baseline runs alone.
+        if side.map_or_else(
+            || self.run.bench.race(baseline, baseline, &NEVER).map(|race| race.is_err()),
+            |side| Ok(side == Side::First),
+        )? {
+            return Ok(Err(failure));
+        }
+        self.disqualify(&entrant.config, failure).map(|()| Ok(None))
+    }
+
+    /// Returns the baseline, and the entrant that clearly beat it.
+    fn hold(&mut self, baseline: &Config, ranked: &[(f64, Config)]) -> UnlessBaselineFails<(Entrant, Option<Entrant>)> {
+        let mut baseline = self.enter(baseline)?;
+        let mut waiting = ranked.iter().filter(|(_, config)| *config != baseline.config);
+        let contending = waiting.clone().nth(SEEDED - 1).map_or(f64::INFINITY, |(ratio, _)| CONTENDING * ratio);
+        let mut entrants: Vec<Entrant> = Vec::new();
+        while let Some((ratio, config)) = waiting.next()
+            && (entrants.is_empty() || (entrants.len() < FINALISTS && *ratio <= contending && !self.is_hurried()))
+        {
+            let entrant = self.enter(config)?;
+            match self.heat(&baseline.built, entrant)? {
+                Ok(entrant) => entrants.extend(entrant),
+                Err(failure) => return Ok(Err(failure)),
             }
         }
-    }
-    fastest_first(&mut entrants);
-
-    let finalist = |config: &Config, samples: &[f64]| {
-        let timed = !samples.is_empty();
-        let (time_ms, spread_ms) = (timed.then(|| stats::median(samples)), timed.then(|| stats::deviation(samples)));
-        Finalist { config: workload.space().settings(config), time_ms, spread_ms, samples: samples.len() }
-    };
-    let is_clear = |Speedup { factor, standard_error }| factor - 1.0 > LEAST_GAIN.max(2.0 * standard_error);
-    let (best, baseline_ms, speedup) = match entrants.first().filter(|winner| is_clear(winner.speedup())) {
-        Some(winner @ Entrant { config, race, .. }) => {
-            let factor = stats::median(&race.first_ms) / stats::median(&race.second_ms);
-            (finalist(config, &race.second_ms), &race.first_ms, Speedup { factor, ..winner.speedup() })
+        let fastest_first = |a: &Entrant, b: &Entrant| b.speedup().factor.total_cmp(&a.speedup().factor);
+        for _ in 1..HEATS {
+            if self.is_hurried() {
+                break;
+            }
+            entrants.sort_by(fastest_first);
+            entrants.truncate(entrants.len().saturating_sub(1).max(2));
+            for entrant in std::mem::take(&mut entrants) {
+                match self.heat(&baseline.built, entrant)? {
+                    Ok(entrant) => entrants.extend(entrant),
+                    Err(failure) => return Ok(Err(failure)),
+                }
+            }
         }
-        None => (
-            finalist(&baseline.config, &baseline.race.first_ms),
-            &baseline.race.first_ms,
-            Speedup { factor: 1.0, standard_error: 0.0 },
-        ),
-    };
-    let has_default = baseline.config == default;
-    Ok(Verdict {
-        default: finalist(&default, if has_default { baseline_ms } else { &[] }),
-        best,
-        speedup: has_default.then_some(speedup),
-    })
+        let is_clear = |Speedup { factor, standard_error }| factor - 1.0 > LEAST_GAIN.max(2.0 * standard_error);
+        let winner = entrants.into_iter().min_by(fastest_first).filter(|winner| is_clear(winner.speedup()));
+        if winner.is_none() {
+            match self.run.bench.race(&baseline.built, &baseline.built, &NEVER)? {
+                Ok(race) => baseline.race = race,
+                Err(Forfeit { failure, .. }) => return Ok(Err(failure)),
+            }
+        }
+        Ok(Ok((baseline, winner)))
+    }
+
+    fn verdict(self, baseline: &Entrant, winner: Option<&Entrant>) -> Verdict {
+        let design = &self.run.workload.design;
+        let (space, default) = (design.space(), design.default_config());
+        let finalist = |config: &Config, samples: &[f64]| {
+            let timed = !samples.is_empty();
+            let (time_ms, spread_ms) =
+                (timed.then(|| stats::median(samples)), timed.then(|| stats::deviation(samples)));
+            Finalist { config: space.settings(config), time_ms, spread_ms, samples: samples.len() }
+        };
+        let baseline_ms = &winner.unwrap_or(baseline).race.first_ms[..];
+        let best_ms = winner.map_or(baseline_ms, |winner| &winner.race.second_ms);
+        let factor = stats::median(baseline_ms) / stats::median(best_ms);
+        let standard_error = winner.map_or(0.0, |winner| winner.speedup().standard_error);
+
+        let has_default = baseline.config == default;
+        let verified = [baseline.config.clone()].into_iter().chain(self.ranked().into_iter().map(|(_, config)| config));
+        Verdict {
+            default: finalist(&default, if has_default { baseline_ms } else { &[] }),
+            best: finalist(&winner.unwrap_or(baseline).config, best_ms),
+            speedup: has_default.then_some(Speedup { factor, standard_error }),
+            general: verified
+                .into_iter()
+                .find(|config| design.is_general(config))
+                .map(|config| space.settings(&config)),
+            disqualified: self.disqualified,
+        }
+    }
 }

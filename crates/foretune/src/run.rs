@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use foretune_core::{Config, Featurizer, Job, Outcome, Settings, Surrogate, Timing, Trial, Verification, digest};
+use foretune_core::{
+    Config, Failure, Featurizer, Job, Outcome, Settings, Surrogate, Timing, Trial, Verification, digest,
+};
 use foretune_data::{Dataset, Writer};
 use foretune_measure::{Bench, BenchOptions, Toolchain};
 use foretune_search::{Context, Proposal, Strategy};
@@ -221,7 +223,7 @@ impl<'a> Run<'a> {
         let run = if self.shares_ids { "" } else { &self.name };
         let settings = design.space().settings(config);
         Trial {
-            id: digest([&task.id(), &settings.key(), &program, &toolchain, run]),
+            id: digest([&task.id(), &settings.key(), &program, &toolchain, &outcome.name(), run]),
             task: task.clone(),
             settings,
             features: design.features(config),
@@ -235,6 +237,16 @@ impl<'a> Run<'a> {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             recorded_at_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
         }
+    }
+
+    /// Records that a configuration which had passed has now failed. The later trial is the one that other runs reuse.
+    pub fn disqualify(&mut self, config: &Config, failure: Failure) -> Result<Trial, Error> {
+        let (proposal, outcome) = (Proposal { config: config.clone(), uniform: false }, Outcome::Failed(failure));
+        let trial = self.trial(&proposal, &self.workload.design.job(config)?, outcome.clone());
+        self.writer.append(&trial)?;
+        self.known.retain(|(known, _)| known != config);
+        self.known.push((proposal.config, outcome));
+        Ok(trial)
     }
 
     /// Publishes the journal, and returns what this run measured.

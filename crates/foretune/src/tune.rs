@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use foretune_core::{Config, FailureKind, Trial};
+use foretune_core::{Config, FailureKind, Settings, Trial};
 use foretune_model::Model;
 use foretune_search::StrategyKind;
 use serde::Serialize;
@@ -53,6 +53,10 @@ pub struct TuneReport {
     pub speedup: Option<Speedup>,
     /// What this run measured, in the order proposed.
     pub trials: Vec<Trial>,
+    /// Finalists that had passed once, and then failed.
+    pub disqualified: Vec<Trial>,
+    /// A verified configuration that fits every matrix, for an export to fall back on.
+    pub general: Option<Settings>,
     pub stored_trials: usize,
     pub stop_reason: StopReason,
     pub search_time: Duration,
@@ -85,21 +89,35 @@ pub fn tune(
     observe(Event::Finals);
     let verdict = finals::decide(&mut run, &environment.stop);
     let trials = run.close()?;
-    let finals::Verdict { default, best, speedup } = verdict?;
+    let finals::Verdict { default, best, speedup, general, disqualified } = verdict?;
     let finals_time = started.elapsed() - search_time;
-    Ok(TuneReport { default, best, speedup, trials, stored_trials, stop_reason, search_time, finals_time })
+    Ok(TuneReport {
+        default,
+        best,
+        speedup,
+        trials,
+        disqualified,
+        general,
+        stored_trials,
+        stop_reason,
+        search_time,
+        finals_time,
+    })
 }
 
-/// Stored trials of exactly the code that would be generated now, from the same compiler. A timeout may have been the
-/// machine's fault, and is never reused.
+/// Stored trials of exactly the code that would be generated now, from the same compiler.
 fn reusable(workload: &Workload, environment: &Environment) -> Result<Vec<(Config, Trial)>, Error> {
     let mut stored = environment.dataset.trials_of(&workload.task)?;
     stored.retain(|trial| {
-        let timed_out = trial.outcome.failure().is_some_and(|failure| failure.kind == FailureKind::Timeout);
         let job = || workload.design.job(&workload.space().find(&trial.settings)?).ok();
-        !timed_out
-            && trial.toolchain == environment.toolchain.id
-            && job().is_some_and(|job| job.program_hash() == trial.program)
+        trial.toolchain == environment.toolchain.id && job().is_some_and(|job| job.program_hash() == trial.program)
     });
-    Ok(in_space(workload, stored))
+    // A busy machine, or one short of memory, causes these too. So they are tried again.
+    let doubtful = |trial: &Trial| {
+        trial
+            .outcome
+            .failure()
+            .is_some_and(|failure| matches!(failure.kind, FailureKind::Timeout | FailureKind::RuntimeError))
+    };
+    Ok(in_space(workload, stored).into_iter().filter(|(_, trial)| !doubtful(trial)).collect())
 }

@@ -38,8 +38,7 @@ pub fn tune(
         _ => {}
     })?;
     drop(bar);
-    let files =
-        destination.as_ref().map(|destination| destination.write(&workload, &report.best.config)).transpose()?;
+    let files = destination.as_ref().map(|destination| destination.write(&workload, &report)).transpose()?;
 
     if !work.format.json {
         return Ok(print(summary(&report, files))?);
@@ -50,6 +49,7 @@ pub fn tune(
         "speedup": report.speedup.map(|speedup| speedup.factor),
         "speedup_error": report.speedup.map(|speedup| speedup.standard_error),
         "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
+        "disqualified": report.disqualified.iter().map(trial_json).collect::<Vec<_>>(),
         "strategy": strategy.to_string(),
         "seed": work.seed,
         "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
@@ -101,6 +101,13 @@ fn summary(report: &TuneReport, files: Option<&[PathBuf; 2]>) -> String {
     ));
     let failures = count_failures(report.trials.iter().filter_map(|trial| trial.outcome.failure()));
     lines.extend(failures.iter().map(|count| format!("  {count}")));
+    let failed_again = report.disqualified.iter().filter_map(|trial| Some((&trial.settings, trial.outcome.failure()?)));
+    lines.extend(failed_again.map(|(settings, failure)| format!("The finalist {settings} failed with {failure}")));
+    if files.is_some() && report.general.is_none() {
+        lines.push(
+            "No general variant was verified, so prepare returns NULL where the tuned format does not fit.".to_owned(),
+        );
+    }
     lines.extend(files.map(|[source, header]| format!("Wrote {} and {}.", source.display(), header.display())));
     lines.join("\n")
 }

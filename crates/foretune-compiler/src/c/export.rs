@@ -36,7 +36,7 @@ pub(crate) struct Variant {
     pub program: Validated,
 }
 
-/// `prepare` takes the first of the variants that fits the matrix. The last must fit any.
+/// `prepare` takes the first of the variants that fits the matrix.
 pub(crate) fn export(instance: &Instance, variants: &[Variant], label: ExportLabel<'_>, threads: usize) -> Export {
     let interface = Interface { instance, name: label.name };
     let description = description(instance, &variants[0].settings, label, threads);
@@ -140,7 +140,7 @@ impl Interface<'_> {
         format!(
             "typedef struct {name}_plan {name}_plan;
 
-/* Copies any matrix, with unsorted or repeated columns too. Returns NULL if it is invalid or memory runs out. */
+/* Copies any matrix, with unsorted or repeated columns too. Returns NULL if it is invalid or cannot be packed. */
 {prepare};
 
 /* Sets new values on the same pattern, in the order that prepare was given. */

@@ -117,10 +117,15 @@ fn declaration<'a>(input: &mut Input<'a>) -> ModalResult<Declaration<'a>> {
 }
 
 fn product<'a>(input: &mut Input<'a>) -> ModalResult<Product<'a>> {
-    let constant = terminated(float.verify(|constant: &f64| constant.is_finite()), blank);
+    let constant = terminated(float, blank);
     let factor = alt((access.map(|access| (1.0, Some(access))), constant.map(|constant| (constant, None))));
-    let factors: Vec<_> = separated(1.., expect("an operand or a number", factor), symbol('*')).parse_next(input)?;
-    let coefficient = factors.iter().map(|(constant, _)| constant).product();
+    let factors = separated(1.., expect("an operand or a number", factor), symbol('*'));
+    let coefficient = |factors: &Vec<(f64, _)>| factors.iter().map(|(constant, _)| constant).product::<f64>();
+    // Beyond this range a term would overflow or underflow in f32.
+    let in_range = factors
+        .verify(|factors| [0.0..=0.0, 1e-30..=1e30].iter().any(|range| range.contains(&coefficient(factors).abs())));
+    let factors = expect("constants whose product lies between 1e-30 and 1e30", in_range).parse_next(input)?;
+    let coefficient = coefficient(&factors);
     Ok(Product { coefficient, accesses: factors.into_iter().filter_map(|(_, access)| access).collect() })
 }
 

@@ -42,6 +42,7 @@ fn each_mistake_has_its_cause_and_place() {
         ("y[i] = A[i, k] / x[k]", "expected `*`, `+`, `-` or the end", "4:16"),
         ("y[i] += A[i, k] * x[k]", "expected `=`", "4:6"),
         ("y[i] = A[i, k] *", "expected an operand or a number", "4:17"),
+        ("y[i] = 1e20 * 1e20 * A[i, k] * x[k]", "expected constants whose product", "4:8"),
         ("dnse b[M]", "expected `sparse`, `dense`", "4:1"),
         ("size N = 0", "expected a whole number from 1", "4:10"),
     ] {

@@ -39,13 +39,20 @@ impl<'a> Body<'a> {
     }
 
     /// What entries of the sparse operand with this value add to their sums.
+    ///
+    /// No operand is moved out of the sum: an infinite one would turn an empty row's zero into NaN.
     pub fn contribution(&self, value: Expr, points: &[Point]) -> Expr {
-        self.factors(true).fold(value, |product, factor| product * self.read(factor, points))
+        let kernel = &self.instance.kernel;
+        let (wide, narrow): (Vec<_>, Vec<_>) =
+            kernel.product.factors.iter().partition(|factor| kernel.uses(factor, Role::Lane));
+        narrow.into_iter().chain(wide).fold(value, |product, factor| product * self.read(factor, points))
     }
 
-    /// The elements that [`Self::contribution`] reads at a point.
+    /// The elements that [`Self::contribution`] reads at a point, of the operands that change along the sum.
     pub fn reads(&self, point: &Point) -> Vec<(Buffer, Expr)> {
-        self.factors(true).map(|factor| (self.buffer(factor), self.offset(factor, point))).collect()
+        let kernel = &self.instance.kernel;
+        let moving = kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
+        moving.map(|factor| (self.buffer(factor), self.offset(factor, point))).collect()
     }
 
     /// Turns finished sums into outputs, and writes them.
@@ -55,8 +62,8 @@ impl<'a> Body<'a> {
             let constant = (coefficient != 1.0 || factors.is_empty()).then_some(Expr::Real(coefficient));
             constant.into_iter().chain(factors).reduce(|a, b| a * b).expect("a term has a factor")
         };
-        let hoisted = self.factors(false).map(|factor| self.read(factor, points)).chain([sum]).collect();
-        let result = kernel.addends.iter().fold(product(kernel.product.coefficient, hoisted), |result, term| {
+
+        let result = kernel.addends.iter().fold(product(kernel.product.coefficient, vec![sum]), |result, term| {
             result + product(term.coefficient, term.factors.iter().map(|factor| self.read(factor, points)).collect())
         });
 
@@ -80,12 +87,6 @@ impl<'a> Body<'a> {
 
     pub fn stored(&self, point: &Point) -> Expr {
         self.read(&self.instance.kernel.output, std::slice::from_ref(point))
-    }
-
-    /// The sparse term's dense factors: those that change along the sum, or those that can wait until it is finished.
-    fn factors(&self, summed: bool) -> impl Iterator<Item = &Access> {
-        let kernel = &self.instance.kernel;
-        kernel.product.factors.iter().filter(move |factor| kernel.uses(factor, Role::Column) == summed)
     }
 
     fn buffer(&self, access: &Access) -> Buffer {

@@ -19,6 +19,8 @@ pub enum SpaceError {
     UnknownParameter { name: String, hint: String },
     #[error("`{name}` cannot be {value} here; its values are {allowed}")]
     UnknownValue { name: String, value: String, allowed: String },
+    #[error("`{name}` has an effect only when `{condition}`")]
+    Inactive { name: String, condition: String },
     #[error("the configuration breaks the constraint `{constraint}`: {reason}")]
     Broken { constraint: String, reason: String },
 }
@@ -171,20 +173,27 @@ impl Space {
             given[depth] = Some(position as u16);
         }
         let wanted = |depth: usize| given[depth].unwrap_or(self.parameters[depth].default as u16);
-        // A knob that was named must keep its effect, unless the values that were named or defaulted switch it off.
         let mut literal = Vec::new();
         for depth in 0..given.len() {
             let default = self.parameters[depth].default as u16;
             literal.push(if self.is_active(depth, &literal) { wanted(depth) } else { default });
         }
-        let Some(broken) = self.first_broken(&literal) else { return Ok(Config(literal)) };
-        let required: Vec<usize> =
-            (0..given.len()).filter(|&depth| given[depth].is_some() && self.is_active(depth, &literal)).collect();
+        let ignored =
+            (0..given.len()).find(|&depth| literal[depth] != wanted(depth)).map(|depth| &self.parameters[depth]);
+        let objection = match (ignored, self.first_broken(&literal)) {
+            (Some(Parameter { name, active_when, .. }), _) => {
+                SpaceError::Inactive { name: name.clone(), condition: active_when.clone().unwrap_or_default() }
+            }
+            (None, Some(Constraint { rule, .. })) => {
+                SpaceError::Broken { constraint: rule.condition.clone(), reason: rule.reason.clone() }
+            }
+            (None, None) => return Ok(Config(literal)),
+        };
+        // A knob that was named must have its effect. Only one at its default may lose it, as that changes nothing.
+        let matters = |depth: usize| self.is_active(depth, &literal) || literal[depth] != wanted(depth);
+        let required: Vec<usize> = (0..given.len()).filter(|&depth| given[depth].is_some() && matters(depth)).collect();
         let choices = |depth: usize| given[depth].map_or_else(|| self.nearest_first(depth, wanted(depth)), |p| vec![p]);
-        self.complete(&required, choices).ok_or_else(|| SpaceError::Broken {
-            constraint: broken.rule.condition.clone(),
-            reason: broken.rule.reason.clone(),
-        })
+        self.complete(&required, choices).ok_or(objection)
     }
 
     fn depth_of(&self, name: &str) -> Result<usize, SpaceError> {

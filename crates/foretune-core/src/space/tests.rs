@@ -67,6 +67,8 @@ fn missing_values_move_from_their_defaults_only_as_far_as_needed() {
     let partial = settings(&[("format", "sliced".into()), ("vector", 2.into())]);
     assert_eq!(space.settings(&space.resolve(&partial).unwrap()).to_string(), "format=sliced height=2 vector=2");
     assert_eq!(space.find(&partial), None);
+    let implied = space.resolve(&settings(&[("height", 4.into())])).unwrap();
+    assert_eq!(space.settings(&implied).to_string(), "format=sliced height=4 vector=1");
 }
 
 #[test]
@@ -74,6 +76,7 @@ fn wrong_settings_are_explained() {
     let error = |pairs: &[(&str, Value)]| formats().resolve(&settings(pairs)).unwrap_err().to_string();
     assert_eq!(error(&[("vectr", 2.into())]), "there is no parameter `vectr`; did you mean `vector`?");
     assert_eq!(error(&[("vector", 3.into())]), "`vector` cannot be 3 here; its values are 1, 2, 4");
+    assert!(error(&[("format", "plain".into()), ("height", 4.into())]).starts_with("`height` has an effect only when"));
     let broken = error(&[("format", "sliced".into()), ("height", 2.into()), ("vector", 4.into())]);
     assert!(broken.ends_with("vectors span rows"), "{broken}");
 }

@@ -50,13 +50,12 @@ pub fn serve() -> io::Result<()> {
     };
     reply(Reply::Ready { reference_ms: session.reference_ms })?;
     for request in requests {
-        let answer = match request {
+        reply(match request {
             Request::Measure { candidate, losing_ratio, starts_batch } => {
-                session.measure(&candidate, losing_ratio, starts_batch).map(Reply::Measured)
+                session.measure(&candidate, losing_ratio, starts_batch).map_or_else(Reply::Failed, Reply::Measured)
             }
-            Request::Race(candidates) => session.race(&candidates).map(Reply::Raced),
-        };
-        reply(answer.unwrap_or_else(Reply::Failed))?;
+            Request::Race(candidates) => session.race(&candidates).map_or_else(Reply::Forfeited, Reply::Raced),
+        })?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use super::buffer::Buffer;
 use super::loader::{Bindings, Call, Lifetime, Packed};
 use super::timing::{Control, Stopwatch, milliseconds};
-use crate::protocol::{Candidate, Race, Setup};
+use crate::protocol::{Candidate, Forfeit, Race, Setup, Side};
 
 pub(super) struct Session {
     pub reference_ms: f64,
@@ -90,11 +90,12 @@ impl Session {
         Ok(timing)
     }
 
-    pub fn race(&mut self, [first, second]: &[Candidate; 2]) -> Result<Race, Failure> {
-        let (first, second) = (self.plan(first)?, self.plan(second)?);
-        let race = self.stopwatch.race(&first.call, &second.call)?;
-        self.verify(&first)?;
-        self.verify(&second)?;
+    pub fn race(&mut self, [first, second]: &[Candidate; 2]) -> Result<Race, Forfeit> {
+        let first = self.plan(first).map_err(Side::First.forfeits())?;
+        let second = self.plan(second).map_err(Side::Second.forfeits())?;
+        let race = self.stopwatch.race(&first.call, &second.call).map_err(|failure| Forfeit { side: None, failure })?;
+        self.verify(&first).map_err(Side::First.forfeits())?;
+        self.verify(&second).map_err(Side::Second.forfeits())?;
         Ok(race)
     }
 
