@@ -1,5 +1,6 @@
 //! Runs the binary in a folder of its own, with its own default dataset.
 
+use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -15,12 +16,18 @@ pub const SMALL: &str = "A=rmat:scale=7,degree=6";
 
 pub struct Sandbox {
     folder: TempDir,
-    compiler: Option<PathBuf>,
+    variables: Vec<(&'static str, OsString)>,
 }
 
 impl Sandbox {
+    /// It sees no GPU, so that the tests do the same on every machine.
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), compiler: None }
+        let variables = vec![("CUDA_VISIBLE_DEVICES", "".into()), ("VK_DRIVER_FILES", "/dev/null".into())];
+        Self { folder: TempDir::new().unwrap(), variables }
+    }
+
+    pub fn set(&mut self, variable: &'static str, value: impl Into<OsString>) {
+        self.variables.push((variable, value.into()));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -44,15 +51,19 @@ impl Sandbox {
         self.write("script", format!("#!/bin/sh\nfor word; do {edit}; done\nexec cc \"$@\"\n"));
         succeeds(Command::new("cp").arg(self.path("script")).arg(self.path("faulty-cc")));
         fs::set_permissions(self.path("faulty-cc"), fs::Permissions::from_mode(0o755)).unwrap();
-        self.compiler = Some(self.path("faulty-cc"));
+        self.set("CC", self.path("faulty-cc"));
     }
 
     /// Splits the line at spaces.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_foretune"));
+        self.program(env!("CARGO_BIN_EXE_foretune").as_ref(), line)
+    }
+
+    pub fn program(&self, program: &Path, line: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(line.split_whitespace()).current_dir(self.folder.path()).env_remove("CC");
         command.env("XDG_DATA_HOME", self.path("data")).env("XDG_CACHE_HOME", self.path("cache"));
-        command.envs(self.compiler.iter().map(|compiler| ("CC", compiler)));
+        command.envs(self.variables.iter().cloned());
         command
     }
 
@@ -90,8 +101,8 @@ pub fn succeeds(command: &mut Command) -> String {
     String::from_utf8(stdout).unwrap()
 }
 
-pub fn c_fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/c").join(name)
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests").join(name)
 }
 
 /// The limit only keeps a broken test from hanging.

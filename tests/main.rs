@@ -2,9 +2,13 @@
 
 mod bad_input;
 mod collecting;
+mod cuda_back_end;
+mod cuda_code;
+mod exported;
 mod faults;
 mod generated_code;
 mod harness;
 mod learning;
 mod random_expression;
 mod tuning;
+mod wgpu_back_end;

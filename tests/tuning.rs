@@ -43,10 +43,10 @@ fn a_stored_time_of_other_code_is_not_reused() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("collect spmv --input {SMALL} --samples 4"));
     let workload =
-        foretune::Workload::load(&foretune::Request::new("spmv").input("A", &SMALL[2..]), &foretune::Cpu::detect())
+        foretune::Workload::load(&foretune::Request::new("spmv").input("A", &SMALL[2..]), &foretune::Device::cpu())
             .unwrap();
     let mut writer = foretune::Dataset::at(sandbox.path("old"))
-        .writer(&workload.task, &workload.input, &workload.cpu.info, "run")
+        .writer(&workload.task, &workload.input, &workload.device.info, "run")
         .unwrap();
     for (number, mut trial) in sandbox.trials().into_iter().enumerate() {
         if number > 0 {
@@ -123,7 +123,7 @@ fn conjugate_gradients_converge_on_an_export_before_and_after_an_update() {
         let mut compile = Command::new("cc");
         compile.args(["-O3", "-march=native", "-fopenmp", "-Wall", "-Wextra", "-Werror", "-Iout", "out/spmv.c"]);
         succeeds(
-            compile.arg(c_fixture("conjugate_gradients.c")).args(["-o", "solve", "-lm"]).current_dir(sandbox.path(".")),
+            compile.arg(fixture("c/conjugate_gradients.c")).args(["-o", "solve", "-lm"]).current_dir(sandbox.path(".")),
         );
         succeeds(&mut Command::new(sandbox.path("solve")))
     };

@@ -1,4 +1,4 @@
-/* The caller's matrix: checking it, transposing it and ordering its rows. */
+/* The caller's matrix: checking it and transposing it. It is C, and valid C++ too. */
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,13 +20,6 @@ static inline int ft_is_valid(int64_t rows, int64_t cols, const int32_t *ptr, co
     return 1;
 }
 
-static inline int ft_is_sorted(const ft_matrix *a) {
-    for (int64_t row = 0; row < a->rows; row++)
-        for (int64_t entry = (int64_t)a->ptr[row] + 1; entry < a->ptr[row + 1]; entry++)
-            if (a->idx[entry] < a->idx[entry - 1]) return 0;
-    return 1;
-}
-
 static inline void ft_drop(const ft_matrix *a) {
     if (a->source) free((void *)a->ptr);
 }
@@ -34,7 +27,7 @@ static inline void ft_drop(const ft_matrix *a) {
 /* Replaces the matrix by its transpose, whose rows come out sorted. Returns 0 when memory runs out. */
 static inline int ft_transpose(ft_matrix *a) {
     int64_t entries = a->ptr[a->rows];
-    int32_t *ptr = calloc((size_t)(a->cols + 2 + 2 * entries), sizeof *ptr);
+    int32_t *ptr = (int32_t *)calloc((size_t)(a->cols + 2 + 2 * entries), sizeof *ptr);
     if (!ptr) return 0;
     int32_t *idx = ptr + a->cols + 2, *source = idx + entries;
     /* Counts stand two places on, so that using the next place as a cursor leaves the offsets behind. */
@@ -47,25 +40,7 @@ static inline int ft_transpose(ft_matrix *a) {
             source[place] = a->source ? a->source[entry] : entry;
         }
     ft_drop(a);
-    *a = (ft_matrix){a->cols, a->rows, ptr, idx, source};
+    ft_matrix transposed = {a->cols, a->rows, ptr, idx, source};
+    *a = transposed;
     return 1;
-}
-
-static int ft_ascending(const void *a, const void *b) {
-    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
-}
-
-/* The rows, longest first within each run of so many. Equal ones keep their order, and with it their locality. */
-static inline int32_t *ft_order_by_length(const ft_matrix *a, int64_t run) {
-    int64_t *keys = malloc((size_t)(a->rows + 1) * sizeof *keys);
-    int32_t *order = keys ? malloc((size_t)(a->rows + 1) * sizeof *order) : NULL;
-#pragma omp parallel for schedule(static)
-    for (int64_t first = 0; first < (order ? a->rows : 0); first += run) {
-        int64_t end = first + run < a->rows ? first + run : a->rows;
-        for (int64_t row = first; row < end; row++) keys[row] = (int64_t)(INT32_MAX - (a->ptr[row + 1] - a->ptr[row])) << 32 | row;
-        qsort(keys + first, (size_t)(end - first), sizeof *keys, ft_ascending);
-        for (int64_t place = first; place < end; place++) order[place] = (int32_t)(keys[place] & INT32_MAX);
-    }
-    free(keys);
-    return order;
 }

@@ -1,4 +1,4 @@
-/* What the sparse formats share.
+/* What the CPU's sparse formats share.
  *
  * Every format cuts the rows into groups of `height`, and stores a group as a run of steps. A step holds
  * height x width cells, row by row. Cells that hold no entry are fill. Threads take parts: runs of groups. */
@@ -11,12 +11,6 @@ enum { FT_TRANSPOSED, FT_INDEX_BITS, FT_SPLIT, FT_CHUNKS, FT_HEIGHT, FT_WIDTH, F
 enum { FT_SPLIT_NONE, FT_SPLIT_ROWS, FT_SPLIT_NONZEROS, FT_SPLIT_DYNAMIC };
 /* Prefetching reads indices up to this many steps past the last one. */
 enum { FT_LOOKAHEAD = 64 };
-
-/* Named allocations. A scalar is one int64_t. */
-typedef struct {
-    int64_t count;
-    struct { const char *name; void *data; int64_t bytes; } item[16];
-} ft_packed;
 
 typedef struct {
     ft_matrix a;
@@ -37,27 +31,6 @@ typedef struct {
     int32_t (*count_steps)(const ft_packing *p, int64_t group);
     void (*store_group)(const ft_packing *p, int64_t group);
 } ft_format;
-
-static inline void *ft_allocate(ft_packed *packed, const char *name, int64_t bytes, int *failed) {
-    void *data;
-    if (posix_memalign(&data, 64, (size_t)(bytes ? bytes : 1))) {
-        *failed = 1;
-        return NULL;
-    }
-    packed->item[packed->count].name = name;
-    packed->item[packed->count].bytes = bytes;
-    return packed->item[packed->count++].data = data;
-}
-
-static inline void *ft_find(const ft_packed *packed, const char *name) {
-    for (int64_t i = 0; i < packed->count; i++)
-        if (!strcmp(packed->item[i].name, name)) return packed->item[i].data;
-    return NULL;
-}
-
-static inline void ft_release(ft_packed *packed) {
-    while (packed->count) free(packed->item[--packed->count].data);
-}
 
 static inline void ft_put_index(const ft_packing *p, int64_t place, int32_t col) {
     if (p->narrow_index) p->narrow_index[place] = (uint16_t)col;
@@ -83,6 +56,32 @@ static inline int32_t ft_row_at(const ft_packing *p, int64_t place, int32_t *fir
 /* Where a span that must cover this column starts. At the edge it moves left, so that no load passes the caller's array. */
 static inline int64_t ft_first_col(const ft_packing *p, int32_t leftmost) {
     return leftmost < p->a.cols - p->span ? leftmost : p->a.cols - p->span;
+}
+
+static inline int ft_is_sorted(const ft_matrix *a) {
+    for (int64_t row = 0; row < a->rows; row++)
+        for (int64_t entry = (int64_t)a->ptr[row] + 1; entry < a->ptr[row + 1]; entry++)
+            if (a->idx[entry] < a->idx[entry - 1]) return 0;
+    return 1;
+}
+
+static int ft_ascending(const void *a, const void *b) {
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+/* The rows, longest first within each run of so many. Equal ones keep their order, and with it their locality. */
+static inline int32_t *ft_order_by_length(const ft_matrix *a, int64_t run) {
+    int64_t *keys = malloc((size_t)(a->rows + 1) * sizeof *keys);
+    int32_t *order = keys ? malloc((size_t)(a->rows + 1) * sizeof *order) : NULL;
+#pragma omp parallel for schedule(static)
+    for (int64_t first = 0; first < (order ? a->rows : 0); first += run) {
+        int64_t end = first + run < a->rows ? first + run : a->rows;
+        for (int64_t row = first; row < end; row++) keys[row] = (int64_t)(INT32_MAX - (a->ptr[row + 1] - a->ptr[row])) << 32 | row;
+        qsort(keys + first, (size_t)(end - first), sizeof *keys, ft_ascending);
+        for (int64_t place = first; place < end; place++) order[place] = (int32_t)(keys[place] & INT32_MAX);
+    }
+    free(keys);
+    return order;
 }
 
 /* Small matrices may grow 8 times, and large ones 3 times. */
@@ -180,13 +179,4 @@ static const char *ft_pack(const ft_format *format, const int64_t *option, ft_ma
     free(p.order);
     ft_drop(&p.a);
     return refusal;
-}
-
-/* Puts new values on the packed pattern. */
-static inline void ft_refill(const ft_packed *packed, const ft_real *values) {
-    const int64_t *extent = ft_find(packed, "extent");
-    const int32_t *slot = ft_find(packed, "slot");
-    ft_real *value = ft_find(packed, "value");
-    memset(value, 0, (size_t)extent[1] * sizeof(ft_real));
-    for (int64_t entry = 0; entry < extent[0]; entry++) value[slot ? slot[entry] : entry] += values[entry];
 }

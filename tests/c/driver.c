@@ -1,5 +1,5 @@
 /* Runs the export `op` on each case in the file `input`, and writes its outputs to `output`. Both hold doubles.
- * REAL is the export's type, and OPERANDS lists the dense arguments of its run. */
+ * REAL is the export's type, and OPERANDS lists the dense arguments of its run. For CUDA, STREAM ends them. */
 
 #include <assert.h>
 #include <stdio.h>
@@ -7,6 +7,10 @@
 #include <string.h>
 
 #include "op.h"
+
+#ifndef STREAM
+#define STREAM
+#endif
 
 static FILE *input, *output;
 
@@ -59,7 +63,7 @@ static void run_case(int64_t rows, int shift) {
         if (round) op_update(plan, new_values), free(new_values);
         /* Neither zero nor NaN, either of which an output might rightly be. */
         for (int64_t i = 0; i < outputs; i++) out[i] = 1e30;
-        op_run(plan, OPERANDS out);
+        op_run(plan, OPERANDS out STREAM);
         for (int64_t i = 0; i < outputs; i++) fwrite(&(double){out[i]}, sizeof(double), 1, output);
     }
     op_free(plan);

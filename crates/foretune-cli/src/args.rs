@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use foretune::{CacheMode, DType, Sampling, Settings, StrategyKind};
+use foretune::{CacheMode, DType, DeviceChoice, Sampling, Settings, StrategyKind};
 use strum::VariantNames;
 
 /// Finds the fastest version of a compute kernel with few measurements.
@@ -41,8 +41,10 @@ pub enum Command {
     /// Look at the dataset, or export it
     #[command(subcommand)]
     Data(Data),
+    /// Check that a device survives a faulting kernel, or that a WGSL export runs on it
+    Check(Check),
     #[command(name = foretune::WORKER_COMMAND, hide = true)]
-    Worker,
+    Worker { errand: Vec<std::ffi::OsString> },
 }
 
 #[derive(Args)]
@@ -74,9 +76,9 @@ pub struct Work {
     #[arg(long, default_value_t, value_parser = one_of::<DType>())]
     pub dtype: DType,
     /// auto, cpu, cuda[:I] or wgpu[:I]
-    #[arg(long, default_value = "auto", value_parser = device)]
-    pub device: Device,
-    /// [default: the physical cores that this process may use]
+    #[arg(long, default_value_t)]
+    pub device: DeviceChoice,
+    /// Threads on the CPU [default: the physical cores that this process may use]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// Whether a timed call finds its data in the caches
@@ -123,7 +125,10 @@ pub struct Tune {
     /// Draw on no stored trial
     #[arg(long)]
     pub isolated: bool,
-    /// Write the winner to NAME.c and NAME.h in this folder
+    /// Time cuSPARSE's best algorithm beside the winner
+    #[arg(long)]
+    pub compare: bool,
+    /// Write the winner to this folder, as standalone C, CUDA or WGSL
     #[arg(long, value_name = "DIR")]
     pub export: Option<PathBuf>,
     /// The name of the exported files and functions [default: the kernel's]
@@ -156,6 +161,12 @@ pub struct Train {
     /// The file to write
     #[arg(long, short, value_name = "MODEL")]
     pub output: PathBuf,
+    /// cpu or wgpu[:I]
+    #[arg(long, default_value = "cpu")]
+    pub device: DeviceChoice,
+    /// The most rounds for each network, if it has not stopped by itself
+    #[arg(long, value_name = "N")]
+    pub rounds: Option<std::num::NonZeroUsize>,
     /// Decides the folds and the first weights
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -209,14 +220,14 @@ pub struct Measure {
 pub struct Emit {
     #[command(flatten)]
     pub work: Work,
-    /// The language to print
-    #[arg(long, value_enum, default_value = "c")]
-    pub target: Language,
+    /// The language to print [default: that of --device, and C for auto]
+    #[arg(long, value_enum)]
+    pub target: Option<Language>,
     #[command(flatten)]
     pub choice: Choice,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Language {
     C,
@@ -225,9 +236,23 @@ pub enum Language {
 }
 
 #[derive(Args)]
+pub struct Check {
+    #[command(flatten)]
+    pub work: Work,
+    /// The .json of a WGSL export, to build and verify
+    #[arg(long, value_name = "FILE")]
+    pub exported: Option<PathBuf>,
+    #[command(flatten)]
+    pub deadline: Deadline,
+}
+
+#[derive(Args)]
 pub struct SpaceArgs {
     #[command(flatten)]
     pub work: Work,
+    /// Show the space that every device of this language has, with none at hand
+    #[arg(long, value_enum)]
+    pub target: Option<Language>,
 }
 
 #[derive(Subcommand)]
@@ -249,21 +274,6 @@ pub enum Data {
         #[command(flatten)]
         format: Format,
     },
-}
-
-#[derive(Clone)]
-pub enum Device {
-    Cpu,
-    Gpu(String),
-}
-
-fn device(text: &str) -> Result<Device, &'static str> {
-    let (kind, index) = text.split_once(':').unwrap_or((text, "0"));
-    match kind {
-        "auto" | "cpu" if kind == text => Ok(Device::Cpu),
-        "cuda" | "wgpu" if index.parse::<u32>().is_ok() => Ok(Device::Gpu(text.to_owned())),
-        _ => Err("expected auto, cpu, cuda[:I] or wgpu[:I]"),
-    }
 }
 
 fn one_of<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()

@@ -19,8 +19,12 @@ enum Error {
     Library(#[from] foretune::Error),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("{0} is not available: this version of Foretune generates C for the CPU only")]
-    NoBackEnd(String),
+    #[error("cannot use --device {choice}: {cause}")]
+    Device { choice: foretune::DeviceChoice, cause: foretune::DeviceError },
+    #[error("--target {target} does not run on --device {device}; leave one of them out")]
+    TargetMismatch { target: args::Language, device: foretune::DeviceChoice },
+    #[error("training runs on --device cpu or wgpu[:I]; an NVIDIA GPU is a wgpu device too, through Vulkan")]
+    NoCudaTraining,
     #[error("the configuration failed with {0}")]
     TrialFailed(foretune::Failure),
     #[error("{0} of the folder's matrices could not be used; the others' trials are stored")]
@@ -32,6 +36,11 @@ enum Error {
 }
 
 fn main() -> ExitCode {
+    // Mesa's layer for ordering adapters asks the display, and prints errors on a machine that has none.
+    if std::env::var_os("MESA_VK_DEVICE_SELECT").is_none() {
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     match commands::run(Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of a pipe, such as `head`, has seen enough.

@@ -44,22 +44,27 @@ pub fn time(milliseconds: f64) -> String {
 }
 
 pub fn headline(workload: &Workload) -> String {
-    let Workload { task, input, cpu, .. } = workload;
-    let threads = if task.threads == 1 { "1 thread".to_owned() } else { format!("{} threads", task.threads) };
+    let Workload { task, input, device, .. } = workload;
+    let threads = match task.threads {
+        0 => device.info.kind.clone(),
+        1 => "1 thread".to_owned(),
+        threads => format!("{threads} threads"),
+    };
     let shape = format!("{} x {}, {} non-zeros", input.rows, input.cols, input.nonzeros);
-    format!("{} on {} ({shape}); {}, {threads}, {} cache", task.label(), input.name, cpu.info.name, task.cache)
+    format!("{} on {} ({shape}); {}, {threads}, {} cache", task.label(), input.name, device.info.name, task.cache)
 }
 
 /// What the JSON of every command that names a kernel begins with.
 pub fn workload_json(workload: &Workload, rest: Value) -> Value {
-    let Workload { task, input, cpu, .. } = workload;
+    let Workload { task, input, device, .. } = workload;
     let common = json!({
         "kernel": task.kernel,
         "sizes": task.sizes,
         "dtype": task.dtype,
         "threads": task.threads,
         "cache": task.cache,
-        "device": cpu.info.name,
+        "device": device.info.name,
+        "device_kind": device.info.kind,
         "input": {"name": input.name, "rows": input.rows, "cols": input.cols, "nonzeros": input.nonzeros},
     });
     merge(common, rest)
@@ -72,6 +77,7 @@ pub fn trial_json(trial: &Trial) -> Value {
             "control_ms": timing.control_ms,
             "samples_ms": timing.samples_ms,
             "cut_short": timing.cut_short,
+            "timer": timing.timer,
         }),
         Outcome::Failed(failure) => json!({"message": failure.message}),
     };

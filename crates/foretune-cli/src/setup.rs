@@ -4,53 +4,80 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use foretune::{Cpu, Dataset, Environment, Model, Request, Workload};
+use foretune::{DType, Dataset, Device, DeviceChoice, Environment, Model, Request, Workload};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Error;
-use crate::args::{Cli, Deadline, Device, Guide, Location, Work};
+use crate::args::{Cli, Deadline, Guide, Location, Work};
 use crate::output::note;
 
 /// The shell's status for a process that Ctrl-C ended.
 const INTERRUPTED: i32 = 130;
 
+/// Signals this close together are one: `timeout` and some shells send to the process and to its group.
+const SAME_SIGNAL: Duration = Duration::from_millis(500);
+
+pub fn open_device(choice: DeviceChoice, dtype: DType) -> Result<Device, Error> {
+    Device::open(choice, dtype).map_err(|cause| Error::Device { choice, cause })
+}
+
 impl Work {
-    pub fn request(&self) -> Result<Request, Error> {
-        if let Device::Gpu(name) = &self.device {
-            return Err(Error::NoBackEnd(format!("--device {name}")));
-        }
-        Ok(Request {
+    pub fn request(&self) -> Request {
+        Request {
             kernel: self.kernel.clone(),
             inputs: each_once("--input", &self.input),
             sizes: each_once("--size", &self.size),
             dtype: self.dtype,
             threads: self.threads.and_then(|threads| NonZeroUsize::new(threads.into())),
             cache: self.cache,
-        })
+        }
     }
 
-    pub fn workload(&self) -> Result<Workload, Error> {
-        let workload = Workload::load(&self.request()?, &Cpu::detect())?;
+    /// For a command that measures nothing.
+    pub fn described_device(&self) -> Result<Device, Error> {
+        let mut device = open_device(self.device, self.dtype)?;
+        if let Ok(folder) = foretune::default_cache_folder() {
+            device.recall_calibration(&folder);
+        }
+        Ok(device)
+    }
+
+    pub fn workload(&self, device: &Device) -> Result<Workload, Error> {
+        let workload = Workload::load(&self.request(), device)?;
         if workload.input_is_default {
             note(generated_input(&workload));
         }
         Ok(workload)
     }
 
-    /// This binary is the worker.
-    pub fn environment(&self, deadline: &Deadline) -> Result<Environment, Error> {
-        let available = Cpu::detect().logical_processors();
-        if let Some(threads) = self.threads.filter(|threads| usize::from(*threads) > available) {
-            note(format!("warning: {threads} threads must share {available} processors, so the times will mislead"));
+    /// For a command that measures. This binary is the worker.
+    pub fn environment(&self, deadline: &Deadline) -> Result<(Device, Environment), Error> {
+        let mut device = open_device(self.device, self.dtype)?;
+        let available = device.host.logical_processors();
+        match self.threads {
+            Some(_) if device.info.kind != "cpu" => {
+                note(format!("warning: --threads has no effect on {}; --device cpu takes it", device.info.name))
+            }
+            Some(threads) if usize::from(threads) > available => {
+                note(format!(
+                    "warning: {threads} threads must share {available} processors, so the times will mislead"
+                ));
+            }
+            _ => {}
+        }
+        if device.is_software() {
+            note(format!("warning: {} runs on the CPU, so its times say nothing about a real GPU", device.info.name));
         }
         let base = Environment::new(self.location.dataset()?)?;
         // Unlike its path, this still names the running program after an upgrade has replaced the file.
         let worker = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
-        Ok(Environment { worker, timeout: deadline.timeout, ..base })
+        device.calibrate(&base.cache_folder, &worker).map_err(foretune::Error::from)?;
+        Ok((device, Environment { worker, timeout: deadline.timeout, ..base }))
     }
 }
 
@@ -108,9 +135,15 @@ impl Guide {
 
 /// The first Ctrl-C or SIGTERM sets the flag, and a second one ends the process at once.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> std::io::Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, INTERRUPTED, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
+    let (mut signals, stop) = (signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?, stop.clone());
+    std::thread::spawn(move || {
+        let mut first = None;
+        for _ in &mut signals {
+            stop.store(true, Ordering::Relaxed);
+            if first.get_or_insert_with(Instant::now).elapsed() > SAME_SIGNAL {
+                std::process::exit(INTERRUPTED);
+            }
+        }
+    });
     Ok(())
 }

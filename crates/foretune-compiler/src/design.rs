@@ -1,50 +1,77 @@
-//! An expression on one pattern and one processor: its space, and for each point its features, job and export.
+//! An expression on one pattern and one device: its space, and for each point its features, job and export.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foretune_core::{
-    Body, Check, Config, Content, Control, Element, Features, Featurizer, Job, Operand, Prepare, Problem, Processor,
-    Space, SpaceError, digest,
+    Body, Check, Config, Content, Control, DType, Element, Features, Featurizer, Gpu, GpuLanguage, Job, Operand,
+    Problem, Processor, Settings, Space, SpaceError, Stages, VendorCall, digest,
 };
 use foretune_tensor::Pattern;
 
-use crate::c::{self, Export, ExportLabel, Variant};
-use crate::features::{Profiles, features};
-use crate::formats::most_cells;
+use crate::body::{argument_name, operand_names};
+use crate::cpu::{self, CpuBackend};
+use crate::export::{Export, ExportLabel};
+use crate::gpu::GpuBackend;
 use crate::instance::Instance;
 use crate::ir::IrError;
-use crate::lower::{argument_name, lower};
-use crate::schedule::Schedule;
-use crate::space;
+use crate::language::{Access, Role};
+use crate::plain;
+use crate::support::CSR_ARGUMENTS;
 
-/// With more multiply-adds than this, the control runs on only the first rows.
+/// With more multiply-adds than this, a plain control runs on only the first rows.
 const CONTROL_WORK: usize = 1 << 27;
 
-/// Either is a fault of the compiler, and not of its input.
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
+    #[error("WGSL has no portable f64; use --dtype f32, or --device cuda or cpu")]
+    NoDoubles,
+    #[error("the kernel needs {needed} buffers, and the device binds at most {limit}; use fewer dense operands")]
+    TooManyBuffers { needed: usize, limit: usize },
+    #[error("a row of {0} outputs is too long for the device's grid; use a smaller size")]
+    RowTooLong(usize),
+    /// This and the next are faults of the compiler, and not of its input.
     #[error("the derived space is malformed: {0}")]
     Space(#[from] SpaceError),
     #[error("the generated loops are malformed: {0}")]
     Ir(#[from] IrError),
 }
 
-/// The processor that code is scheduled for, and how many of its cores.
+/// What code is scheduled for.
 #[derive(Clone, Copy, Debug)]
-pub struct Target {
-    pub processor: Processor,
-    pub threads: usize,
+pub enum Target {
+    Cpu { processor: Processor, threads: usize },
+    Gpu(Gpu),
+}
+
+/// What differs between CPUs and GPUs. Settings always come from the back end's own space.
+pub(crate) trait Backend {
+    fn space(&self) -> Result<Space, CompileError>;
+
+    /// The same names, in the same order, for all settings.
+    fn features(&self, settings: &Settings) -> Vec<(&'static str, f64)>;
+
+    fn stages(&self, settings: &Settings) -> Result<Stages, CompileError>;
+
+    /// `plain_share` is the share of the entries that lie in the first `control_rows` rows.
+    fn control(&self, plain_share: f64) -> Result<Control, CompileError>;
+
+    fn is_general(&self, settings: &Settings) -> bool;
+
+    /// The most values that a packer stores for so many entries.
+    fn most_cells(&self, entries: usize) -> usize;
+
+    /// The tuned variant, and then any general one.
+    fn export(&self, variants: &[Settings], label: ExportLabel<'_>) -> Result<Export, CompileError>;
 }
 
 pub struct Design {
     instance: Instance,
     target: Target,
     pattern: Arc<Pattern>,
-    profiles: Profiles,
+    backend: Box<dyn Backend>,
     space: Space,
     feature_names: Arc<[String]>,
-    prelude: Arc<str>,
     problem: Arc<Problem>,
 }
 
@@ -57,13 +84,20 @@ impl Design {
         pattern_id: &str,
     ) -> Result<Self, CompileError> {
         let walked = if instance.kernel.is_transposed() { Arc::new(pattern.transposed()) } else { pattern.clone() };
-        let profiles = Profiles::new(walked, target.threads);
-        let space = space::derive(&instance, &target, &profiles)?;
-        let any = Schedule::new(&Default::default());
-        let feature_names = features(&instance, &target, &profiles, &any).map(|(name, _)| name.to_owned()).collect();
-        let prelude = c::kernel_prelude(instance.dtype);
-        let problem = Arc::new(problem(&instance, &pattern, pattern_id));
-        Ok(Self { instance, target, pattern, profiles, space, feature_names, prelude, problem })
+        let backend: Box<dyn Backend> = match target {
+            Target::Cpu { processor, threads } => {
+                Box::new(CpuBackend::new(instance.clone(), cpu::Target { processor, threads }, walked))
+            }
+            Target::Gpu(gpu) if (gpu.language, instance.dtype) == (GpuLanguage::Wgsl, DType::F64) => {
+                return Err(CompileError::NoDoubles);
+            }
+            Target::Gpu(gpu) => Box::new(GpuBackend::new(instance.clone(), gpu, &pattern, &walked)),
+        };
+        let (space, problem) = (backend.space()?, problem(&instance, &pattern, pattern_id, &*backend)?.into());
+        let mut design = Self { instance, target, pattern, backend, space, feature_names: Arc::default(), problem };
+        design.feature_names =
+            design.named_features(&design.default_config()).map(|(name, _)| name.to_owned()).collect();
+        Ok(design)
     }
 
     pub fn instance(&self) -> &Instance {
@@ -83,26 +117,47 @@ impl Design {
         [self.pattern.row_ptr(), self.pattern.col_idx()].map(bytemuck::cast_slice)
     }
 
-    /// The most memory that a worker needs: the operands, the reference's results, the default and one candidate.
-    pub fn worker_bytes(&self) -> u128 {
-        let element = self.instance.dtype.bytes() as u128;
-        let operand_bytes = |operand: &Operand| {
-            let reference = if operand.content == Content::Output { 4 * element } else { 0 };
-            operand.length as u128 * (reference + if operand.element == Element::I32 { 4 } else { element })
-        };
+    /// The most memory that the operands and the packed matrices take: the default's, the control's and a candidate's.
+    pub fn kernel_bytes(&self) -> u128 {
         let entries = self.pattern.nonzeros();
-        let packed = (entries + most_cells(entries)) as u128 * (element + 4) + 16 * self.pattern.rows() as u128;
-        self.problem.operands.iter().map(operand_bytes).sum::<u128>() + packed
+        let cells = (entries + self.backend.most_cells(entries)) as u128;
+        let packed = cells * (self.instance.dtype.bytes() as u128 + 4) + 16 * self.pattern.rows() as u128;
+        self.problem.operands.iter().map(|operand| operand.bytes() as u128).sum::<u128>() + packed
+    }
+
+    /// The most host memory that a worker needs: the kernel's, and the reference's results.
+    pub fn worker_bytes(&self) -> u128 {
+        let outputs = self.problem.operands.iter().filter(|operand| operand.content == Content::Output);
+        self.kernel_bytes() + outputs.map(|output| 4 * output.bytes() as u128).sum::<u128>()
     }
 
     pub fn job(&self, config: &Config) -> Result<Job, CompileError> {
-        let Variant { schedule, program, .. } = self.variant(config)?;
-        let function = c::packer(schedule.format, self.instance.dtype);
-        Ok(Job {
-            problem: self.problem.clone(),
-            prepare: Some(Prepare { function, options: schedule.packer_options(self.instance.kernel.is_transposed()) }),
-            body: Body::C(c::candidate(&program, self.instance.dtype, self.prelude.clone())),
-        })
+        Ok(Job { problem: self.problem.clone(), stages: self.backend.stages(&self.space.settings(config))? })
+    }
+
+    /// cuSPARSE's algorithms for CSR, by name. There are none unless the target is CUDA and the expression is a plain product.
+    pub fn vendor_jobs(&self) -> Vec<(String, Job)> {
+        let (kernel, columns) = (&self.instance.kernel, self.instance.lanes());
+        let roles = |access: &Access| access.indices.iter().map(|index| kernel.role(index)).collect::<Vec<_>>();
+        let is_product = match (&kernel.product.factors[..], &roles(&kernel.output)[..]) {
+            ([dense], [Role::Row, lane @ ..]) => roles(dense) == [&[Role::Column], lane].concat(),
+            _ => false,
+        };
+        let is_plain = is_product && kernel.product.coefficient == 1.0 && kernel.addends.is_empty();
+        if !is_plain || !matches!(self.target, Target::Gpu(Gpu { language: GpuLanguage::Cuda, .. })) {
+            return Vec::new();
+        }
+        let mut names = CSR_ARGUMENTS.map(String::from).into_iter().chain(operand_names(&self.instance));
+        let arguments = std::array::from_fn(|_| names.next().unwrap_or_default());
+        let (dtype, transposed) = (self.instance.dtype, kernel.is_transposed());
+        // SpMV has two algorithms, and SpMM's third takes no transpose.
+        let algorithms = if columns == 1 || transposed { 1..=2 } else { 1..=3 };
+        let job = |algorithm| {
+            let body = Body::Vendor(VendorCall { algorithm, dtype, transposed, columns, arguments: arguments.clone() });
+            let name = format!("CUSPARSE_{}_CSR_ALG{algorithm}", if columns == 1 { "SPMV" } else { "SPMM" });
+            (name, Job { problem: self.problem.clone(), stages: Stages { prepare: None, body } })
+        };
+        algorithms.map(job).collect()
     }
 
     /// Where the configuration does not fit every matrix, `general` stands behind it.
@@ -113,40 +168,48 @@ impl Design {
         label: ExportLabel<'_>,
     ) -> Result<Export, CompileError> {
         let configs = [config].into_iter().chain(general.filter(|_| !self.is_general(config)));
-        let variants = configs.map(|config| self.variant(config)).collect::<Result<Vec<_>, _>>()?;
-        Ok(c::export(&self.instance, &variants, label, self.target.threads))
+        self.backend.export(&configs.map(|config| self.space.settings(config)).collect::<Vec<_>>(), label)
     }
 
     /// Whether the configuration fits every matrix.
     pub fn is_general(&self, config: &Config) -> bool {
-        Schedule::new(&self.space.settings(config)).is_general()
+        self.backend.is_general(&self.space.settings(config))
     }
 
-    /// CSR with 32-bit indices, which every matrix fits.
+    /// Plain CSR, which every matrix fits.
     pub fn default_config(&self) -> Config {
         self.space.default_config().expect("no rule of a derived space excludes its default")
     }
 
-    fn variant(&self, config: &Config) -> Result<Variant, CompileError> {
-        let settings = self.space.settings(config);
-        let schedule = Schedule::new(&settings);
-        let program = lower(&self.instance, &schedule, space::accumulators(&self.target))?;
-        Ok(Variant { settings, schedule, program })
+    fn named_features(&self, config: &Config) -> impl Iterator<Item = (&'static str, f64)> + use<> {
+        let (kernel, lanes) = (&self.instance.kernel, self.instance.lanes() as f64);
+        let task = [
+            ("task_log_work", (self.pattern.nonzeros().max(1) as f64 * lanes).ln()),
+            ("task_log_lanes", lanes.ln()),
+            ("task_element_bytes", self.instance.dtype.bytes() as f64),
+            ("task_transposed", f64::from(kernel.is_transposed())),
+            ("task_dense_factors", kernel.product.factors.len() as f64),
+            ("task_addends", kernel.addends.len() as f64),
+        ];
+        self.backend.features(&self.space.settings(config)).into_iter().chain(task)
     }
 }
 
 impl Featurizer for Design {
     fn features(&self, config: &Config) -> Features {
-        let schedule = Schedule::new(&self.space.settings(config));
-        let values = features(&self.instance, &self.target, &self.profiles, &schedule).map(|(_, value)| value);
-        Features::new(self.feature_names.clone(), values.collect())
+        Features::new(self.feature_names.clone(), self.named_features(config).map(|(_, value)| value as f32).collect())
     }
 }
 
-fn problem(instance: &Instance, pattern: &Pattern, pattern_id: &str) -> Problem {
+fn problem(
+    instance: &Instance,
+    pattern: &Pattern,
+    pattern_id: &str,
+    backend: &dyn Backend,
+) -> Result<Problem, CompileError> {
     let (kernel, real) = (&instance.kernel, Element::Real(instance.dtype));
     let (rows, cols, entries) = (pattern.rows(), pattern.cols(), pattern.nonzeros());
-    let [rows_name, cols_name, row_ptr, col_idx, values] = c::CSR_ARGUMENTS.map(String::from);
+    let [rows_name, cols_name, row_ptr, col_idx, values] = CSR_ARGUMENTS.map(String::from);
     let blob = |name: String, length| Operand {
         content: Content::Blob(digest([pattern_id, &name])),
         name,
@@ -172,10 +235,10 @@ fn problem(instance: &Instance, pattern: &Pattern, pattern_id: &str) -> Problem 
     let roundings =
         [&kernel.product].into_iter().chain(&kernel.addends).map(|term| term.factors.len() + 2).sum::<usize>();
     let tolerance = (roundings + 5) as f64 * instance.dtype.epsilon();
-    Problem {
+    Ok(Problem {
         operands,
         scalars: BTreeMap::from(scalars.map(|(name, value)| (name, value as i64))),
-        check: Check { reference: c::reference(instance), tolerance },
-        control: Control { function: c::control(instance), share },
-    }
+        check: Check { reference: plain::reference(instance), tolerance },
+        control: backend.control(share)?,
+    })
 }

@@ -114,6 +114,20 @@ impl Instance {
         }
     }
 
+    /// An extent in C, where `rows` and `cols` are the caller's.
+    pub(crate) fn extent_in_c(&self, size: &Size) -> String {
+        match self.extent(size) {
+            Extent::Constant(extent) => extent.to_string(),
+            Extent::Rows => "rows".to_owned(),
+            Extent::Cols => "cols".to_owned(),
+        }
+    }
+
+    /// The elements of a dense tensor in C, computed in the type of `one`.
+    pub(crate) fn length_in_c(&self, tensor: &Tensor, one: &str) -> String {
+        tensor.sizes.iter().fold(one.to_owned(), |length, size| format!("{length} * {}", self.extent_in_c(size)))
+    }
+
     /// The elements of a dense tensor, for a sparse operand of this shape.
     pub(crate) fn length(&self, tensor: &Tensor, rows: usize, cols: usize) -> usize {
         tensor.sizes.iter().fold(1, |length: usize, size| {

@@ -1,5 +1,6 @@
 //! Conditions over parameters, written as in Python: `format != "sell" or slice_rows % vector == 0`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use winnow::ascii::{dec_uint, multispace0};
@@ -80,6 +81,17 @@ impl Condition {
     pub fn holds<'a>(&'a self, value_of: &impl Fn(usize) -> &'a Value) -> bool {
         self.root.evaluate(value_of).is_some_and(Atom::is_true)
     }
+}
+
+/// Evaluates a size such as `(rows + 127) // 128`. `None` means that it is not a whole number from zero up.
+pub fn evaluate_size(text: &str, scalars: &BTreeMap<String, i64>) -> Result<Option<u64>, ConditionError> {
+    let (names, values): (Vec<&str>, Vec<Value>) =
+        scalars.iter().map(|(name, n)| (name.as_str(), Value::Int(*n))).unzip();
+    let size = Condition::parse(text, &names)?;
+    Ok(match size.root.evaluate(&|position| &values[position]) {
+        Some(Atom::Number(number)) => number.try_into().ok(),
+        _ => None,
+    })
 }
 
 impl fmt::Display for Condition {
@@ -220,6 +232,12 @@ mod tests {
     fn a_division_by_zero_fails_only_where_it_is_reached() {
         assert!(!holds("n // 0 == 0"));
         assert!(holds("n == 7 or n // 0 == 0"));
+    }
+
+    #[test]
+    fn a_size_is_a_whole_number_from_zero_up() {
+        let size = |text| evaluate_size(text, &[("rows".to_owned(), 129)].into()).unwrap();
+        assert_eq!((size("(rows + 127) // 128"), size("1 - rows")), (Some(2), None));
     }
 
     #[test]

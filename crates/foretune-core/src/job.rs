@@ -5,11 +5,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, digest};
+use crate::{DType, GpuLanguage, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub problem: Arc<Problem>,
+    pub stages: Stages,
+}
+
+/// The code of one candidate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stages {
     pub prepare: Option<Prepare>,
     pub body: Body,
 }
@@ -72,6 +78,58 @@ pub struct Prepare {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Body {
     C(CFunction),
+    Launches(GpuProgram),
+    Vendor(VendorCall),
+}
+
+/// Device code, and the launches that make up one call.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuProgram {
+    pub language: GpuLanguage,
+    /// CUDA programs with equal preludes may be compiled in one module, after a single copy of it.
+    pub prelude: Arc<str>,
+    pub source: String,
+    /// Every launch gets them all. CUDA takes them in this order, with scalars as `long long`. WGSL binds the buffers
+    /// in this order in group 0, and after them one uniform struct with the scalars as `i32`.
+    pub arguments: Vec<GpuArgument>,
+    pub launches: Vec<Launch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuArgument {
+    pub name: String,
+    pub passing: Passing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Passing {
+    Scalar,
+    Read,
+    ReadWrite,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub entry: String,
+    /// Threads in a block.
+    pub block: u32,
+    /// Blocks along x and y, as expressions over the scalars. A launch of no blocks is skipped. On wgpu, blocks that do
+    /// not fit along x are folded into z, and may be rounded up.
+    pub grid: [String; 2],
+}
+
+/// The product of the caller's CSR matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VendorCall {
+    /// The number in `CSR_ALG1`, and so on.
+    pub algorithm: u8,
+    pub dtype: DType,
+    pub transposed: bool,
+    /// Columns of the dense operand. With one, it is a vector.
+    pub columns: usize,
+    /// The names of: rows, columns, row offsets, column indices, values, the dense operand and the output.
+    pub arguments: [String; 7],
 }
 
 /// An output is right if it lies within `tolerance` times its magnitude of the expected value.
@@ -85,18 +143,17 @@ pub struct Check {
 /// The frozen kernel that is timed beside the candidates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Control {
-    pub function: CFunction,
+    pub stages: Stages,
     /// The share of the input's work that it does: all, unless that would be slow.
     pub share: f64,
 }
 
 impl Operand {
     pub fn bytes(&self) -> usize {
-        self.length
-            * match self.element {
-                Element::I32 => 4,
-                Element::Real(dtype) => dtype.bytes(),
-            }
+        self.length.saturating_mul(match self.element {
+            Element::I32 => 4,
+            Element::Real(dtype) => dtype.bytes(),
+        })
     }
 }
 
@@ -106,12 +163,39 @@ impl CFunction {
     }
 }
 
+impl GpuProgram {
+    /// All that a compiler is given.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.prelude, self.source)
+    }
+}
+
+impl Body {
+    /// The names of the operands, scalars and prepared buffers that it uses.
+    pub fn argument_names(&self) -> Vec<&str> {
+        match self {
+            Self::C(function) => function.arguments.iter().map(String::as_str).collect(),
+            Self::Launches(program) => program.arguments.iter().map(|argument| argument.name.as_str()).collect(),
+            Self::Vendor(call) => call.arguments.iter().map(String::as_str).collect(),
+        }
+    }
+}
+
+impl Stages {
+    fn hash(&self) -> String {
+        let body = match &self.body {
+            Body::C(function) => function.hash(),
+            Body::Launches(program) => digest([program.text(), format!("{:?}", program.launches)]),
+            Body::Vendor(call) => format!("{call:?}"),
+        };
+        let prepare = self.prepare.as_ref().map(|stage| format!("{}{:?}", stage.function.hash(), stage.options));
+        digest([body, prepare.unwrap_or_default()])
+    }
+}
+
 impl Job {
     /// A hash of all the code that decides this job's outcome.
     pub fn program_hash(&self) -> String {
-        let Body::C(body) = &self.body;
-        let prepare = self.prepare.as_ref().map(|stage| format!("{}{:?}", stage.function.hash(), stage.options));
-        let Problem { check, control, .. } = &*self.problem;
-        digest([body.hash(), prepare.unwrap_or_default(), check.reference.hash(), control.function.hash()])
+        digest([self.stages.hash(), self.problem.check.reference.hash(), self.problem.control.stages.hash()])
     }
 }

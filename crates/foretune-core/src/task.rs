@@ -83,6 +83,7 @@ pub struct Task {
     pub dtype: DType,
     pub input_id: String,
     pub device_id: String,
+    /// CPU threads. Zero on a GPU.
     pub threads: usize,
     pub cache: CacheMode,
 }
@@ -99,28 +100,6 @@ impl Task {
         let sizes: String = sizes.iter().map(|(name, size)| format!("{name}={size},")).collect();
         digest([kernel, kernel_id, &sizes, input_id, device_id, &format!("{dtype},{threads},{cache}")])
     }
-}
-
-/// What schedules and their features need to know of a processor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Processor {
-    pub vector_bytes: usize,
-    pub vector_registers: usize,
-    pub l1_bytes: usize,
-    pub l2_bytes: usize,
-    pub l3_bytes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct DeviceInfo {
-    pub id: String,
-    /// The back end, such as `cpu`.
-    pub kind: String,
-    pub name: String,
-    /// The widest instruction set, such as `avx2`.
-    pub isa: String,
-    #[serde(flatten)]
-    pub processor: Processor,
 }
 
 /// A sparse input, in enough detail that training needs no matrix file.

@@ -17,6 +17,19 @@ pub struct Timing {
     pub control_ms: f64,
     /// Sampling stopped early, because the candidate was a clear loser.
     pub cut_short: bool,
+    pub timer: Timer,
+}
+
+/// The clock that samples were read from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, Display, EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Timer {
+    /// On a GPU this includes the cost of submitting the work.
+    #[default]
+    Host,
+    /// CUDA events, or wgpu's timestamps.
+    Device,
 }
 
 impl Timing {

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use foretune_core::{DeviceInfo, FailureKind, Features, InputInfo, Outcome, Processor, Task, Timing, Trial};
+use foretune_core::{DeviceInfo, FailureKind, Features, Hardware, InputInfo, Outcome, Task, Timing, Trial};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -39,6 +39,7 @@ pub(crate) fn trial_row(trial: &Trial) -> Row {
         ("control_ms", json!(timing.map(|timing| timing.control_ms))),
         ("samples_ms", json!(timing.map(|timing| json!(timing.samples_ms).to_string()))),
         ("cut_short", json!(timing.is_some_and(|timing| timing.cut_short))),
+        ("timer", json!(timing.map(|timing| timing.timer))),
         ("message", json!(trial.outcome.failure().map(|failure| &failure.message))),
         ("verification", json!(trial.verification.to_string())),
         ("uniform", json!(trial.uniform)),
@@ -67,19 +68,11 @@ pub(crate) fn input_row(input: &InputInfo) -> Row {
     row(cells, PATTERN_PREFIX, summary)
 }
 
-pub(crate) fn device_row(DeviceInfo { id, kind, name, isa, processor }: &DeviceInfo) -> Row {
-    let cells = [
-        ("device_id", json!(id)),
-        ("device", json!(name)),
-        ("device_kind", json!(kind)),
-        ("isa", json!(isa)),
-        ("vector_bytes", json!(processor.vector_bytes)),
-        ("vector_registers", json!(processor.vector_registers)),
-        ("l1_bytes", json!(processor.l1_bytes)),
-        ("l2_bytes", json!(processor.l2_bytes)),
-        ("l3_bytes", json!(processor.l3_bytes)),
-    ];
-    row(cells, "", &Features::default())
+pub(crate) fn device_row(DeviceInfo { id, kind, name, isa, hardware }: &DeviceInfo) -> Row {
+    let cells = [("device_id", json!(id)), ("device", json!(name)), ("device_kind", json!(kind)), ("isa", json!(isa))];
+    let mut row = row(cells, "", &Features::default());
+    row.extend(json!(hardware).as_object().cloned().unwrap_or_default());
+    row
 }
 
 /// Reads the rows of one file. Consecutive trials share their task and their features' names.
@@ -147,7 +140,8 @@ impl<'a> Decoder<'a> {
         if samples_ms.is_empty() || samples_ms.iter().chain([&control_ms]).any(|time| *time <= 0.0) {
             return Err(self.wrong("samples_ms", "times must be positive"));
         }
-        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short: self.get("cut_short")? }))
+        let (cut_short, timer) = (self.get("cut_short")?, self.get::<Option<_>>("timer")?.unwrap_or_default());
+        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short, timer }))
     }
 
     pub fn input(&mut self) -> Result<InputInfo, DataError> {
@@ -162,15 +156,11 @@ impl<'a> Decoder<'a> {
     }
 
     pub fn device(&self) -> Result<DeviceInfo, DataError> {
-        let processor = Processor {
-            vector_bytes: self.get("vector_bytes")?,
-            vector_registers: self.get("vector_registers")?,
-            l1_bytes: self.get("l1_bytes")?,
-            l2_bytes: self.get("l2_bytes")?,
-            l3_bytes: self.get("l3_bytes")?,
-        };
+        let cells = Value::Object(self.row.clone().into_iter().collect());
+        let hardware: Hardware = serde_json::from_value(cells)
+            .map_err(|_| self.wrong("device_kind", "the columns of its kind are missing"))?;
         let (id, kind, name) = (self.get("device_id")?, self.get("device_kind")?, self.get("device")?);
-        Ok(DeviceInfo { id, kind, name, isa: self.get("isa")?, processor })
+        Ok(DeviceInfo { id, kind, name, isa: self.get("isa")?, hardware })
     }
 
     fn features(&mut self, prefix: &str) -> Features {

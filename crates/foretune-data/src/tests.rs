@@ -2,7 +2,8 @@ use std::fs;
 use std::sync::Arc;
 
 use foretune_core::{
-    CacheMode, DType, DeviceInfo, FailureKind, InputInfo, Outcome, Processor, Task, Timing, Trial, Value, Verification,
+    CacheMode, DType, DeviceInfo, FailureKind, Gpu, GpuLanguage, Hardware, InputInfo, Outcome, Processor, Task, Timer,
+    Timing, Trial, Value, Verification,
 };
 use tempfile::TempDir;
 
@@ -33,14 +34,24 @@ impl Fixture {
         let input =
             InputInfo { id: "i".into(), name: "=cmd(),\"x\".mtx".into(), rows: 3, cols: 4, nonzeros: 5, summary };
         let processor = Processor { vector_bytes: 32, vector_registers: 16, l1_bytes: 1, l2_bytes: 2, l3_bytes: 3 };
-        let device =
-            DeviceInfo { id: "d".into(), kind: "cpu".into(), name: "Test".into(), isa: "avx2".into(), processor };
+        let device = DeviceInfo {
+            id: "d".into(),
+            kind: "cpu".into(),
+            name: "Test".into(),
+            isa: "avx2".into(),
+            hardware: Hardware::Cpu(processor),
+        };
         Self { dataset: Dataset::at(folder.path().join("data")), folder, task: task.into(), input, device }
     }
 
     /// Odd trials fail, and each has a knob and a feature that no other has.
     fn trial(&self, number: u64) -> Trial {
-        let measured = Outcome::Measured(Timing { samples_ms: vec![0.1, 1.0 / 3.0], control_ms: 2.0, cut_short: true });
+        let measured = Outcome::Measured(Timing {
+            samples_ms: vec![0.1, 1.0 / 3.0],
+            control_ms: 2.0,
+            cut_short: true,
+            timer: Timer::Device,
+        });
         Trial {
             id: format!("t{number}"),
             task: self.task.clone(),
@@ -140,4 +151,19 @@ fn a_name_like_a_formula_stays_text_in_csv() {
     let path = fixture.folder.path().join("all.csv");
     export(&fixture.dataset.read().unwrap(), &path).unwrap();
     assert!(fs::read_to_string(path).unwrap().contains(r#","'=cmd(),""x"".mtx","#));
+}
+
+#[test]
+fn a_gpu_keeps_what_is_known_of_it_beside_a_cpu() {
+    let mut fixture = Fixture::new();
+    fixture.write("cpu", [0]).close().unwrap();
+    let gpu = Gpu { l2_bytes: Some(5), bandwidth_gbs: Some(900.0), ..Gpu::baseline(GpuLanguage::Cuda) };
+    fixture.device = DeviceInfo { id: "g".into(), hardware: Hardware::Gpu(gpu), ..fixture.device };
+    fixture.task = Task { device_id: "g".into(), ..(*fixture.task).clone() }.into();
+    fixture.write("gpu", [2]).close().unwrap();
+
+    let (records, path) = (fixture.dataset.read().unwrap(), fixture.folder.path().join("all.parquet"));
+    assert_eq!(records.devices["g"], fixture.device);
+    export(&records, &path).unwrap();
+    assert_eq!(read_records(&[path]).unwrap(), records);
 }

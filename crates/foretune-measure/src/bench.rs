@@ -1,21 +1,25 @@
 //! Measuring the candidates of one problem, on a worker that is replaced whenever one of them takes it down.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use foretune_core::{Body, CFunction, CacheMode, Failure, FailureKind, Job, Outcome, Problem};
+use foretune_core::{CFunction, CacheMode, Failure, FailureKind, Hardware, Outcome, Problem};
 
-use crate::builder::Builder;
 use crate::client::{Client, Silence};
-use crate::protocol::{Candidate, Forfeit, Race, Reply, Request, Setup, Side, Symbol};
-use crate::{Cpu, MeasureError, Toolchain};
+use crate::device::Address;
+use crate::protocol::{Forfeit, Race, Reply, Request, Setup, Side};
+use crate::{Built, Device, MeasureError, Toolchain, Workshop};
 
 /// A trial may take this long, plus so many times the reference's single run.
 const BASE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE_REFERENCES: f64 = 100.0;
 /// Setting up runs no candidate, so this only guards against a wedged process.
 const SETUP_DEADLINE: Duration = Duration::from_secs(3600);
+
+/// For a GPU that does not tell the size of its cache: as large as the largest ones.
+const ASSUMED_GPU_CACHE: usize = 64 << 20;
 
 /// Writes to every cache line of a buffer, on all the kernel's threads.
 const EVICTOR: &str = "const char *ft_evict(void *const *arguments) {
@@ -33,20 +37,17 @@ pub struct BenchOptions {
     pub worker: PathBuf,
     /// Where compiled candidates are kept between runs.
     pub cache_folder: PathBuf,
+    /// Zero for a GPU.
     pub threads: usize,
     pub cache: CacheMode,
     /// The longest that one trial may take. By default it grows with the input.
     pub timeout: Option<Duration>,
 }
 
-/// A job that has been through the compiler.
-#[derive(Clone, Debug)]
-pub struct Built(Result<Candidate, Failure>);
-
 pub struct Bench<'a> {
     options: BenchOptions,
     places: Vec<usize>,
-    builder: Builder,
+    workshop: Arc<Workshop>,
     setup: Setup,
     blobs: Vec<&'a [u8]>,
     /// With the deadline for its trials.
@@ -57,58 +58,51 @@ pub struct Bench<'a> {
 impl<'a> Bench<'a> {
     /// `blobs` are the bytes of the problem's blob operands, in their order.
     pub fn open(
-        cpu: &Cpu,
+        device: &Device,
         toolchain: &Toolchain,
         options: BenchOptions,
         problem: &Problem,
         blobs: Vec<&'a [u8]>,
         stop: &AtomicBool,
     ) -> Result<Self, MeasureError> {
-        let builder = Builder::new(toolchain.clone(), &options.cache_folder)?;
+        let workshop = Workshop::new(device, toolchain, &options)?;
+        let is_cold = options.cache == CacheMode::Cold;
         let (prelude, entry) = ("#include <stdint.h>\n".into(), "ft_evict".to_owned());
         let evictor = CFunction { prelude, source: EVICTOR.to_owned(), entry, arguments: Vec::new() };
-        let mut functions = vec![&problem.check.reference, &problem.control.function];
-        functions.extend((options.cache == CacheMode::Cold).then_some(&evictor));
-        let mut symbols = Vec::new();
-        for (function, library) in functions.iter().zip(builder.build(&functions, stop)?) {
-            symbols.push(Symbol::new(function, library.map_err(|failure| toolchain.broken(failure.message))?));
-        }
-        let caches = cpu.info.processor;
-        let evicted_bytes = 2 * (caches.l3_bytes + options.threads * caches.l2_bytes);
+        let mut functions = vec![&problem.check.reference];
+        functions.extend((is_cold && device.address == Address::Host).then_some(&evictor));
+        let symbols = workshop.functions(&functions, stop)?.into_iter().collect::<Result<Vec<_>, _>>();
+        let symbols = symbols.map_err(|failure| toolchain.broken(failure.message))?;
+        let control = workshop.build([&problem.control.stages], stop)?.remove(0).0;
+
+        let cache_bytes = match device.info.hardware {
+            Hardware::Cpu(caches) => caches.l3_bytes + options.threads * caches.l2_bytes,
+            Hardware::Gpu(gpu) => gpu.l2_bytes.unwrap_or(ASSUMED_GPU_CACHE),
+        };
         let setup = Setup {
             problem: problem.clone(),
+            address: device.address.clone(),
             reference: symbols[0].clone(),
-            control: symbols[1].clone(),
-            evictor: symbols.get(2).map(|symbol| (symbol.clone(), evicted_bytes)),
+            control: control.map_err(|failure| MeasureError::Setup(failure.to_string()))?,
+            evicted_bytes: is_cold.then_some(2 * cache_bytes),
+            evictor: symbols.get(1).cloned(),
         };
-        Ok(Self {
-            places: cpu.places(options.threads),
-            options,
-            builder,
-            setup,
-            blobs,
-            worker: None,
-            starts_batch: true,
-        })
+        let (places, workshop) = (device.host.places(options.threads), workshop.into());
+        Ok(Self { places, options, workshop, setup, blobs, worker: None, starts_batch: true })
     }
 
-    /// Compiles a batch. Nothing is timed meanwhile, because a compiler on another core would disturb it.
-    pub fn build(&mut self, jobs: &[Job], stop: &AtomicBool) -> Result<Vec<Built>, MeasureError> {
-        fn functions(job: &Job) -> impl Iterator<Item = &CFunction> {
-            let Body::C(body) = &job.body;
-            [body].into_iter().chain(job.prepare.as_ref().map(|prepare| &prepare.function))
-        }
+    pub fn workshop(&self) -> Arc<Workshop> {
+        self.workshop.clone()
+    }
+
+    /// Whether the workshop may run while candidates are timed. It would disturb those that run on the host's cores.
+    pub fn may_compile_while_timing(&self) -> bool {
+        matches!(self.setup.address, Address::Cuda(_))
+    }
+
+    /// A control that is too slow to run beside every candidate is timed again before the next.
+    pub fn start_batch(&mut self) {
         self.starts_batch = true;
-        let mut libraries = self.builder.build(&jobs.iter().flat_map(functions).collect::<Vec<_>>(), stop)?.into_iter();
-        let built = jobs.iter().map(|job| {
-            let own: Vec<_> = functions(job).zip(libraries.by_ref()).collect();
-            let symbols = own.into_iter().map(|(function, library)| Ok(Symbol::new(function, library?)));
-            Built(symbols.collect::<Result<Vec<_>, Failure>>().map(|mut symbols| Candidate {
-                body: symbols.remove(0),
-                prepare: symbols.pop().zip(job.prepare.as_ref().map(|prepare| prepare.options.clone())),
-            }))
-        });
-        Ok(built.collect())
     }
 
     /// Verifies and times a candidate. One whose ratio to the control is clearly above `losing_ratio` is cut short.
@@ -119,7 +113,7 @@ impl<'a> Bench<'a> {
         stop: &AtomicBool,
     ) -> Result<Outcome, MeasureError> {
         let candidate = match &built.0 {
-            Ok(candidate) => candidate.clone(),
+            Ok(candidate) => candidate.clone().into(),
             Err(failure) => return Ok(Outcome::Failed(failure.clone())),
         };
         let starts_batch = std::mem::take(&mut self.starts_batch);
@@ -137,7 +131,7 @@ impl<'a> Bench<'a> {
         stop: &AtomicBool,
     ) -> Result<Result<Race, Forfeit>, MeasureError> {
         let request = match (&first.0, &second.0) {
-            (Ok(first), Ok(second)) => Request::Race([first.clone(), second.clone()]),
+            (Ok(first), Ok(second)) => Request::Race([first.clone(), second.clone()].into()),
             (Err(failure), _) => return Ok(Err(Side::First.forfeits()(failure.clone()))),
             (_, Err(failure)) => return Ok(Err(Side::Second.forfeits()(failure.clone()))),
         };
@@ -154,7 +148,7 @@ impl<'a> Bench<'a> {
         loop {
             let (mut client, deadline) = self.worker.take().map_or_else(|| self.start(stop), Ok)?;
             match client.ask(request, &[], deadline.saturating_mul(trials), stop) {
-                // A candidate that went wrong may have damaged the process too.
+                // A candidate that went wrong may have damaged the process too, and a GPU's fault spoils its context.
                 Ok(reply @ (Reply::Failed(_) | Reply::Forfeited(_))) => return Ok(reply),
                 Ok(reply) => {
                     self.worker = Some((client, deadline));

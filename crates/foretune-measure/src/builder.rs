@@ -1,49 +1,109 @@
-//! Compiles C functions into shared libraries: several to a file, on all cores, and never twice.
+//! Compiles C into shared libraries, and CUDA into cubins: several units to a file, on all cores, and never twice.
 //!
-//! The cache holds a hard link to its batch's library for each function, named by the function's hash.
+//! The cache holds a hard link to its batch's file for each unit, named by the unit's hash.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use foretune_core::{CFunction, Failure, FailureKind};
+use foretune_core::{Failure, FailureKind, digest};
 
-use crate::MeasureError;
 use crate::toolchain::{Toolchain, complaint};
+use crate::{MeasureError, WORKER_COMMAND, cuda};
 
 const COMPILE_DEADLINE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
-/// After a prelude, this needs the compiler, the linker, OpenMP and the disk, and nothing of a candidate's.
-const PROBE: &str = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n";
+
+/// Units with equal preludes may share a file, after a single copy of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Unit<'a> {
+    pub prelude: &'a str,
+    pub source: &'a str,
+}
+
+pub(crate) enum Compiler {
+    C(Toolchain),
+    /// NVRTC runs in a process of its own, so that it has a deadline, and many can run at once.
+    Nvrtc {
+        worker: PathBuf,
+        architecture: String,
+        id: String,
+    },
+}
+
+impl Compiler {
+    /// Of a source file, and of what is made from it.
+    fn extensions(&self) -> [&'static str; 2] {
+        if matches!(self, Self::C(_)) { ["c", "so"] } else { ["cu", "cubin"] }
+    }
+
+    /// After a prelude, this needs a working installation and a disk, and nothing of a candidate's.
+    fn probe(&self) -> &'static str {
+        match self {
+            Self::C(_) => "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n",
+            Self::Nvrtc { .. } => "extern \"C\" __global__ void probe() {}\n",
+        }
+    }
+
+    fn command(&self, input: &Path, output: &Path) -> Command {
+        let mut command;
+        match self {
+            Self::C(toolchain) => {
+                command = toolchain.invocation();
+                command.args(["-shared", "-fPIC", "-pipe", "-o"]);
+            }
+            Self::Nvrtc { worker, architecture, .. } => {
+                command = Command::new(worker);
+                command.args([WORKER_COMMAND, cuda::COMPILE, architecture]).stdin(Stdio::null()).process_group(0);
+            }
+        }
+        command.args([output, input]);
+        command
+    }
+
+    fn missing(&self, cause: io::Error) -> MeasureError {
+        match self {
+            Self::C(toolchain) => toolchain.missing(cause),
+            Self::Nvrtc { worker, .. } => MeasureError::NoWorker { path: worker.clone(), cause },
+        }
+    }
+
+    fn broken(&self, message: String) -> MeasureError {
+        match self {
+            Self::C(toolchain) => toolchain.broken(message),
+            Self::Nvrtc { architecture, .. } => {
+                MeasureError::BrokenNvrtc { architecture: architecture.clone(), message }
+            }
+        }
+    }
+}
 
 pub(crate) struct Builder {
-    pub toolchain: Toolchain,
+    compiler: Compiler,
     folder: PathBuf,
 }
 
 impl Builder {
-    pub fn new(toolchain: Toolchain, cache: &Path) -> Result<Self, MeasureError> {
-        let folder = cache.join("binaries").join(&toolchain.id);
+    pub fn new(compiler: Compiler, cache: &Path) -> Result<Self, MeasureError> {
+        let (Compiler::C(Toolchain { id, .. }) | Compiler::Nvrtc { id, .. }) = &compiler;
+        let folder = cache.join("binaries").join(id);
         let prepared = fs::create_dir_all(&folder).and_then(|()| std::path::absolute(&folder));
-        Ok(Self { toolchain, folder: prepared.map_err(|cause| MeasureError::Cache { path: folder, cause })? })
+        Ok(Self { compiler, folder: prepared.map_err(|cause| MeasureError::Cache { path: folder, cause })? })
     }
 
-    /// For each function, the library that holds it.
-    pub fn build(
-        &self,
-        functions: &[&CFunction],
-        stop: &AtomicBool,
-    ) -> Result<Vec<Result<PathBuf, Failure>>, MeasureError> {
-        let mut missing: BTreeMap<&str, Vec<&CFunction>> = BTreeMap::new();
-        for &function in functions.iter().filter(|function| !self.library(function).exists()) {
-            let alike = missing.entry(&function.prelude).or_default();
-            alike.extend((!alike.contains(&function)).then_some(function));
+    /// For each unit, the binary that holds it.
+    pub fn build(&self, units: &[Unit<'_>], stop: &AtomicBool) -> Result<Vec<Result<PathBuf, Failure>>, MeasureError> {
+        let mut missing: BTreeMap<&str, Vec<Unit<'_>>> = BTreeMap::new();
+        for &unit in units.iter().filter(|unit| !self.binary(unit).exists()) {
+            let alike = missing.entry(unit.prelude).or_default();
+            alike.extend((!alike.contains(&unit)).then_some(unit));
         }
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let queue = Mutex::new(missing.into_values().flat_map(|alike| share_out(alike, cores)).collect::<Vec<_>>());
@@ -56,29 +116,29 @@ impl Builder {
             Ok(failures)
         };
         let failures: Result<Vec<Vec<_>>, MeasureError> = thread::scope(|scope| {
-            let threads: Vec<_> = (0..cores.min(functions.len())).map(|_| scope.spawn(work)).collect();
+            let threads: Vec<_> = (0..cores.min(units.len())).map(|_| scope.spawn(work)).collect();
             threads.into_iter().map(|thread| thread.join().expect("compiling does not panic")).collect()
         });
         let failures: HashMap<PathBuf, Failure> = failures?.into_iter().flatten().collect();
-        let outcome = |library| failures.get(&library).cloned().map_or(Ok(library), Err);
-        Ok(functions.iter().map(|function| outcome(self.library(function))).collect())
+        let outcome = |binary| failures.get(&binary).cloned().map_or(Ok(binary), Err);
+        Ok(units.iter().map(|unit| outcome(self.binary(unit))).collect())
     }
 
-    fn library(&self, function: &CFunction) -> PathBuf {
-        self.folder.join(function.hash()).with_extension("so")
+    fn binary(&self, unit: &Unit<'_>) -> PathBuf {
+        self.folder.join(digest([unit.prelude, unit.source])).with_extension(self.compiler.extensions()[1])
     }
 
     /// When a batch fails, its members are compiled alone, so that one's error costs no other.
-    fn build_batch(&self, batch: &[&CFunction], stop: &AtomicBool) -> Result<Vec<(PathBuf, Failure)>, MeasureError> {
-        let source = batch.iter().fold(batch[0].prelude.to_string(), |text, function| text + "\n" + &function.source);
-        let libraries: Vec<PathBuf> = batch.iter().map(|function| self.library(function)).collect();
-        match (self.compile(&source, &libraries, stop)?, batch) {
+    fn build_batch(&self, batch: &[Unit<'_>], stop: &AtomicBool) -> Result<Vec<(PathBuf, Failure)>, MeasureError> {
+        let source = batch.iter().fold(batch[0].prelude.to_string(), |text, unit| text + "\n" + unit.source);
+        let binaries: Vec<PathBuf> = batch.iter().map(|unit| self.binary(unit)).collect();
+        match (self.compile(&source, &binaries, stop)?, batch) {
             (Ok(()), _) => Ok(Vec::new()),
-            (Err(failure), [function]) => {
+            (Err(failure), [unit]) => {
                 // A full disk or a broken installation must not go on record as this candidate's fault.
-                self.compile(&format!("{}\n{PROBE}", function.prelude), &[], stop)?
-                    .map_err(|probe| self.toolchain.broken(probe.message))?;
-                Ok(vec![(self.library(function), failure)])
+                self.compile(&format!("{}\n{}", unit.prelude, self.compiler.probe()), &[], stop)?
+                    .map_err(|probe| self.compiler.broken(probe.message))?;
+                Ok(vec![(self.binary(unit), failure)])
             }
             (Err(_), _) => {
                 let alone = batch.chunks(1).map(|one| self.build_batch(one, stop));
@@ -90,12 +150,13 @@ impl Builder {
     fn compile(&self, source: &str, links: &[PathBuf], stop: &AtomicBool) -> Result<Result<(), Failure>, MeasureError> {
         let cache = |cause| MeasureError::Cache { path: self.folder.clone(), cause };
         let scratch = tempfile::tempdir_in(&self.folder).map_err(cache)?;
-        let [input, output, log] = ["kernel.c", "kernel.so", "log"].map(|name| scratch.path().join(name));
+        let [input, output] =
+            self.compiler.extensions().map(|extension| scratch.path().join("kernel").with_extension(extension));
+        let log = scratch.path().join("log");
         fs::write(&input, source).map_err(cache)?;
-        let mut command = self.toolchain.invocation();
-        command.args(["-shared", "-fPIC", "-pipe", "-o"]).args([&output, &input]);
+        let mut command = self.compiler.command(&input, &output);
         command.stdout(Stdio::null()).stderr(File::create(&log).map_err(cache)?);
-        let mut compiler = command.spawn().map_err(|cause| self.toolchain.missing(cause))?;
+        let mut compiler = command.spawn().map_err(|cause| self.compiler.missing(cause))?;
 
         let started = Instant::now();
         let status = loop {
@@ -118,8 +179,8 @@ impl Builder {
                 FailureKind::CompileError.because(message.replace(&format!("{}/", scratch.path().display()), ""))
             ));
         }
-        // After a power cut a link must not name a library whose bytes never reached the disk.
-        File::open(&output).and_then(|library| library.sync_all()).map_err(cache)?;
+        // After a power cut a link must not name a binary whose bytes never reached the disk.
+        File::open(&output).and_then(|binary| binary.sync_all()).map_err(cache)?;
         for link in links {
             match fs::hard_link(&output, link) {
                 Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(cache(cause)),
@@ -131,12 +192,12 @@ impl Builder {
 }
 
 /// At most `cores` batches with about equal lengths of source.
-fn share_out(mut functions: Vec<&CFunction>, cores: usize) -> Vec<Vec<&CFunction>> {
-    functions.sort_by_key(|function| std::cmp::Reverse(function.source.len()));
-    let mut batches: Vec<Vec<&CFunction>> = vec![Vec::new(); cores.min(functions.len())];
-    for function in functions {
+fn share_out(mut units: Vec<Unit<'_>>, cores: usize) -> Vec<Vec<Unit<'_>>> {
+    units.sort_by_key(|unit| std::cmp::Reverse(unit.source.len()));
+    let mut batches: Vec<Vec<Unit<'_>>> = vec![Vec::new(); cores.min(units.len())];
+    for unit in units {
         let shortest = batches.iter_mut().min_by_key(|batch| batch.iter().map(|own| own.source.len()).sum::<usize>());
-        shortest.expect("there is a batch for any function").push(function);
+        shortest.expect("there is a batch for any unit").push(unit);
     }
     batches
 }

@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use foretune_core::{Failure, FailureKind};
 use serde::Serialize;
 
+use crate::MeasureError;
 use crate::protocol::Reply;
+use crate::toolchain::complaint;
 
 /// The argument that makes the `foretune` binary call [`crate::serve`].
 pub const WORKER_COMMAND: &str = "measure-worker";
@@ -36,7 +38,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// The worker runs `threads` OpenMP threads, pinned to `places`.
+    /// The worker runs `threads` OpenMP threads, pinned to `places`. With none it is not pinned, as suits a GPU's driver.
     pub fn spawn(program: &Path, threads: usize, places: &[usize], scratch: &Path) -> io::Result<Self> {
         let log = tempfile::tempfile_in(scratch)?;
         let mut command = Command::new(program);
@@ -45,10 +47,12 @@ impl Client {
             command.env_remove(name);
         }
         let places: Vec<String> = places.iter().map(|place| format!("{{{place}}}")).collect();
-        command
-            .env("OMP_NUM_THREADS", threads.to_string())
-            .env("OMP_PLACES", places.join(","))
-            .env("OMP_PROC_BIND", "close");
+        if threads > 0 {
+            command
+                .env("OMP_NUM_THREADS", threads.to_string())
+                .env("OMP_PLACES", places.join(","))
+                .env("OMP_PROC_BIND", "close");
+        }
         // Its own process group keeps Ctrl-C from it: the parent decides when it ends.
         command.arg(WORKER_COMMAND).process_group(0);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
@@ -110,5 +114,16 @@ impl Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+/// Has a worker do one thing, and returns what it printed.
+pub(crate) fn run_errand(program: &Path, arguments: &[&str]) -> Result<Vec<u8>, MeasureError> {
+    let output = Command::new(program).arg(WORKER_COMMAND).args(arguments).stdin(Stdio::null()).output();
+    let output = output.map_err(|cause| MeasureError::NoWorker { path: program.to_owned(), cause })?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(MeasureError::Setup(complaint(&output.stderr, output.status)))
     }
 }

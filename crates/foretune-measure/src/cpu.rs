@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use foretune_core::{DeviceInfo, Processor, digest};
+use foretune_core::{DeviceInfo, Hardware, Processor, digest};
 use sysinfo::{CpuRefreshKind, System};
 
 /// Assumed for a cache that the system does not describe.
@@ -36,7 +36,16 @@ impl Cpu {
         // Clouds give several generations of processor one name. Their caches and instructions tell them apart.
         let id = digest([&name, isa, &format!("{l1_bytes},{l2_bytes},{l3_bytes}")]);
         let processor = Processor { vector_bytes, vector_registers, l1_bytes, l2_bytes, l3_bytes };
-        Self { info: DeviceInfo { id, kind: "cpu".to_owned(), name, isa: isa.to_owned(), processor }, cores }
+        Self {
+            info: DeviceInfo {
+                id,
+                kind: "cpu".to_owned(),
+                name,
+                isa: isa.to_owned(),
+                hardware: Hardware::Cpu(processor),
+            },
+            cores,
+        }
     }
 
     /// The physical cores that this process may use, within its container's quota.
@@ -51,7 +60,7 @@ impl Cpu {
     /// One logical processor for each thread: a core each while they last, and then their siblings.
     pub(crate) fn places(&self, threads: usize) -> Vec<usize> {
         let mut cores: Vec<&Vec<usize>> = self.cores.iter().collect();
-        if threads < cores.len() {
+        if (1..cores.len()).contains(&threads) {
             // The system put this process on an idle core. Starting there keeps concurrent runs apart.
             // SAFETY: `sched_getcpu` has no preconditions.
             let here = unsafe { libc::sched_getcpu() } as usize;

@@ -1,25 +1,31 @@
 //! Builds, verifies and times jobs. Candidate code runs only in a worker process, under a deadline.
 //!
-//! [`Bench`] is the caller's side: it compiles through `builder`, and talks to the worker through `client`.
-//! [`serve`] is the worker's side.
+//! A [`Device`] says where. [`Bench`] is the caller's side: it compiles through a [`Workshop`], and talks to the worker
+//! through `client`. [`serve`] is the worker's side, where `host`, `cuda` or `webgpu` runs the code.
 
 mod bench;
 mod builder;
 mod client;
 mod cpu;
+mod cuda;
+mod device;
 mod protocol;
 mod toolchain;
+mod webgpu;
 mod worker;
+mod workshop;
 
 use std::io;
 use std::path::PathBuf;
 
-pub use bench::{Bench, BenchOptions, Built};
+pub use bench::{Bench, BenchOptions};
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
+pub use device::{Device, DeviceChoice, DeviceError};
 pub use protocol::{Forfeit, Race, Side};
 pub use toolchain::Toolchain;
 pub use worker::serve;
+pub use workshop::{Built, Workshop};
 
 /// Something that keeps every candidate from being measured. One candidate's own failure is an outcome instead.
 #[derive(Debug, thiserror::Error)]
@@ -28,11 +34,13 @@ pub enum MeasureError {
     NoCompiler { command: String, cause: io::Error },
     #[error("the C compiler `{command}` does not work with {flags}: {message}", flags = toolchain::FLAGS.join(" "))]
     BrokenCompiler { command: String, message: String },
+    #[error("NVRTC does not work for {architecture}: {message}")]
+    BrokenNvrtc { architecture: String, message: String },
     #[error("cannot use the cache of binaries in {path}: {cause}")]
     Cache { path: PathBuf, cause: io::Error },
     #[error("cannot start the worker {path}: {cause}")]
     NoWorker { path: PathBuf, cause: io::Error },
-    #[error("the worker could not set up the reference and the control: {0}")]
+    #[error("the worker could not set up the device, the reference and the control: {0}")]
     Setup(String),
     #[error("interrupted")]
     Interrupted,

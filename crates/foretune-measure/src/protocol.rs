@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 
-use foretune_core::{CFunction, Failure, Problem, Timing};
+use foretune_core::{CFunction, Failure, GpuProgram, Problem, Timing, VendorCall};
 use serde::{Deserialize, Serialize};
+
+use crate::device::Address;
 
 /// A compiled [`CFunction`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,29 +25,42 @@ impl Symbol {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Candidate {
     pub prepare: Option<(Symbol, Vec<i64>)>,
-    pub body: Symbol,
+    pub body: Runnable,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Runnable {
+    C(Symbol),
+    /// CUDA comes with its cubin. WGSL is compiled by the driver.
+    Launches {
+        program: GpuProgram,
+        module: Option<PathBuf>,
+    },
+    Vendor(VendorCall),
 }
 
 /// The first line that a worker reads. The bytes of the problem's blobs follow it, in the operands' order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub problem: Problem,
+    pub address: Address,
     pub reference: Symbol,
-    pub control: Symbol,
-    /// For cold-cache timing: what sweeps the caches, and over how many bytes.
-    pub evictor: Option<(Symbol, usize)>,
+    pub control: Candidate,
+    /// For cold-cache timing: how many bytes to write before each call, and on the CPU, what writes them.
+    pub evicted_bytes: Option<usize>,
+    pub evictor: Option<Symbol>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     Measure {
-        candidate: Candidate,
+        candidate: Box<Candidate>,
         /// Sampling stops once the ratio to the control is clearly above this.
         losing_ratio: Option<f64>,
         /// A control that is too slow to run beside every candidate is timed again now.
         starts_batch: bool,
     },
-    Race([Candidate; 2]),
+    Race(Box<[Candidate; 2]>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -76,6 +91,13 @@ pub struct Forfeit {
     /// Unknown after a crash or a hang.
     pub side: Option<Side>,
     pub failure: Failure,
+}
+
+impl Race {
+    pub fn extend(&mut self, later: Self) {
+        self.first_ms.extend(later.first_ms);
+        self.second_ms.extend(later.second_ms);
+    }
 }
 
 impl Side {

@@ -64,5 +64,5 @@ impl Toolchain {
 pub(crate) fn complaint(stderr: &[u8], status: std::process::ExitStatus) -> String {
     let text = String::from_utf8_lossy(stderr);
     let lines: Vec<&str> = text.lines().take(MESSAGE_LINES).collect();
-    if lines.is_empty() { format!("the compiler ended with {status}") } else { lines.join("\n") }
+    if lines.is_empty() { format!("it ended with {status}") } else { lines.join("\n") }
 }

@@ -18,4 +18,4 @@ pub use evaluate::{Accuracy, Evaluation, NothingToEvaluate, evaluate};
 pub use file::ModelFileError;
 pub use model::{Model, Provenance};
 pub use online::OnlineModel;
-pub use train::{TrainError, TrainProgress, Trained, Validation, train};
+pub use train::{TrainError, TrainOptions, TrainProgress, Trained, Validation, train};

@@ -3,8 +3,9 @@
 use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::activation::relu;
-use burn::tensor::{Device, Tensor, TensorData};
-use foretune_core::SeededRng;
+use burn::tensor::{Device, DeviceKind, Tensor, TensorData};
+use burn_wgpu::WgpuBackend;
+use foretune_core::{AdapterAddress, AdapterClass, SeededRng};
 use rand::RngExt;
 
 /// The heads: corrections to the estimated log ratio and to the control's estimated log time, and failure's logit.
@@ -53,6 +54,23 @@ impl Network {
 /// Named, because Burn's default device may be a software GPU.
 pub(crate) fn cpu() -> Device {
     Device::flex()
+}
+
+/// Exactly this adapter, or why not.
+pub(crate) fn gpu(address: &AdapterAddress) -> Result<Device, String> {
+    let kind = match address.class {
+        AdapterClass::Discrete => DeviceKind::DiscreteGpu(address.nth),
+        AdapterClass::Integrated => DeviceKind::IntegratedGpu(address.nth),
+        AdapterClass::Virtual => DeviceKind::VirtualGpu(address.nth),
+        AdapterClass::Software => DeviceKind::Cpu,
+        AdapterClass::Other => return Err("Burn cannot select an adapter of an unknown class".to_owned()),
+    };
+    let options = Device::wgpu_options().device_kind(kind).graphics_api(WgpuBackend::Auto);
+    let (device, setup) = options.init_with_setup().map_err(|cause| cause.to_string())?;
+    match setup.adapter.get_info().name {
+        name if name == address.name => Ok(device),
+        other => Err(format!("Burn took {other} instead")),
+    }
 }
 
 pub(crate) fn matrix(values: Vec<f32>, width: usize, device: &Device) -> Tensor<2> {

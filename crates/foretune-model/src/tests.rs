@@ -36,7 +36,12 @@ fn outcome(config: &Config, density: f64) -> Outcome {
         return Outcome::Failed(FailureKind::WrongResult.because(""));
     }
     let cost = 0.2 * format + 0.25 * (tile - density).abs() + 0.1 * unroll;
-    Outcome::Measured(Timing { samples_ms: vec![cost.exp()], control_ms: 2.0, cut_short: false })
+    Outcome::Measured(Timing {
+        samples_ms: vec![cost.exp()],
+        control_ms: 2.0,
+        cut_short: false,
+        timer: Default::default(),
+    })
 }
 
 fn records(densities: impl IntoIterator<Item = f64>, samples: usize) -> Records {
@@ -79,7 +84,7 @@ fn records(densities: impl IntoIterator<Item = f64>, samples: usize) -> Records 
 }
 
 fn fit(records: &Records) -> Result<Trained, TrainError> {
-    train(records, 0, &AtomicBool::new(false), |_| {})
+    train(records, &TrainOptions::default(), &AtomicBool::new(false), |_| {})
 }
 
 #[test]

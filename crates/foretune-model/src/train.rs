@@ -7,7 +7,8 @@ use std::thread;
 
 use burn::module::Module;
 use burn::optim::{AdamWConfig, GradientsParams};
-use foretune_core::{Records, SeededRng, Trial};
+use burn::tensor::Device;
+use foretune_core::{AdapterAddress, Records, SeededRng, Trial};
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
@@ -17,7 +18,7 @@ use crate::encoding::{Encoder, Example};
 use crate::evaluate::{self, Accuracy};
 use crate::loss::{Batch, Target, Time};
 use crate::model::predict;
-use crate::network::{Network, cpu};
+use crate::network::{Network, cpu, gpu};
 use crate::{Model, Provenance};
 
 const FEWEST_TRIALS: usize = 10;
@@ -47,8 +48,19 @@ pub enum TrainError {
     TooFew { measured: usize, failed: usize },
     #[error("the loss stopped being a number, so no model was made")]
     Diverged,
+    #[error("cannot train on {name}: {cause}")]
+    Device { name: String, cause: String },
     #[error("interrupted, so no model was made")]
     Interrupted,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TrainOptions {
+    pub seed: u64,
+    /// Without one, training runs on the CPU. The model is the same kind of file either way.
+    pub adapter: Option<AdapterAddress>,
+    /// Ends each member's training early.
+    pub most_rounds: Option<std::num::NonZeroUsize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,11 +100,13 @@ struct Data {
     tasks: Vec<std::ops::Range<usize>>,
     folds: Vec<usize>,
     pattern_columns: Vec<usize>,
+    device: Device,
+    most_rounds: usize,
 }
 
 pub fn train(
     records: &Records,
-    seed: u64,
+    options: &TrainOptions,
     stop: &AtomicBool,
     mut progress: impl FnMut(TrainProgress),
 ) -> Result<Trained, TrainError> {
@@ -104,7 +118,11 @@ pub fn train(
     let trials = groups.concat();
     let examples: Vec<Example<'_>> = trials.iter().map(|trial| Example::of(trial, records)).collect();
     let encoder = Encoder::fit(&examples);
-    let mut rng = SeededRng::seed_from_u64(seed);
+    let (device, threads) = match &options.adapter {
+        Some(adapter) => (gpu(adapter).map_err(|cause| TrainError::Device { name: adapter.name.clone(), cause })?, 1),
+        None => (cpu(), thread::available_parallelism().map_or(1, usize::from).min(FOLDS)),
+    };
+    let mut rng = SeededRng::seed_from_u64(options.seed);
     let (validation, folds) = assign_folds(&trials, &mut rng);
     let data = Data {
         width: encoder.width(),
@@ -113,6 +131,8 @@ pub fn train(
         tasks: groups.iter().scan(0, |end, group| Some(std::mem::replace(end, *end + group.len())..*end)).collect(),
         folds,
         pattern_columns: encoder.pattern_columns().collect(),
+        device,
+        most_rounds: options.most_rounds.map_or(MOST_ROUNDS, usize::from),
     };
 
     let seeds: [u64; FOLDS] = rng.random();
@@ -125,8 +145,7 @@ pub fn train(
             let fit = move |fold| (fold, data.fit(fold, seeds[fold], stop, |report| _ = sender.send(report)));
             scope.spawn(move || folds.map(fit).collect::<Vec<_>>())
         };
-        let threads: Vec<_> =
-            (0..thread::available_parallelism().map_or(1, usize::from).min(FOLDS)).map(spawn).collect();
+        let threads: Vec<_> = (0..threads).map(spawn).collect();
         drop(sender);
         reports.into_iter().for_each(&mut progress);
         threads.into_iter().flat_map(|thread| thread.join().expect("training does not panic")).collect()
@@ -195,7 +214,7 @@ impl Data {
         stop: &AtomicBool,
         report: impl Fn(TrainProgress),
     ) -> Result<(Network, usize), TrainError> {
-        let (device, mut rng) = (cpu().autodiff(), SeededRng::seed_from_u64(seed));
+        let (device, mut rng) = (self.device.clone().autodiff(), SeededRng::seed_from_u64(seed));
         let mut network = Network::new(self.width, &HIDDEN, &mut rng, &device);
         let mut optimizer = AdamWConfig::new().with_weight_decay(WEIGHT_DECAY).init();
         let held_out: Vec<Batch> = self.pass(|own| own == fold, 0.0, rng.random()).collect();
@@ -213,8 +232,9 @@ impl Data {
                 network = optimizer.step(rate, network, gradients);
             }
             let candidate = network.valid();
-            let losses =
-                held_out.iter().map(|batch| batch.loss(&candidate, &cpu()).into_scalar::<f32>() * batch.len() as f32);
+            let losses = held_out
+                .iter()
+                .map(|batch| batch.loss(&candidate, &self.device).into_scalar::<f32>() * batch.len() as f32);
             let validation_loss = losses.sum::<f32>() / held_out.iter().map(Batch::len).sum::<usize>() as f32;
             if !validation_loss.is_finite() {
                 return Err(TrainError::Diverged);
@@ -225,10 +245,10 @@ impl Data {
             } else if idle % ROUNDS_TO_SLOW == 0 {
                 rate /= 2.0;
             }
-            let finished = idle == ROUNDS_TO_STOP || round == MOST_ROUNDS;
+            let finished = idle == ROUNDS_TO_STOP || round == self.most_rounds;
             report(TrainProgress { member: fold, members: FOLDS, round, validation_loss, finished });
             if finished {
-                return Ok((best, round));
+                return Ok((best.to_device(&cpu()), round));
             }
         }
         unreachable!("the last round returns")

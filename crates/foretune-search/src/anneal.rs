@@ -95,6 +95,10 @@ impl Strategy for Anneal<'_> {
         batch.into_iter().map(|config| Proposal { config, uniform: false }).collect()
     }
 
+    fn is_blind(&self) -> bool {
+        false
+    }
+
     fn tell(&mut self, config: &Config, cost: Option<f64>) {
         let Some(cost) = cost else { return };
         self.elite.insert(self.elite.partition_point(|(known, _)| *known <= cost), (cost, config.clone()));

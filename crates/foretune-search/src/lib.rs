@@ -34,6 +34,11 @@ pub trait Strategy {
 
     /// The log of a configuration's time over the control's, or `None` if it failed.
     fn tell(&mut self, _config: &Config, _cost: Option<f64>) {}
+
+    /// Whether the next batch is the same whatever it is told first, and so may be asked for early.
+    fn is_blind(&self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]

@@ -30,6 +30,10 @@ impl Strategy for Mixed<'_> {
         batch
     }
 
+    fn is_blind(&self) -> bool {
+        self.uniform_lead <= 0
+    }
+
     fn tell(&mut self, config: &Config, cost: Option<f64>) {
         self.guided.tell(config, cost);
     }

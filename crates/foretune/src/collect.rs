@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use foretune_core::{Failure, Trial, digest};
-use foretune_measure::Cpu;
+use foretune_measure::Device;
 use foretune_model::Model;
 use foretune_search::{Mixed, Strategy, StrategyKind};
 
@@ -45,7 +45,7 @@ pub struct CollectReport {
 /// Measures until each input has enough trials. The sparse input may be a folder.
 pub fn collect(
     request: &Request,
-    cpu: &Cpu,
+    device: &Device,
     environment: &Environment,
     options: &CollectOptions<'_>,
     mut observe: impl FnMut(Event<'_>),
@@ -56,7 +56,7 @@ pub fn collect(
     let (mut report, mut failures) = (CollectReport::default(), Vec::<Failure>::new());
     let stopped = || environment.stop.load(Ordering::Relaxed);
     for source in sources.iter().take_while(|_| !stopped()) {
-        match resolved.load(source, cpu).and_then(|workload| fill(&workload, environment, options, &mut observe)) {
+        match resolved.load(source, device).and_then(|workload| fill(&workload, environment, options, &mut observe)) {
             Ok((stored, trials)) => {
                 report.inputs += 1;
                 report.stored_trials += stored;

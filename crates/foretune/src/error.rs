@@ -27,6 +27,16 @@ pub enum Error {
     Size { kernel: String, input: String, cause: Box<foretune_compiler::SizeError> },
     #[error("{kernel} on {input} is refused: {cause}")]
     TooLarge { kernel: String, input: String, cause: foretune_tensor::TooLarge },
+    #[error("{work} is too large for {device}: {what} needs {:.2} GB, and the limit is {:.2} GB. Use a smaller input or size, or another device", *.needed as f64 / 1e9, *.limit as f64 / 1e9)]
+    TooLargeForDevice { work: String, device: String, what: String, needed: u64, limit: u64 },
+    #[error(transparent)]
+    Device(#[from] foretune_measure::DeviceError),
+    #[error(
+        "there is nothing to compare with: --compare needs a CUDA device, and a plain sparse product that cuSPARSE has"
+    )]
+    NoVendor,
+    #[error("the check failed: {0}")]
+    Check(String),
     #[error(transparent)]
     Config(#[from] SpaceError),
     #[error(transparent)]
@@ -56,7 +66,7 @@ pub enum Error {
 impl Error {
     /// Whether the fault lies with one input, so that others can still be measured.
     pub fn concerns_one_input(&self) -> bool {
-        matches!(self, Self::Input(_) | Self::Size { .. } | Self::TooLarge { .. })
+        matches!(self, Self::Input(_) | Self::Size { .. } | Self::TooLarge { .. } | Self::TooLargeForDevice { .. })
     }
 
     pub fn is_interruption(&self) -> bool {

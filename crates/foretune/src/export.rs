@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use foretune_compiler::{Export, ExportLabel, is_c_name};
-use foretune_core::Settings;
+use foretune_core::{Body, Settings};
 use foretune_data::write_atomically;
 
 use crate::{Error, TuneReport, Workload};
@@ -14,8 +14,7 @@ use crate::{Error, TuneReport, Workload};
 #[derive(Clone, Debug)]
 pub struct Destination {
     name: String,
-    /// The source and the header.
-    files: [PathBuf; 2],
+    folder: PathBuf,
 }
 
 impl Destination {
@@ -25,23 +24,26 @@ impl Destination {
         if !is_c_name(&name) {
             return Err(Error::Name(name));
         }
-        let files = ["c", "h"].map(|extension| folder.join(&name).with_extension(extension));
+        let Export { files } = workload.export(&Settings::default(), None, &name)?;
+        let mut files = files.iter().map(|(extension, _)| folder.join(&name).with_extension(extension));
         let is_ours =
             |path: &Path| fs::read(path).is_ok_and(|text| String::from_utf8_lossy(&text).contains(Export::SIGNATURE));
-        if let Some(foreign) = files.iter().find(|path| path.exists() && !is_ours(path)) {
-            return Err(Error::WouldOverwrite(foreign.clone()));
+        if let Some(foreign) = files.find(|path| path.exists() && !is_ours(path)) {
+            return Err(Error::WouldOverwrite(foreign));
         }
         ensure_writable(folder)?;
-        Ok(Self { name, files })
+        Ok(Self { name, folder: folder.to_owned() })
     }
 
-    pub fn write(&self, workload: &Workload, report: &TuneReport) -> Result<&[PathBuf; 2], Error> {
-        let Export { source, header } = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
-        for (path, text) in self.files.iter().zip([source, header]) {
-            write_atomically(path, |file| file.write_all(text.as_bytes()))
-                .map_err(|cause| Error::Write { path: path.clone(), cause })?;
-        }
-        Ok(&self.files)
+    /// Returns the files that it wrote.
+    pub fn write(&self, workload: &Workload, report: &TuneReport) -> Result<Vec<PathBuf>, Error> {
+        let Export { files } = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
+        let write = |(extension, text): (&str, String)| {
+            let path = self.folder.join(&self.name).with_extension(extension);
+            let written = write_atomically(&path, |file| file.write_all(text.as_bytes()));
+            written.map(|()| path.clone()).map_err(|cause| Error::Write { path, cause })
+        };
+        files.into_iter().map(write).collect()
     }
 }
 
@@ -51,13 +53,17 @@ pub(crate) fn ensure_writable(folder: &Path) -> Result<(), Error> {
 }
 
 impl Workload {
-    /// The C source of a configuration, which is complete without a header. It has not been verified.
+    /// A configuration's source, unverified. C is a whole export, complete without its header. CUDA and WGSL are the
+    /// device code alone, just as NVRTC or wgpu is given it.
     pub fn emit(&self, settings: &Settings) -> Result<String, Error> {
-        Ok(self.export(settings, Some(&Settings::default()), &self.c_name())?.source)
+        Ok(match self.design.job(&self.space().resolve(settings)?)?.stages.body {
+            Body::Launches(program) => program.text(),
+            _ => self.export(settings, Some(&Settings::default()), &self.c_name())?.files.swap_remove(0).1,
+        })
     }
 
     fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Export, Error> {
-        let device = format!("{} ({})", self.cpu.info.name, self.cpu.info.isa);
+        let device = format!("{} ({})", self.device.info.name, self.device.info.isa);
         let label = ExportLabel { name, device: &device, input: &self.input.name };
         let general = general.map(|general| self.space().resolve(general)).transpose()?;
         Ok(self.design.export(&self.space().resolve(settings)?, general.as_ref(), label)?)

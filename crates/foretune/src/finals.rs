@@ -94,7 +94,8 @@ struct Finals<'a, 'run> {
 /// The inner error is the baseline's failure, after which the finals start again.
 type UnlessBaselineFails<T> = Result<Result<T, Failure>, Error>;
 
-static NEVER: AtomicBool = AtomicBool::new(false);
+/// A stop flag for work that must finish.
+pub(crate) static NEVER: AtomicBool = AtomicBool::new(false);
 
 impl Finals<'_, '_> {
     /// The verified configurations, fastest first.
@@ -115,16 +116,15 @@ impl Finals<'_, '_> {
     }
 
     fn enter(&mut self, config: &Config) -> Result<Entrant, Error> {
-        let built = self.run.bench.build(&[self.run.workload.design.job(config)?], &NEVER)?.remove(0);
+        let built = self.run.bench.workshop().build([&self.run.workload.design.job(config)?.stages], &NEVER)?.remove(0);
         Ok(Entrant { config: config.clone(), built, race: Race::default() })
     }
 
     /// Gives the entrant back with more samples, unless it is disqualified.
     fn heat(&mut self, baseline: &Built, mut entrant: Entrant) -> UnlessBaselineFails<Option<Entrant>> {
         let Forfeit { side, failure } = match self.run.bench.race(baseline, &entrant.built, &NEVER)? {
-            Ok(Race { first_ms, second_ms }) => {
-                entrant.race.first_ms.extend(first_ms);
-                entrant.race.second_ms.extend(second_ms);
+            Ok(race) => {
+                entrant.race.extend(race);
                 return Ok(Ok(Some(entrant)));
             }
             Err(forfeit) => forfeit,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use foretune_data::{read_records, write_atomically};
-use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainProgress, Trained, Validation};
+use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainOptions, TrainProgress, Trained, Validation};
 use serde::Serialize;
 
 use crate::Error;
@@ -26,7 +26,7 @@ pub struct TrainReport {
 pub fn train(
     data: &[PathBuf],
     output: &Path,
-    seed: u64,
+    options: &TrainOptions,
     stop: &AtomicBool,
     progress: impl FnMut(TrainProgress),
 ) -> Result<TrainReport, Error> {
@@ -42,7 +42,7 @@ pub fn train(
         return Err(unwritable(io::Error::other("it is the training data")));
     }
     ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
-    let Trained { model, validation, accuracy, rounds } = foretune_model::train(&records, seed, stop, progress)?;
+    let Trained { model, validation, accuracy, rounds } = foretune_model::train(&records, options, stop, progress)?;
     let bytes = model.to_bytes().map_err(|cause| Error::Model { path: output.to_owned(), cause })?;
     write_atomically(output, |file| file.write_all(&bytes)).map_err(unwritable)?;
     Ok(TrainReport { provenance: model.provenance().clone(), validated_on: validation, validation: accuracy, rounds })

@@ -4,15 +4,17 @@
 //! [`train`] a model on, or [`predict`] without measuring. Every function returns a report and prints nothing.
 //!
 //! ```
-//! use foretune::{Cpu, Request, Workload};
+//! use foretune::{Device, Request, Workload};
 //!
 //! let request = Request::new("spmv").input("A", "banded:rows=1000,band=2");
-//! let workload = Workload::load(&request, &Cpu::detect())?;
+//! let workload = Workload::load(&request, &Device::cpu())?;
 //! assert!(workload.emit(&Default::default())?.contains("spmv_prepare"));
 //! # Ok::<(), foretune::Error>(())
 //! ```
 
+mod check;
 mod collect;
+mod compare;
 mod error;
 mod export;
 mod finals;
@@ -24,21 +26,23 @@ mod summary;
 mod tune;
 mod workload;
 
+pub use check::{FaultCheck, check_faults, check_wgsl_export};
 pub use collect::{CollectOptions, CollectReport, Sampling, collect};
+pub use compare::Comparison;
 pub use error::Error;
 pub use export::Destination;
 pub use finals::{Finalist, Speedup};
 pub use foretune_core::{
-    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, InputInfo, Outcome, Records, Settings, Space, Task,
-    Timing, Trial, Value, stats,
+    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Outcome, Records,
+    Settings, Space, Task, Timer, Timing, Trial, Value, stats,
 };
 pub use foretune_data::{Dataset, export as export_records, read_records};
-pub use foretune_measure::{Cpu, Toolchain, WORKER_COMMAND, serve};
-pub use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainProgress, Validation};
+pub use foretune_measure::{Device, DeviceChoice, DeviceError, Toolchain, WORKER_COMMAND, serve};
+pub use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainOptions, TrainProgress, Validation};
 pub use foretune_search::StrategyKind;
 pub use learn::{TrainReport, evaluate, load_model, train};
 pub use predict::{Predicted, Predictions, predict};
-pub use run::{Environment, Event, default_dataset, measure};
+pub use run::{Environment, Event, default_cache_folder, default_dataset, measure};
 pub use summary::{FailureCount, TaskSummary, count_failures, summarize};
 pub use tune::{StopReason, TuneOptions, TuneReport, tune};
 pub use workload::{Request, Workload};

@@ -9,9 +9,8 @@ use foretune_core::{
     Config, Failure, Featurizer, Job, Outcome, Settings, Surrogate, Timing, Trial, Verification, digest,
 };
 use foretune_data::{Dataset, Writer};
-use foretune_measure::{Bench, BenchOptions, Toolchain};
+use foretune_measure::{Bench, BenchOptions, Built, Toolchain};
 use foretune_search::{Context, Proposal, Strategy};
-use foretune_tensor::ensure_memory;
 
 use crate::{Error, StopReason, Workload};
 
@@ -38,13 +37,30 @@ impl Environment {
     pub fn new(dataset: Dataset) -> Result<Self, Error> {
         Ok(Self {
             dataset,
-            cache_folder: dirs::cache_dir().ok_or(Error::NoHome("compiled kernels"))?.join("foretune"),
+            cache_folder: default_cache_folder()?,
             worker: "foretune".into(),
             toolchain: Toolchain::detect()?,
             timeout: None,
             stop: Default::default(),
         })
     }
+
+    pub(crate) fn bench<'a>(&self, workload: &'a Workload) -> Result<Bench<'a>, Error> {
+        workload.ensure_room()?;
+        let Workload { task, device, design, .. } = workload;
+        let options = BenchOptions {
+            worker: self.worker.clone(),
+            cache_folder: self.cache_folder.clone(),
+            threads: task.threads,
+            cache: task.cache,
+            timeout: self.timeout,
+        };
+        Ok(Bench::open(device, &self.toolchain, options, design.problem(), design.blobs().into(), &self.stop)?)
+    }
+}
+
+pub fn default_cache_folder() -> Result<PathBuf, Error> {
+    Ok(dirs::cache_dir().ok_or(Error::NoHome("compiled kernels"))?.join("foretune"))
 }
 
 /// The dataset in the user's data folder.
@@ -75,6 +91,9 @@ pub(crate) struct Limits {
     pub until: Option<Instant>,
 }
 
+/// Proposals that have been compiled.
+type Batch = Vec<(Proposal, Job, Built)>;
+
 /// The measurements of one workload in one run.
 pub(crate) struct Run<'a> {
     pub workload: &'a Workload,
@@ -100,29 +119,8 @@ impl<'a> Run<'a> {
         seed: u64,
         shares_ids: bool,
     ) -> Result<Self, Error> {
-        let Workload { task, input, cpu, design, .. } = workload;
-        ensure_memory(design.worker_bytes()).map_err(|cause| Error::TooLarge {
-            kernel: task.label(),
-            input: input.name.clone(),
-            cause,
-        })?;
-        let options = BenchOptions {
-            worker: environment.worker.clone(),
-            cache_folder: environment.cache_folder.clone(),
-            threads: task.threads,
-            cache: task.cache,
-            timeout: environment.timeout,
-        };
-        let name = format!("{:032x}", rand::random::<u128>());
-        let writer = environment.dataset.writer(task, input, &cpu.info, &name)?;
-        let bench = Bench::open(
-            cpu,
-            &environment.toolchain,
-            options,
-            design.problem(),
-            design.blobs().into(),
-            &environment.stop,
-        )?;
+        let (bench, name) = (environment.bench(workload)?, format!("{:032x}", rand::random::<u128>()));
+        let writer = environment.dataset.writer(&workload.task, &workload.input, &workload.device.info, &name)?;
         let (tried, known, trials) = Default::default();
         Ok(Self {
             workload,
@@ -156,7 +154,7 @@ impl<'a> Run<'a> {
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<StopReason, Error> {
         let mut first = first.filter(|config| !self.tried.contains(config));
-        let mut taught = 0;
+        let (mut taught, mut ahead) = (0, Batch::new());
         loop {
             for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
                 model.observe(config, outcome);
@@ -165,18 +163,60 @@ impl<'a> Run<'a> {
             if let Some(reason) = self.reason_to_stop(limits) {
                 return Ok(reason);
             }
-            let batch = match first.take() {
-                Some(config) => vec![Proposal { config, uniform: false }],
-                None => strategy.ask(&mut Context { tried: &self.tried, model }, limits.trials - self.trials.len()),
+            let mut round = || {
+                let mut batch = std::mem::take(&mut ahead);
+                let mut room = limits.trials - self.trials.len();
+                if batch.is_empty() {
+                    let proposals = match first.take() {
+                        Some(config) => vec![Proposal { config, uniform: false }],
+                        None => strategy.ask(&mut Context { tried: &self.tried, model }, room),
+                    };
+                    batch = self.compiler(proposals)?()?;
+                }
+                // Where the device is not this machine's cores, they compile the next batch meanwhile.
+                room -= batch.len();
+                let looks_ahead = room > 0 && self.bench.may_compile_while_timing() && strategy.is_blind();
+                let next = if looks_ahead {
+                    strategy.ask(&mut Context { tried: &self.tried, model }, room)
+                } else {
+                    Vec::new()
+                };
+                let (compile_next, is_used_up) = (self.compiler(next)?, batch.is_empty());
+                ahead = std::thread::scope(|scope| {
+                    let compiling = scope.spawn(compile_next);
+                    self.measure(batch, limits, observe).and(compiling.join().expect("compiling does not panic"))
+                })?;
+                Ok::<_, Error>(is_used_up)
             };
-            if batch.is_empty() {
-                return Ok(StopReason::SpaceExhausted);
-            }
-            match self.measure(batch, limits, observe) {
+            match round() {
+                Ok(false) => {}
+                Ok(true) => return Ok(StopReason::SpaceExhausted),
                 Err(error) if error.is_interruption() => return Ok(StopReason::Interrupted),
-                other => other?,
+                Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Claims the proposals and generates their code. What it returns compiles that, on any thread.
+    fn compiler(
+        &mut self,
+        proposals: Vec<Proposal>,
+    ) -> Result<impl FnOnce() -> Result<Batch, Error> + Send + use<'a>, Error> {
+        self.tried.extend(proposals.iter().map(|proposal| proposal.config.clone()));
+        let jobs = proposals
+            .iter()
+            .map(|proposal| self.workload.design.job(&proposal.config))
+            .collect::<Result<Vec<_>, _>>()?;
+        let (workshop, stop) = (self.bench.workshop(), &self.environment.stop);
+        Ok(move || {
+            let built = workshop.build(jobs.iter().map(|job| &job.stages), stop)?;
+            Ok(proposals
+                .into_iter()
+                .zip(jobs)
+                .zip(built)
+                .map(|((proposal, job), built)| (proposal, job, built))
+                .collect())
+        })
     }
 
     fn reason_to_stop(&self, limits: Limits) -> Option<StopReason> {
@@ -193,22 +233,15 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn measure(
-        &mut self,
-        batch: Vec<Proposal>,
-        limits: Limits,
-        observe: &mut dyn FnMut(Event<'_>),
-    ) -> Result<(), Error> {
+    fn measure(&mut self, batch: Batch, limits: Limits, observe: &mut dyn FnMut(Event<'_>)) -> Result<(), Error> {
         let stop = &self.environment.stop;
-        let jobs =
-            batch.iter().map(|proposal| self.workload.design.job(&proposal.config)).collect::<Result<Vec<_>, _>>()?;
-        let built = self.bench.build(&jobs, stop)?;
-        for ((proposal, job), built) in batch.into_iter().zip(&jobs).zip(&built) {
+        self.bench.start_batch();
+        for (proposal, job, built) in batch {
             if self.reason_to_stop(limits).is_some() {
                 break;
             }
-            let outcome = self.bench.measure(built, self.best_ratio.map(|best| LOSING_FACTOR * best), stop)?;
-            let trial = self.trial(&proposal, job, outcome.clone());
+            let outcome = self.bench.measure(&built, self.best_ratio.map(|best| LOSING_FACTOR * best), stop)?;
+            let trial = self.trial(&proposal, &job, outcome.clone());
             self.writer.append(&trial)?;
             observe(Event::Trial(&trial));
             self.trials.push(trial);
@@ -218,8 +251,8 @@ impl<'a> Run<'a> {
     }
 
     fn trial(&self, Proposal { config, uniform }: &Proposal, job: &Job, outcome: Outcome) -> Trial {
-        let Workload { task, design, .. } = self.workload;
-        let (program, toolchain) = (job.program_hash(), self.environment.toolchain.id.clone());
+        let Workload { task, design, device, .. } = self.workload;
+        let (program, toolchain) = (job.program_hash(), device.toolchain_id(&self.environment.toolchain));
         let run = if self.shares_ids { "" } else { &self.name };
         let settings = design.space().settings(config);
         Trial {
@@ -269,6 +302,7 @@ pub(crate) fn in_space(workload: &Workload, stored: Vec<Trial>) -> Vec<(Config, 
 pub fn measure(workload: &Workload, environment: &Environment, settings: &Settings, seed: u64) -> Result<Trial, Error> {
     let config = workload.space().resolve(settings)?;
     let mut run = Run::open(workload, environment, seed, false)?;
-    run.measure(vec![Proposal { config, uniform: false }], Limits { trials: 1, until: None }, &mut |_| {})?;
+    let batch = run.compiler(vec![Proposal { config, uniform: false }])?()?;
+    run.measure(batch, Limits { trials: 1, until: None }, &mut |_| {})?;
     run.close()?.pop().ok_or(Error::NothingMeasured)
 }

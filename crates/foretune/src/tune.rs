@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use foretune_core::{Config, FailureKind, Settings, Trial};
+use foretune_core::{Config, Failure, FailureKind, Settings, Trial};
 use foretune_model::Model;
 use foretune_search::StrategyKind;
 use serde::Serialize;
 
+use crate::compare::{self, Comparison};
 use crate::finals::{self, Finalist, Speedup};
 use crate::run::{Limits, Run, in_space};
 use crate::{Environment, Error, Event, Workload};
@@ -26,6 +27,8 @@ pub struct TuneOptions<'a> {
     /// Draw on no stored trial.
     pub isolated: bool,
     pub seed: u64,
+    /// Also time the vendor's library beside the winner.
+    pub compare: bool,
 }
 
 impl TuneOptions<'_> {
@@ -57,6 +60,8 @@ pub struct TuneReport {
     pub disqualified: Vec<Trial>,
     /// A verified configuration that fits every matrix, for an export to fall back on.
     pub general: Option<Settings>,
+    /// If it was asked for. An error means that none of the library's algorithms gave a verified result.
+    pub comparison: Option<Result<Comparison, Failure>>,
     pub stored_trials: usize,
     pub stop_reason: StopReason,
     pub search_time: Duration,
@@ -70,6 +75,9 @@ pub fn tune(
     mut observe: impl FnMut(Event<'_>),
 ) -> Result<TuneReport, Error> {
     let started = Instant::now();
+    if options.compare {
+        compare::ensure_possible(workload)?;
+    }
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
     let mut run = Run::open(workload, environment, options.seed, false)?;
@@ -88,7 +96,9 @@ pub fn tune(
 
     observe(Event::Finals);
     let verdict = finals::decide(&mut run, &environment.stop);
-    let trials = run.close()?;
+    let winner = verdict.as_ref().ok().filter(|_| options.compare).map(|verdict| &verdict.best.config);
+    let comparison = winner.map(|winner| compare::compare(&mut run, winner)).transpose();
+    let (trials, comparison) = (run.close()?, comparison?);
     let finals::Verdict { default, best, speedup, general, disqualified } = verdict?;
     let finals_time = started.elapsed() - search_time;
     Ok(TuneReport {
@@ -98,6 +108,7 @@ pub fn tune(
         trials,
         disqualified,
         general,
+        comparison,
         stored_trials,
         stop_reason,
         search_time,
@@ -107,10 +118,11 @@ pub fn tune(
 
 /// Stored trials of exactly the code that would be generated now, from the same compiler.
 fn reusable(workload: &Workload, environment: &Environment) -> Result<Vec<(Config, Trial)>, Error> {
+    let toolchain = workload.device.toolchain_id(&environment.toolchain);
     let mut stored = environment.dataset.trials_of(&workload.task)?;
     stored.retain(|trial| {
         let job = || workload.design.job(&workload.space().find(&trial.settings)?).ok();
-        trial.toolchain == environment.toolchain.id && job().is_some_and(|job| job.program_hash() == trial.program)
+        trial.toolchain == toolchain && job().is_some_and(|job| job.program_hash() == trial.program)
     });
     // A busy machine, or one short of memory, causes these too. So they are tried again.
     let doubtful = |trial: &Trial| {

@@ -1,13 +1,13 @@
-//! From what a user names to something that can be tuned: a kernel on one input and one processor.
+//! From what a user names to something that can be tuned: a kernel on one input and one device.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foretune_compiler::{Design, Instance, Target};
-use foretune_core::{CacheMode, DType, InputInfo, Space, Task};
-use foretune_measure::Cpu;
+use foretune_core::{CacheMode, DType, Hardware, InputInfo, Space, Task};
+use foretune_measure::Device;
 use foretune_model::{Model, OnlineModel};
-use foretune_tensor::{Pattern, Source, summarize};
+use foretune_tensor::{Pattern, Source, ensure_memory, summarize};
 
 use crate::Error;
 use crate::kernel::{self, NamedKernel};
@@ -23,7 +23,7 @@ pub struct Request {
     pub inputs: BTreeMap<String, String>,
     pub sizes: BTreeMap<String, u64>,
     pub dtype: DType,
-    /// By default, the physical cores that the process may use.
+    /// For the CPU. By default, the physical cores that the process may use.
     pub threads: Option<std::num::NonZeroUsize>,
     pub cache: CacheMode,
 }
@@ -87,24 +87,31 @@ impl Resolved<'_> {
             .map_err(|cause| Error::Size { kernel: self.named.name.clone(), input: source.name(), cause: cause.into() })
     }
 
-    pub fn load(&self, source: &Source, cpu: &Cpu) -> Result<Workload, Error> {
+    pub fn load(&self, source: &Source, device: &Device) -> Result<Workload, Error> {
         let pattern = source.load()?;
         let instance = self.instance(source, Some(&pattern))?;
         let input = summarize(&source.name(), &pattern);
+        let (target, threads) = match device.info.hardware {
+            Hardware::Cpu(processor) => {
+                let threads = self.request.threads.map_or_else(|| device.host.default_threads(), usize::from);
+                (Target::Cpu { processor, threads }, threads)
+            }
+            Hardware::Gpu(gpu) => (Target::Gpu(gpu), 0),
+        };
         let task = Task {
             kernel: self.named.name.clone(),
             kernel_id: self.named.kernel.id(),
             sizes: instance.sizes().clone(),
             dtype: self.request.dtype,
             input_id: input.id.clone(),
-            device_id: cpu.info.id.clone(),
-            threads: self.request.threads.map_or_else(|| cpu.default_threads(), usize::from),
+            device_id: device.info.id.clone(),
+            threads,
             cache: self.request.cache,
         };
-        let target = Target { processor: cpu.info.processor, threads: task.threads };
+
         let design = Design::new(instance, target, Arc::new(pattern), &input.id)?;
         let input_is_default = !self.request.inputs.contains_key(self.named.kernel.sparse_name());
-        Ok(Workload { task: task.into(), input, input_is_default, cpu: cpu.clone(), design })
+        Ok(Workload { task: task.into(), input, input_is_default, device: device.clone(), design })
     }
 }
 
@@ -113,14 +120,14 @@ pub struct Workload {
     pub input: InputInfo,
     /// No sparse input was given, so one was generated.
     pub input_is_default: bool,
-    pub cpu: Cpu,
+    pub device: Device,
     pub(crate) design: Design,
 }
 
 impl Workload {
-    pub fn load(request: &Request, cpu: &Cpu) -> Result<Self, Error> {
+    pub fn load(request: &Request, device: &Device) -> Result<Self, Error> {
         let resolved = request.resolve()?;
-        resolved.load(&resolved.source, cpu)
+        resolved.load(&resolved.source, device)
     }
 
     pub fn space(&self) -> &Space {
@@ -129,6 +136,35 @@ impl Workload {
 
     pub fn expression(&self) -> String {
         self.design.instance().kernel().to_string()
+    }
+
+    /// Refuses what the device or the host has no room for, before any of it is allocated.
+    pub(crate) fn ensure_room(&self) -> Result<(), Error> {
+        let (kernel, input) = (self.task.label(), self.input.name.clone());
+        if let Hardware::Gpu(gpu) = self.device.info.hardware {
+            // A packed buffer is a few elements longer than the caller's.
+            let buffers = self.design.problem().operands.iter().map(|operand| {
+                (
+                    format!("the buffer `{}`", operand.name.trim_start_matches("op_")),
+                    operand.bytes() as u128 + 64,
+                    gpu.max_buffer_bytes,
+                )
+            });
+            let whole = gpu.memory_bytes.map(|limit| ("it".to_owned(), self.design.kernel_bytes(), limit));
+            if let Some((what, needed, limit)) =
+                buffers.chain(whole).find(|(_, needed, limit)| *needed > u128::from(*limit))
+            {
+                let (device, needed) = (self.device.info.name.clone(), needed.try_into().unwrap_or(u64::MAX));
+                return Err(Error::TooLargeForDevice {
+                    work: format!("{kernel} on {input}"),
+                    device,
+                    what,
+                    needed,
+                    limit,
+                });
+            }
+        }
+        ensure_memory(self.design.worker_bytes()).map_err(|cause| Error::TooLarge { kernel, input, cause })
     }
 
     pub(crate) fn surrogate<'a>(&'a self, model: Option<&'a Model>) -> OnlineModel<'a> {

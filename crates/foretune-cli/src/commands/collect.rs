@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use foretune::{CollectOptions, Cpu, Event};
+use foretune::{CollectOptions, Event};
 use serde_json::json;
 
 use crate::args::Collect;
@@ -9,14 +9,14 @@ use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
 pub fn collect(Collect { work, samples, sampling, guide, deadline }: Collect) -> Result<(), Error> {
-    let (request, model) = (work.request()?, guide.load()?);
-    let environment = work.environment(&deadline)?;
+    let (request, model) = (work.request(), guide.load()?);
+    let (device, environment) = work.environment(&deadline)?;
     let options = CollectOptions { samples, sampling, model: model.as_ref(), seed: work.seed };
 
     setup::stop_on_signals(&environment.stop)?;
     let (bar, started) = (progress::bar(Some(samples), "trials"), Instant::now());
     let (mut inputs, mut done) = (0, 0);
-    let report = foretune::collect(&request, &Cpu::detect(), &environment, &options, |event| {
+    let report = foretune::collect(&request, &device, &environment, &options, |event| {
         match event {
             Event::Inputs(count) => {
                 inputs = count;

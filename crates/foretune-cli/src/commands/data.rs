@@ -39,7 +39,7 @@ fn show(location: &Location, as_json: bool) -> Result<(), Error> {
             own.task.label(),
             own.input.clone(),
             own.device.clone(),
-            own.task.threads.to_string(),
+            if own.task.threads == 0 { "-".to_owned() } else { own.task.threads.to_string() },
             own.task.cache.to_string(),
             own.trials.to_string(),
             own.failed.to_string(),

@@ -1,17 +1,28 @@
 //! The commands that describe, and neither measure nor store.
 
-use foretune::{Count, Cpu, Toolchain, Value};
+use foretune::{Count, Device, DeviceChoice, DeviceError, GpuLanguage, Hardware, Toolchain, Value};
 use serde_json::json;
 
 use crate::Error;
-use crate::args::{Emit, Format, Language, SpaceArgs};
+use crate::args::{Emit, Format, Language, SpaceArgs, Work};
 use crate::output::{headline, merge, print, print_json, table, workload_json};
 
+/// A language with no device named stands for any device that runs it.
+fn device_for(target: Option<Language>, work: &Work) -> Result<Device, Error> {
+    Ok(match (target, work.device) {
+        (None | Some(Language::C), DeviceChoice::Auto | DeviceChoice::Cpu) => Device::cpu(),
+        (Some(Language::Cuda), DeviceChoice::Auto) => Device::absent(GpuLanguage::Cuda, "any"),
+        (Some(Language::Wgsl), DeviceChoice::Auto) => Device::absent(GpuLanguage::Wgsl, "any"),
+        (None | Some(Language::Cuda), DeviceChoice::Cuda(_)) | (None | Some(Language::Wgsl), DeviceChoice::Wgpu(_)) => {
+            work.described_device()?
+        }
+        (Some(target), device) => return Err(Error::TargetMismatch { target, device }),
+    })
+}
+
 pub fn emit(Emit { work, target, choice }: Emit) -> Result<(), Error> {
-    if target != Language::C {
-        return Err(Error::NoBackEnd(format!("--target {target}")));
-    }
-    let workload = work.workload()?;
+    let device = device_for(target, &work)?;
+    let workload = work.workload(&device)?;
     let source = workload.emit(&choice.config)?;
     Ok(if work.format.json {
         print_json(&workload_json(&workload, json!({"source": source})))
@@ -20,8 +31,9 @@ pub fn emit(Emit { work, target, choice }: Emit) -> Result<(), Error> {
     }?)
 }
 
-pub fn space(SpaceArgs { work }: SpaceArgs) -> Result<(), Error> {
-    let workload = work.workload()?;
+pub fn space(SpaceArgs { work, target }: SpaceArgs) -> Result<(), Error> {
+    let device = target.map_or_else(|| work.described_device(), |_| device_for(target, &work))?;
+    let workload = work.workload(&device)?;
     let space = workload.space();
     let (Count { valid, exact }, points) = (space.count(), space.points());
     let rules = || space.constraints().map(|constraint| &constraint.rule);
@@ -58,32 +70,59 @@ pub fn space(SpaceArgs { work }: SpaceArgs) -> Result<(), Error> {
 }
 
 pub fn devices(format: Format) -> Result<(), Error> {
-    let (cpu, toolchain) = (Cpu::detect(), Toolchain::detect());
-    let missing = ["cuda", "wgpu"].map(|kind| (kind, format!("this version of Foretune has no {kind} back end")));
-    if format.json {
-        let state = json!({
-            "available": toolchain.is_ok(),
-            "reason": toolchain.as_ref().err().map(ToString::to_string),
-            "threads": cpu.default_threads(),
-            "compiler": toolchain.as_ref().ok().map(|toolchain| &toolchain.version),
-        });
-        let others = missing.map(|(kind, reason)| json!({"kind": kind, "available": false, "reason": reason}));
-        return Ok(print_json(
-            &json!({"devices": Vec::from_iter([merge(json!(cpu.info), state)].into_iter().chain(others))}),
-        )?);
+    // Every back end needs the C compiler, for the packer and the reference.
+    let compiler = Toolchain::detect().map(|toolchain| toolchain.version).map_err(|error| error.to_string());
+    let mut found = vec![(DeviceChoice::Cpu, Ok(Device::cpu()))];
+    found.extend(Device::gpus());
+    if let Ok(folder) = foretune::default_cache_folder() {
+        found
+            .iter_mut()
+            .filter_map(|(_, device)| device.as_mut().ok())
+            .for_each(|device| _ = device.recall_calibration(&folder));
     }
-    let caches = cpu.info.processor;
-    let [l1, l2, l3] = [caches.l1_bytes, caches.l2_bytes, caches.l3_bytes].map(|bytes| bytes >> 10);
-    let described = format!(
-        "{}, {}, {} cores, caches of {l1}, {l2} and {l3} KiB",
-        cpu.info.name,
-        cpu.info.isa,
-        cpu.default_threads()
-    );
-    let own = match toolchain {
-        Ok(toolchain) => ["cpu".to_owned(), "yes".to_owned(), format!("{described}; {}", toolchain.version)],
-        Err(error) => ["cpu".to_owned(), "no".to_owned(), format!("{described}; {error}")],
+    let obstacle = |device: &Result<Device, DeviceError>| {
+        device.as_ref().err().map(ToString::to_string).or(compiler.clone().err())
     };
-    let others = missing.map(|(kind, reason)| [kind.to_owned(), "no".to_owned(), reason]);
-    Ok(print(table(["device", "available", ""], [own].into_iter().chain(others)))?)
+    if format.json {
+        let devices = found.iter().map(|(choice, device)| {
+            let (name, reason) = (choice.to_string(), obstacle(device));
+            let state = json!({"device": name, "kind": name.split(':').next(), "available": reason.is_none(), "reason": reason});
+            let known = device.as_ref().map(|own| {
+                let more = json!({"software": own.is_software(), "driver": own.software, "host_threads": own.host.default_threads()});
+                merge(json!(own.info), more)
+            });
+            merge(state, known.unwrap_or_default())
+        });
+        return Ok(print_json(&json!({"devices": devices.collect::<Vec<_>>(), "compiler": compiler.as_ref().ok()}))?);
+    }
+    let rows = found.iter().map(|(choice, device)| {
+        let reason = obstacle(device);
+        let available = if reason.is_none() { "yes" } else { "no" }.to_owned();
+        [choice.to_string(), available, device.iter().map(describe).chain(reason).collect::<Vec<_>>().join("; ")]
+    });
+    print(table(["device", "available", ""], rows))?;
+    Ok(compiler.iter().try_for_each(|version| print(format!("\nC compiler: {version}")))?)
+}
+
+fn describe(device: &Device) -> String {
+    let mut facts = vec![device.info.name.clone(), device.info.isa.clone()];
+    match device.info.hardware {
+        Hardware::Cpu(caches) => {
+            let [l1, l2, l3] = [caches.l1_bytes, caches.l2_bytes, caches.l3_bytes].map(|bytes| bytes >> 10);
+            facts.push(format!("{} cores, caches of {l1}, {l2} and {l3} KiB", device.host.default_threads()));
+        }
+        Hardware::Gpu(gpu) => {
+            facts.extend(gpu.multiprocessors.map(|count| format!("{count} multiprocessors")));
+            facts.extend(gpu.memory_bytes.map(|bytes| format!("{:.1} GB", bytes as f64 / 1e9)));
+            facts.extend(
+                gpu.bandwidth_gbs
+                    .zip(gpu.latency_ns)
+                    .map(|(bandwidth, latency)| format!("{bandwidth:.0} GB/s, {latency:.0} ns")),
+            );
+            facts.push(device.software.clone());
+            facts.extend((gpu.language == GpuLanguage::Wgsl).then(|| "f32 only".to_owned()));
+            facts.extend(device.is_software().then(|| "software, so `auto` never picks it".to_owned()));
+        }
+    }
+    facts.join(", ")
 }

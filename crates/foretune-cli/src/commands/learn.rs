@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use foretune::{Accuracy, Validation};
+use foretune::{Accuracy, DType, DeviceChoice, TrainOptions, Validation};
 use serde_json::json;
 
 use crate::args::{Evaluate, Predict, Train};
@@ -10,11 +10,20 @@ use crate::output::{headline, merge, note, print, print_json, table, time, workl
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
-pub fn train(Train { data, output, seed, format }: Train) -> Result<(), Error> {
+pub fn train(Train { data, output, device, rounds, seed, format }: Train) -> Result<(), Error> {
+    let adapter = match device {
+        // The network is too small for a GPU to be the better choice unasked.
+        DeviceChoice::Auto | DeviceChoice::Cpu => None,
+        DeviceChoice::Wgpu(_) => setup::open_device(device, DType::F32)?.adapter().cloned(),
+        DeviceChoice::Cuda(_) => return Err(Error::NoCudaTraining),
+    };
+    let place = adapter.as_ref().map_or("the CPU", |adapter| &adapter.name).to_owned();
+    let options = TrainOptions { seed, adapter, most_rounds: rounds };
+    note(format!("Training on {place}."));
     let (data, stop) = (setup::data_or_default(data)?, Default::default());
     setup::stop_on_signals(&stop)?;
     let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
-    let report = foretune::train(&data, &output, seed, &stop, |progress| {
+    let report = foretune::train(&data, &output, &options, &stop, |progress| {
         let (number, round, loss) = (progress.member + 1, progress.round, progress.validation_loss);
         bar.set_length(progress.members as u64);
         bar.set_message(format!("network {number}, round {round}, validation loss {loss:.4}"));
@@ -33,7 +42,10 @@ pub fn train(Train { data, output, seed, format }: Train) -> Result<(), Error> {
 
     let seconds = started.elapsed().as_secs_f64();
     if format.json {
-        return Ok(print_json(&merge(json!(report), json!({"output": output.to_string_lossy(), "seconds": seconds})))?);
+        return Ok(print_json(&merge(
+            json!(report),
+            json!({"output": output.to_string_lossy(), "trained_on": place, "seconds": seconds}),
+        ))?);
     }
     let (trials, inputs) = (report.provenance.trials, report.provenance.input_ids.len());
     print(format!("Trained on {trials} trials of {inputs} inputs in {seconds:.1} s, and wrote {}.", output.display()))?;
@@ -79,7 +91,7 @@ fn accuracy_table<'a>(rows: impl IntoIterator<Item = (&'a str, &'a Accuracy)>) -
 }
 
 pub fn predict(Predict { work, top, guide, isolated }: Predict) -> Result<(), Error> {
-    let (model, workload) = (guide.load()?, work.workload()?);
+    let (model, workload) = (guide.load()?, work.workload(&work.described_device()?)?);
     let dataset = (!isolated).then(|| work.location.dataset()).transpose()?;
     let found = foretune::predict(&workload, model.as_ref(), dataset.as_ref(), top, work.seed)?;
     note(format!(

@@ -20,6 +20,7 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Space(args) => inspect::space(args),
         Command::Devices(format) => inspect::devices(format),
         Command::Data(command) => data::data(command),
-        Command::Worker => Ok(foretune::serve()?),
+        Command::Check(args) => measure::check(args),
+        Command::Worker { errand } => Ok(foretune::serve(&errand)?),
     }
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use foretune::{Destination, Event, Finalist, StopReason, TuneOptions, TuneReport, count_failures};
+use foretune::{Destination, Event, Finalist, StopReason, Timer, TuneOptions, TuneReport, Workload, count_failures};
 use serde_json::json;
 
 use crate::args::Tune;
@@ -9,13 +9,14 @@ use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
 pub fn tune(
-    Tune { work, budget, time: limit, guide, strategy, isolated, export, name, deadline }: Tune,
+    Tune { work, budget, time: limit, guide, strategy, isolated, compare, export, name, deadline }: Tune,
 ) -> Result<(), Error> {
     let model = guide.load()?.filter(|_| strategy.uses_model());
-    let environment = work.environment(&deadline)?;
-    let workload = work.workload()?;
+    let (device, environment) = work.environment(&deadline)?;
+    let workload = work.workload(&device)?;
     let destination = export.map(|folder| Destination::new(&workload, &folder, name.as_deref())).transpose()?;
-    let options = TuneOptions { budget, time: limit, strategy, model: model.as_ref(), isolated, seed: work.seed };
+    let options =
+        TuneOptions { budget, time: limit, strategy, model: model.as_ref(), isolated, seed: work.seed, compare };
 
     setup::stop_on_signals(&environment.stop)?;
     let bar = progress::bar(options.effective_budget(), "trials");
@@ -38,10 +39,11 @@ pub fn tune(
         _ => {}
     })?;
     drop(bar);
-    let files = destination.as_ref().map(|destination| destination.write(&workload, &report)).transpose()?;
+    let files =
+        destination.as_ref().map(|destination| destination.write(&workload, &report)).transpose()?.unwrap_or_default();
 
     if !work.format.json {
-        return Ok(print(summary(&report, files))?);
+        return Ok(print(summary(&workload, &report, &files))?);
     }
     let fields = json!({
         "default": report.default,
@@ -50,6 +52,7 @@ pub fn tune(
         "speedup_error": report.speedup.map(|speedup| speedup.standard_error),
         "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
         "disqualified": report.disqualified.iter().map(trial_json).collect::<Vec<_>>(),
+        "comparison": report.comparison.as_ref().map(|own| own.as_ref().map_or_else(|failure| json!(failure), |own| json!(own))),
         "strategy": strategy.to_string(),
         "seed": work.seed,
         "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
@@ -57,12 +60,12 @@ pub fn tune(
         "stop_reason": report.stop_reason,
         "search_s": report.search_time.as_secs_f64(),
         "finals_s": report.finals_time.as_secs_f64(),
-        "exported": files.into_iter().flatten().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
+        "exported": files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
     Ok(print_json(&workload_json(&workload, fields))?)
 }
 
-fn summary(report: &TuneReport, files: Option<&[PathBuf; 2]>) -> String {
+fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> String {
     let row = |role: &str, finalist: &Finalist| {
         let timed = finalist
             .time_ms
@@ -88,6 +91,17 @@ fn summary(report: &TuneReport, files: Option<&[PathBuf; 2]>) -> String {
             format!("\n{:.2} ± {:.2} times as fast as the default.", speedup.factor, speedup.standard_error)
         }
     });
+    lines.extend(report.comparison.as_ref().map(|comparison| match comparison {
+        Ok(own) => format!("{:.2} times as fast as {}, which takes {}.", own.speedup, own.algorithm, time(own.time_ms)),
+        Err(failure) => format!("cuSPARSE could not be compared: {failure}"),
+    }));
+    let by_host = |trial: &foretune::Trial| trial.outcome.timing().is_some_and(|timing| timing.timer == Timer::Host);
+    if workload.task.threads == 0 && report.trials.iter().any(by_host) {
+        lines.push(
+            "The device gave no usable timestamps, so the host's clock was used, which counts submission too."
+                .to_owned(),
+        );
+    }
     let reason = match report.stop_reason {
         StopReason::Budget => "the budget was used",
         StopReason::Time => "the time was up",
@@ -103,11 +117,11 @@ fn summary(report: &TuneReport, files: Option<&[PathBuf; 2]>) -> String {
     lines.extend(failures.iter().map(|count| format!("  {count}")));
     let failed_again = report.disqualified.iter().filter_map(|trial| Some((&trial.settings, trial.outcome.failure()?)));
     lines.extend(failed_again.map(|(settings, failure)| format!("The finalist {settings} failed with {failure}")));
-    if files.is_some() && report.general.is_none() {
+    if !files.is_empty() && report.general.is_none() {
         lines.push(
             "No general variant was verified, so prepare returns NULL where the tuned format does not fit.".to_owned(),
         );
     }
-    lines.extend(files.map(|[source, header]| format!("Wrote {} and {}.", source.display(), header.display())));
+    lines.extend(files.iter().map(|file| format!("Wrote {}", file.display())));
     lines.join("\n")
 }

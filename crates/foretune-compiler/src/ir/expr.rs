@@ -1,6 +1,6 @@
 //! Expressions. Index arithmetic keeps its constant apart, which shows when lanes touch consecutive elements.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Div, Mul, Rem, Sub};
 
 use super::{Buffer, Var};
 
@@ -9,8 +9,18 @@ pub(crate) enum Operator {
     Add,
     Subtract,
     Multiply,
+    /// Of indices that are not negative.
+    Divide,
+    Remainder,
     Min,
     Less,
+}
+
+/// Where a GPU thread stands, beside its block's part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Position {
+    Thread,
+    Tile,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +67,12 @@ pub(crate) enum Expr {
         lane: Box<Expr>,
     },
     SumLanes(Var),
+    Position(Position),
+    /// The variable, as the thread has it whose number differs in these bits. The whole warp must evaluate it.
+    Shuffle {
+        var: Var,
+        bits: usize,
+    },
     /// Whether a real scalar is infinite or NaN.
     NonFinite(Box<Expr>),
 }
@@ -197,6 +213,7 @@ impl<Other: Into<Expr>> Mul<Other> for Expr {
 
     fn mul(self, other: Other) -> Self {
         match other.into() {
+            Self::Int(0) => Self::Int(0),
             Self::Int(1) => self,
             Self::Int(factor) => {
                 let (base, constant) = self.split();
@@ -207,6 +224,29 @@ impl<Other: Into<Expr>> Mul<Other> for Expr {
             }
             _ if self == Self::Int(0) => self,
             other => self.binary(Operator::Multiply, other),
+        }
+    }
+}
+
+impl<Other: Into<Expr>> Div<Other> for Expr {
+    type Output = Self;
+
+    fn div(self, other: Other) -> Self {
+        match (self, other.into()) {
+            (dividend, Self::Int(1)) => dividend,
+            (Self::Int(dividend), Self::Int(divisor)) => Self::Int(dividend / divisor),
+            (dividend, divisor) => dividend.binary(Operator::Divide, divisor),
+        }
+    }
+}
+
+impl<Other: Into<Expr>> Rem<Other> for Expr {
+    type Output = Self;
+
+    fn rem(self, other: Other) -> Self {
+        match other.into() {
+            Self::Int(1) => Self::Int(0),
+            divisor => self.binary(Operator::Remainder, divisor),
         }
     }
 }

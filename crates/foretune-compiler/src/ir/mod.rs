@@ -3,7 +3,7 @@
 mod expr;
 mod validate;
 
-pub(crate) use self::expr::{Expr, Operator};
+pub(crate) use self::expr::{Expr, Operator, Position};
 pub use self::validate::IrError;
 pub(crate) use self::validate::Validated;
 
@@ -14,6 +14,8 @@ pub(crate) enum Type {
     Index,
     /// So many lanes of the program's real type. One lane is a scalar.
     Real(usize),
+    /// So many stored indices, from one wide load.
+    Indices(Element, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +37,10 @@ pub(crate) struct Buffer(pub usize);
 pub(crate) enum ArgumentKind {
     Scalar,
     Input(Element),
+    /// Of reals, and may be read too.
     Output,
+    /// So many elements of a thread block's own memory. It is not passed.
+    Shared(Element, usize),
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +69,8 @@ pub(crate) enum Stmt {
     Fence,
     /// Tells the compiler that this branch is seldom taken.
     Rarely,
+    /// Waits for all the threads of the block, each of which must come here.
+    Barrier,
     For {
         var: Var,
         start: Expr,
@@ -88,6 +95,11 @@ pub(crate) enum Distribution {
     Serial,
     Static,
     Dynamic,
+    /// On a GPU: a block of so many threads for each part and each of so many tiles.
+    Grid {
+        threads: usize,
+        tiles: usize,
+    },
 }
 
 /// Runs `body` once for each value of `part` below `parts`, in any order.
@@ -140,6 +152,16 @@ impl Program {
     ) -> Stmt {
         let var = self.var(hint, Type::Index);
         Stmt::For { var, start, end, stride, body: body(self, var.into()) }
+    }
+}
+
+impl ArgumentKind {
+    pub fn element(self) -> Element {
+        match self {
+            Self::Input(element) | Self::Shared(element, _) => element,
+            Self::Scalar => Element::I32,
+            Self::Output => Element::Real,
+        }
     }
 }
 

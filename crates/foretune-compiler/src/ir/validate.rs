@@ -1,6 +1,6 @@
 //! Checks scopes and types. Printers take only a [`Validated`] program.
 
-use super::{ArgumentKind, Buffer, Element, Expr, Operator, Program, Stmt, Type, Var};
+use super::{Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Operator, Program, Stmt, Type, Var};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum IrError {
@@ -12,22 +12,28 @@ pub enum IrError {
     WrongArgument(String),
     #[error("the types do not fit in {0}")]
     Mismatch(String),
+    #[error("{0} cannot run on this launch's kind of device")]
+    WrongDevice(String),
 }
 
 #[derive(Debug)]
 pub(crate) struct Validated {
     program: Program,
-    used: Vec<bool>,
+    /// For each launch, whether it touches each argument.
+    used: Vec<Vec<bool>>,
 }
 
 impl Validated {
     pub fn new(program: Program) -> Result<Self, IrError> {
-        let mut checker = Checker { program: &program, scope: Vec::new(), used: vec![false; program.arguments.len()] };
+        let mut used = Vec::new();
         for launch in &program.launches {
+            let on_gpu = matches!(launch.distribution, Distribution::Grid { .. });
+            let mut checker =
+                Checker { program: &program, on_gpu, scope: Vec::new(), used: vec![false; program.arguments.len()] };
             checker.expect(&launch.parts, Type::Index)?;
             checker.block(Some(launch.part), &launch.body)?;
+            used.push(checker.used);
         }
-        let used = checker.used;
         Ok(Self { program, used })
     }
 
@@ -36,13 +42,28 @@ impl Validated {
     }
 
     /// The arguments that the program touches: the only ones that it is passed.
-    pub fn arguments(&self) -> impl Iterator<Item = &super::Argument> {
-        self.program.arguments.iter().zip(&self.used).filter(|(_, used)| **used).map(|(argument, _)| argument)
+    pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
+        let used = self
+            .program
+            .arguments
+            .iter()
+            .enumerate()
+            .filter(|(position, _)| self.used.iter().any(|used| used[*position]));
+        used.map(|(_, argument)| argument).filter(|argument| !matches!(argument.kind, ArgumentKind::Shared(..)))
+    }
+
+    /// The shared arrays that a launch touches, with their elements and lengths.
+    pub fn shared(&self, launch: usize) -> impl Iterator<Item = (&str, Element, usize)> {
+        self.program.arguments.iter().zip(&self.used[launch]).filter_map(|(argument, used)| match argument.kind {
+            ArgumentKind::Shared(element, length) if *used => Some((argument.name.as_str(), element, length)),
+            _ => None,
+        })
     }
 }
 
 struct Checker<'a> {
     program: &'a Program,
+    on_gpu: bool,
     scope: Vec<Var>,
     used: Vec<bool>,
 }
@@ -64,7 +85,16 @@ impl Checker<'_> {
         Ok(())
     }
 
+    fn require_device(&self, on_gpu: bool, node: &dyn std::fmt::Debug) -> Result<(), IrError> {
+        if on_gpu == self.on_gpu { Ok(()) } else { Err(IrError::WrongDevice(format!("{node:?}"))) }
+    }
+
     fn statement(&mut self, stmt: &Stmt) -> Result<(), IrError> {
+        match stmt {
+            Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Rarely => self.require_device(false, stmt)?,
+            Stmt::Barrier => self.require_device(true, stmt)?,
+            _ => {}
+        }
         match stmt {
             Stmt::Let(var, value) => self.expect(value, self.program.vars[var.0].1).and_then(|()| self.declare(*var)),
             Stmt::Accumulate(var, value) => {
@@ -72,16 +102,19 @@ impl Checker<'_> {
                 self.expect(&sum, self.program.vars[var.0].1)
             }
             Stmt::Store { buffer, offset, value, .. } => {
-                self.argument(buffer.0, |kind| kind == ArgumentKind::Output)?;
+                let kind =
+                    self.argument(buffer.0, |kind| matches!(kind, ArgumentKind::Output | ArgumentKind::Shared(..)))?;
                 self.expect(offset, Type::Index)?;
                 // A printer needs the lanes of what it stores, and a variable has them.
-                match (value, self.type_of(value)?) {
-                    (Expr::Var(_), Type::Real(_)) | (_, Type::Real(1)) => Ok(()),
+                match (kind.element(), value, self.type_of(value)?) {
+                    (Element::Real, Expr::Var(_), Type::Real(_))
+                    | (Element::Real, _, Type::Real(1))
+                    | (Element::I32, _, Type::Index) => Ok(()),
                     _ => Err(mismatch(value)),
                 }
             }
             Stmt::Prefetch { buffer, offset } => self.load(*buffer, offset).map(|_| ()),
-            Stmt::Fence | Stmt::Rarely => Ok(()),
+            Stmt::Fence | Stmt::Rarely | Stmt::Barrier => Ok(()),
             Stmt::For { var, start, end, body, .. } => {
                 self.expect(start, Type::Index)?;
                 self.expect(end, Type::Index)?;
@@ -104,10 +137,7 @@ impl Checker<'_> {
 
     fn load(&mut self, buffer: Buffer, offset: &Expr) -> Result<Element, IrError> {
         self.expect(offset, Type::Index)?;
-        Ok(match self.argument(buffer.0, |kind| kind != ArgumentKind::Scalar)? {
-            ArgumentKind::Input(element) => element,
-            _ => Element::Real,
-        })
+        Ok(self.argument(buffer.0, |kind| kind != ArgumentKind::Scalar)?.element())
     }
 
     fn expect(&mut self, expr: &Expr, wanted: Type) -> Result<(), IrError> {
@@ -115,8 +145,16 @@ impl Checker<'_> {
     }
 
     fn type_of(&mut self, expr: &Expr) -> Result<Type, IrError> {
+        match expr {
+            Expr::Gather { .. } | Expr::Permute { .. } | Expr::SumLanes(_) | Expr::NonFinite(_) => {
+                self.require_device(false, expr)?
+            }
+            Expr::Position(_) | Expr::Shuffle { .. } => self.require_device(true, expr)?,
+            _ => {}
+        }
         let found = match expr {
-            Expr::Int(_) => Some(Type::Index),
+            Expr::Int(_) | Expr::Position(_) => Some(Type::Index),
+            Expr::Shuffle { var, .. } => Some(self.type_of(&Expr::Var(*var))?).filter(|of| matches!(of, Type::Real(_))),
             Expr::Real(_) => Some(Type::Real(1)),
             Expr::Zero(lanes) => Some(Type::Real(*lanes)),
             Expr::Var(var) if self.scope.contains(var) => Some(self.program.vars[var.0].1),
@@ -126,12 +164,13 @@ impl Checker<'_> {
             }
             Expr::Load { buffer, offset, lanes } => match self.load(*buffer, offset)? {
                 Element::Real => Some(Type::Real(*lanes)),
-                _ => (*lanes == 1).then_some(Type::Index),
+                _ if *lanes == 1 => Some(Type::Index),
+                element => self.on_gpu.then_some(Type::Indices(element, *lanes)),
             },
             Expr::Binary(operator, left, right) => match (operator, self.type_of(left)?, self.type_of(right)?) {
                 (Operator::Less, Type::Index, Type::Index) => Some(Type::Bool),
                 (_, Type::Index, Type::Index) => Some(Type::Index),
-                (Operator::Less | Operator::Min, ..) => None,
+                (Operator::Less | Operator::Min | Operator::Divide | Operator::Remainder, ..) => None,
                 (_, Type::Real(a), Type::Real(b)) => (a == b || a.min(b) == 1).then_some(Type::Real(a.max(b))),
                 _ => None,
             },
@@ -152,7 +191,11 @@ impl Checker<'_> {
             }
             Expr::Lane { vector, lane } => {
                 self.expect(lane, Type::Index)?;
-                matches!(self.type_of(&Expr::Var(*vector))?, Type::Real(2..)).then_some(Type::Real(1))
+                match self.type_of(&Expr::Var(*vector))? {
+                    Type::Real(2..) => Some(Type::Real(1)),
+                    Type::Indices(..) => Some(Type::Index),
+                    _ => None,
+                }
             }
             Expr::SumLanes(vector) => {
                 matches!(self.type_of(&Expr::Var(*vector))?, Type::Real(_)).then_some(Type::Real(1))
@@ -171,7 +214,7 @@ fn mismatch(expr: &Expr) -> IrError {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Distribution, Launch};
+    use crate::ir::Launch;
 
     fn error(body: impl FnOnce(&mut Program, Buffer) -> Vec<Stmt>) -> IrError {
         let mut program = Program::default();
@@ -185,6 +228,11 @@ mod tests {
     fn a_store_to_an_input_is_refused() {
         let store = |buffer| Stmt::Store { buffer, offset: Expr::Int(0), value: Expr::Zero(1), streaming: false };
         assert_eq!(error(|_, input| vec![store(input)]), IrError::WrongArgument("x".to_owned()));
+    }
+
+    #[test]
+    fn a_barrier_needs_a_gpu() {
+        assert_eq!(error(|_, _| vec![Stmt::Barrier]), IrError::WrongDevice("Barrier".to_owned()));
     }
 
     #[test]

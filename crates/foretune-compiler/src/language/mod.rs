@@ -91,6 +91,11 @@ impl Kernel {
         self.default_sizes.get(name).copied()
     }
 
+    /// The dense operands and the output, in the order that `run` takes them.
+    pub(crate) fn operands(&self) -> impl Iterator<Item = &Tensor> {
+        self.dense.iter().chain([&self.output.tensor])
+    }
+
     /// Whether the output runs along the sparse operand's columns.
     pub(crate) fn is_transposed(&self) -> bool {
         self.output.indices.contains(&self.sparse.indices[1])

@@ -7,12 +7,12 @@ use std::ops::Range;
 use memmap2::MmapMut;
 
 /// As a real of any width this is NaN, and as an index -1.
-const POISON: u8 = 0xff;
+pub(crate) const POISON: u8 = 0xff;
 /// Callers who care for speed align their arrays to a cache line.
 const ALIGNMENT: usize = 64;
 
 /// Bytes between two pages that fault when touched. What is left over on either side of them is poisoned.
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     mapping: MmapMut,
     accessible: Range<usize>,
     data: Range<usize>,
@@ -51,6 +51,11 @@ impl Buffer {
 
     pub fn bytes(&self) -> &[u8] {
         &self.mapping[self.data.clone()]
+    }
+
+    /// Not for a read-only buffer.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.mapping[self.data.clone()]
     }
 
     pub fn was_overrun(&self) -> bool {

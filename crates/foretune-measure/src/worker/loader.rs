@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use foretune_core::{Failure, FailureKind};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
+use super::operands::unbound;
 use crate::protocol::Symbol;
 
 /// The addresses of buffers and scalars, by name.
@@ -23,7 +24,7 @@ pub(super) struct Call {
 pub(super) enum Lifetime {
     /// Unloaded after use, since a long run loads thousands.
     Brief,
-    /// Never unloaded. That keeps the OpenMP runtime, whose threads outlive any one library, in place too.
+    /// Never unloaded. That keeps the OpenMP runtime of a packer, whose threads outlive any one library, in place too.
     Resident,
 }
 
@@ -34,7 +35,6 @@ impl Call {
         unnamed: &[*mut c_void],
         lifetime: Lifetime,
     ) -> Result<Self, Failure> {
-        let unbound = |name| FailureKind::RuntimeError.because(format!("nothing provides the argument `{name}`"));
         let named = symbol.arguments.iter().map(|name| bindings.get(name).copied().ok_or_else(|| unbound(name)));
         let arguments = named.chain(unnamed.iter().copied().map(Ok)).collect::<Result<_, _>>()?;
         let flags = RTLD_NOW | RTLD_LOCAL | if lifetime == Lifetime::Resident { libc::RTLD_NODELETE } else { 0 };
@@ -63,7 +63,7 @@ impl Call {
     }
 }
 
-/// `ft_packed` in `kernels/formats/pack.c`.
+/// `ft_packed` in `kernels/formats/packed.c`.
 #[repr(C)]
 struct RawPacked {
     count: i64,
@@ -78,36 +78,55 @@ struct RawItem {
     bytes: i64,
 }
 
-/// The allocations of a `prepare` stage that a body uses.
+/// One allocation of a `prepare` stage.
+struct Allocation {
+    data: *mut c_void,
+    bytes: usize,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        // SAFETY: it came from the C allocator, and has no other owner.
+        unsafe { libc::free(self.data) }
+    }
+}
+
+/// What a `prepare` stage returned, by name.
 #[derive(Default)]
-pub(super) struct Packed(Bindings);
+pub(crate) struct Packed(BTreeMap<String, Allocation>);
 
 impl Packed {
-    /// Runs `prepare`, and frees at once whatever is not `wanted`.
-    pub fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings, wanted: &[String]) -> Result<Self, Failure> {
+    pub(super) fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings) -> Result<Self, Failure> {
         let empty = RawItem { name: std::ptr::null(), data: std::ptr::null_mut(), bytes: 0 };
         let mut raw = RawPacked { count: 0, items: [empty; 16] };
         let unnamed = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
         Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?
             .run()
             .map_err(|failure| failure.kind.because(format!("prepare refused the input: {}", failure.message)))?;
-        let (mut kept, mut unused) = (Self::default(), Self::default());
-        for item in raw.items.iter().take(raw.count as usize) {
+        let own = |item: &RawItem| {
             // SAFETY: `prepare` names each item with a string literal, in a library that stays loaded.
             let name = unsafe { CStr::from_ptr(item.name) }.to_string_lossy().into_owned();
-            if wanted.contains(&name) { &mut kept } else { &mut unused }.0.insert(name, item.data);
-        }
-        Ok(kept)
+            (name, Allocation { data: item.data, bytes: item.bytes as usize })
+        };
+        Ok(Self(raw.items.iter().take(raw.count as usize).map(own).collect()))
     }
 
-    pub fn bindings(&self) -> &Bindings {
-        &self.0
+    /// Frees whatever is not wanted.
+    pub(super) fn retain(&mut self, wanted: &[String]) {
+        self.0.retain(|name, _| wanted.contains(name));
     }
-}
 
-impl Drop for Packed {
-    fn drop(&mut self) {
-        // SAFETY: each came from the C allocator, and has no other owner.
-        self.0.values().for_each(|data| unsafe { libc::free(*data) });
+    pub(super) fn bindings(&self) -> impl Iterator<Item = (String, *mut c_void)> {
+        self.0.iter().map(|(name, allocation)| (name.clone(), allocation.data))
+    }
+
+    pub fn bytes(&self, name: &str) -> Option<&[u8]> {
+        // SAFETY: `prepare` allocated and filled so many bytes, and they live as long as `self`.
+        self.0.get(name).map(|own| unsafe { std::slice::from_raw_parts(own.data.cast(), own.bytes) })
+    }
+
+    /// Every item that has the size of one.
+    pub(super) fn scalars(&self) -> impl Iterator<Item = (String, i64)> {
+        self.0.keys().filter_map(|name| Some((name.clone(), i64::from_ne_bytes(self.bytes(name)?.try_into().ok()?))))
     }
 }

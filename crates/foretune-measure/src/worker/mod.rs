@@ -1,23 +1,59 @@
 //! The worker process: it holds one problem's operands, and runs candidates on them.
 
 mod buffer;
+mod host;
 mod loader;
+mod operands;
 mod session;
-mod timing;
+mod stopwatch;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::os::fd::AsFd;
 use std::sync::mpsc;
 
-use foretune_core::Content;
+use foretune_core::{Content, Failure, FailureKind, Timer};
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::buffer::{Buffer, POISON};
+pub(crate) use self::loader::Packed;
+pub(crate) use self::operands::Operands;
 use self::session::Session;
-use crate::protocol::{Reply, Request, Setup};
+pub(crate) use self::stopwatch::{SLOW_CALL_MS, milliseconds};
+use crate::cuda;
+use crate::protocol::{Reply, Request, Runnable, Setup};
 
-/// Answers requests on standard input until it closes, and then ends the process, whatever a candidate is doing.
-pub fn serve() -> io::Result<()> {
+pub(crate) const OVERRUN: &str = "it wrote outside its output";
+
+/// A back end, inside the worker.
+pub(crate) trait Executor {
+    fn plan(&self, body: &Runnable, operands: &Operands, packed: Packed) -> Result<Box<dyn Plan>, Failure>;
+
+    /// The clock that samples come from now.
+    fn timer(&self) -> Timer;
+}
+
+/// A candidate that is ready to run.
+pub(crate) trait Plan {
+    /// Poisons the output, runs once, and leaves the result here.
+    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure>;
+
+    /// The time per call, over calls that last about this long. With a cold cache it is that of one call.
+    fn sample(&self, span_ms: f64) -> Result<f64, Failure>;
+}
+
+pub(crate) fn misplaced() -> Failure {
+    FailureKind::RuntimeError.because("the job is for another kind of device")
+}
+
+/// The whole of a worker process. `arguments` are those after [`crate::WORKER_COMMAND`]: none, or an errand.
+pub fn serve(arguments: &[OsString]) -> io::Result<()> {
+    if arguments.is_empty() { answer_requests() } else { cuda::run_errand(arguments) }
+}
+
+/// Reads standard input until it closes, and then ends the process, whatever a candidate is doing.
+fn answer_requests() -> io::Result<()> {
     // Replies keep the pipe to themselves: what a candidate prints goes to standard error.
     let mut replies = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     // SAFETY: both calls take plain values, and a pointer to a live `rlimit`.

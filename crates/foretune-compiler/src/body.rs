@@ -1,0 +1,120 @@
+//! The expression at given coordinates. It knows nothing of formats; each method takes one point for each vector lane.
+
+use crate::instance::{Extent, Instance};
+use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt, Type};
+use crate::language::{Access, Role, Tensor};
+
+/// An operand's name in generated code. The prefix keeps it clear of keywords, macros and the packer's names.
+pub(crate) fn argument_name(tensor: &Tensor) -> String {
+    format!("op_{}", tensor.name)
+}
+
+#[derive(Clone)]
+pub(crate) struct Point {
+    pub row: Expr,
+    pub column: Expr,
+    pub lane: Expr,
+}
+
+impl Point {
+    /// Nothing that is read or written after the sum depends on the column.
+    pub fn of_output(row: Expr, lane: Expr) -> Self {
+        Self { row, column: Expr::Int(0), lane }
+    }
+}
+
+pub(crate) struct Body<'a> {
+    instance: &'a Instance,
+    /// The rows and columns of the caller's matrix.
+    sizes: [Expr; 2],
+    buffers: Vec<(&'a Tensor, Buffer)>,
+}
+
+impl<'a> Body<'a> {
+    pub fn new(program: &mut Program, instance: &'a Instance, sizes: [Expr; 2]) -> Self {
+        let inputs = instance.kernel.dense.iter().map(|tensor| (tensor, ArgumentKind::Input(Element::Real)));
+        let operands = inputs.chain([(&instance.kernel.output.tensor, ArgumentKind::Output)]);
+        let buffers = operands.map(|(tensor, kind)| (tensor, program.buffer(&argument_name(tensor), kind))).collect();
+        Self { instance, sizes, buffers }
+    }
+
+    /// What entries of the sparse operand with this value add to their sums.
+    ///
+    /// No operand is moved out of the sum: an infinite one would turn an empty row's zero into NaN.
+    pub fn contribution(&self, value: Expr, points: &[Point]) -> Expr {
+        let kernel = &self.instance.kernel;
+        let (wide, narrow): (Vec<_>, Vec<_>) =
+            kernel.product.factors.iter().partition(|factor| kernel.uses(factor, Role::Lane));
+        narrow.into_iter().chain(wide).fold(value, |product, factor| product * self.read(factor, points))
+    }
+
+    /// The elements that [`Self::contribution`] reads at a point, of the operands that change along the sum.
+    pub fn reads(&self, point: &Point) -> Vec<(Buffer, Expr)> {
+        let kernel = &self.instance.kernel;
+        let moving = kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
+        moving.map(|factor| (self.buffer(factor), self.offset(factor, point))).collect()
+    }
+
+    /// Turns finished sums into outputs, and writes them.
+    pub fn store(&self, program: &mut Program, sum: Expr, points: &[Point], streaming: bool) -> Vec<Stmt> {
+        let kernel = &self.instance.kernel;
+        let product = |coefficient: f64, factors: Vec<Expr>| {
+            let constant = (coefficient != 1.0 || factors.is_empty()).then_some(Expr::Real(coefficient));
+            constant.into_iter().chain(factors).reduce(|a, b| a * b).expect("a term has a factor")
+        };
+
+        let result = kernel.addends.iter().fold(product(kernel.product.coefficient, vec![sum]), |result, term| {
+            result + product(term.coefficient, term.factors.iter().map(|factor| self.read(factor, points)).collect())
+        });
+
+        let buffer = self.buffer(&kernel.output);
+        let mut offsets: Vec<Expr> = points.iter().map(|point| self.offset(&kernel.output, point)).collect();
+        let mut block = Vec::new();
+        let vector = match result {
+            Expr::Var(var) => var,
+            _ => program.define(&mut block, "result", Type::Real(points.len()), result),
+        };
+        if Expr::are_strided(&offsets, 1) {
+            block.push(Stmt::Store { buffer, offset: offsets.swap_remove(0), value: vector.into(), streaming });
+        } else {
+            block.extend(offsets.into_iter().enumerate().map(|(lane, offset)| {
+                let value = Expr::Lane { vector, lane: Expr::from(lane).into() };
+                Stmt::Store { buffer, offset, value, streaming: false }
+            }));
+        }
+        block
+    }
+
+    pub fn stored(&self, point: &Point) -> Expr {
+        self.read(&self.instance.kernel.output, std::slice::from_ref(point))
+    }
+
+    fn buffer(&self, access: &Access) -> Buffer {
+        self.buffers.iter().find(|(tensor, _)| **tensor == access.tensor).expect("every operand is declared").1
+    }
+
+    fn read(&self, access: &Access, points: &[Point]) -> Expr {
+        self.buffer(access).gather(points.iter().map(|point| self.offset(access, point)).collect())
+    }
+
+    fn offset(&self, access: &Access, point: &Point) -> Expr {
+        access.indices.iter().zip(&access.tensor.sizes).fold(Expr::Int(0), |offset, (index, size)| {
+            let extent = match self.instance.extent(size) {
+                Extent::Constant(extent) => extent.into(),
+                Extent::Rows => self.sizes[0].clone(),
+                Extent::Cols => self.sizes[1].clone(),
+            };
+            let coordinate = match self.instance.kernel.role(index) {
+                Role::Row => &point.row,
+                Role::Column => &point.column,
+                Role::Lane => &point.lane,
+            };
+            offset * extent + coordinate.clone()
+        })
+    }
+}
+
+/// The names of the dense operands and the output, in the order that `run` takes them.
+pub(crate) fn operand_names(instance: &Instance) -> Vec<String> {
+    instance.kernel.operands().map(argument_name).collect()
+}

@@ -1,0 +1,144 @@
+//! Sparse formats. Each gives its packer, its knobs, its legality tests, and where its cells lie.
+//!
+//! A format cuts the rows into *groups*, and stores a group as a run of *steps*. A step holds `height` x `width`
+//! *cells*, row by row. `kernels/formats/pack.c` builds this layout, and `lower` walks it.
+
+mod block;
+mod csr;
+mod sell;
+mod window;
+
+use std::cmp::Reverse;
+
+use foretune_core::{Parameter, Rule, SeededRng, Settings};
+use foretune_tensor::Pattern;
+use rand::{RngExt, SeedableRng};
+
+use crate::cpu::space::Limits;
+use crate::ir::{Buffer, Expr};
+
+/// The first is the default, and fits every matrix.
+pub(crate) const FORMATS: [&dyn Format; 4] = [&csr::Csr, &sell::Sell, &block::Block, &window::Window];
+
+/// Multiples of every slice's height, so that no slice straddles two.
+const SORT_WINDOWS: [usize; 6] = [1, 64, 256, 1024, 4096, 32_768];
+/// A larger matrix has its steps counted in a random share of its groups, with about this many entries.
+const SAMPLED_ENTRIES: f64 = 4e5;
+/// But the sample has about this many groups at least.
+const FEWEST_SAMPLED_GROUPS: f64 = 200.0;
+
+/// The packer's options that decide where each entry goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub height: usize,
+    pub width: usize,
+    /// The neighbouring columns that one load of a step reads.
+    pub span: usize,
+    /// Rows are sorted by length, so many at a time. 1 keeps their order.
+    pub sorted: usize,
+}
+
+/// The packed buffers that say where cells lie.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns {
+    pub index: Buffer,
+    /// For each cell, its place within its step's span. Only some formats store it.
+    pub pick: Buffer,
+}
+
+pub(crate) trait Format: Sync {
+    /// The value of the `format` knob. The packer's source defines an `ft_format` called `ft_` and this name.
+    fn name(&self) -> &'static str;
+
+    fn packer(&self) -> &'static str;
+
+    /// Whether some cells may hold no entry.
+    fn has_fill(&self) -> bool;
+
+    fn suits(&self, _limits: &Limits) -> bool {
+        true
+    }
+
+    /// The knobs that choose a layout, with the values that make sense for these limits. Formats may share one.
+    fn knobs(&self, limits: &Limits) -> Vec<Parameter>;
+
+    /// Constraints among those knobs.
+    fn rules(&self) -> Vec<Rule> {
+        Vec::new()
+    }
+
+    /// A step's height and width, as the names of knobs or as numbers.
+    fn step_shape(&self) -> [&'static str; 2];
+
+    /// A constraint on vectors, where the format is stricter than the shape of its steps.
+    fn vector_rule(&self) -> Option<Rule> {
+        None
+    }
+
+    fn layout(&self, settings: &Settings) -> Layout;
+
+    fn indices_per_step(&self, _layout: Layout) -> usize {
+        1
+    }
+
+    /// The column of the cell at `(down, across)` in a step.
+    fn column(&self, layout: Layout, columns: Columns, step: Expr, down: Expr, across: Expr) -> Expr;
+
+    /// How many steps the packer will give each group.
+    fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps;
+}
+
+pub(crate) struct Steps {
+    pub per_group: Vec<u32>,
+    /// False where the counts were extrapolated from a sample of the groups.
+    pub exact: bool,
+}
+
+/// The most cells that a packer stores for so many entries, as `ft_most_cells` has it.
+pub(crate) fn most_cells(entries: usize) -> usize {
+    ((8 * entries).min(1 << 24).max(3 * entries) + 4096).min(i32::MAX as usize)
+}
+
+fn sort_knob(limits: &Limits) -> Parameter {
+    // Every window that holds all the rows sorts them alike.
+    let smaller = SORT_WINDOWS[1..].iter().take_while(|window| **window < limits.rows).count();
+    let windows = SORT_WINDOWS.into_iter().take(smaller + 2);
+    Parameter::new("sort_window", "rows sorted by length at a time (σ)", windows).preferring(1024)
+}
+
+/// The rows in the order that they are stored.
+fn row_order(layout: Layout, pattern: &Pattern) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..pattern.rows() as u32).collect();
+    for rows in order.chunks_mut(layout.sorted).filter(|rows| rows.len() > 1) {
+        rows.sort_by_key(|&row| Reverse(pattern.row(row as usize).len()));
+    }
+    order
+}
+
+/// Counts the steps of some groups, and takes the others to have as many for each of their entries.
+fn sampled_steps(
+    layout: Layout,
+    pattern: &Pattern,
+    entries: impl Fn(usize) -> usize,
+    mut count: impl FnMut(usize) -> u32,
+) -> Steps {
+    let groups = pattern.rows().div_ceil(layout.height);
+    let share = (SAMPLED_ENTRIES / pattern.nonzeros() as f64).max(FEWEST_SAMPLED_GROUPS / groups as f64).min(1.0);
+    let (mut rng, mean) = (SeededRng::seed_from_u64(0), pattern.nonzeros() as f64 / groups as f64);
+    let (mut steps_per_entry, mut sampled) = (0.0, 0.0);
+    let mut counted = Vec::with_capacity(groups);
+    for group in 0..groups {
+        // Heavy groups weigh most in the total, so they are drawn in proportion to their entries.
+        let own = entries(group) as f64;
+        let chance = if share == 1.0 { 1.0 } else { (share * own / mean).min(1.0) };
+        let steps = rng.random_bool(chance).then(|| count(group));
+        if let Some(steps) = steps.filter(|_| chance < 1.0) {
+            (steps_per_entry, sampled) = (steps_per_entry + f64::from(steps) / own, sampled + 1.0);
+        }
+        counted.push(steps);
+    }
+    let steps_per_entry = if sampled > 0.0 { steps_per_entry / sampled } else { 1.0 };
+    let estimate = |group| (entries(group) as f64 * steps_per_entry).round() as u32;
+    let per_group = counted.iter().enumerate().map(|(group, steps)| steps.unwrap_or_else(|| estimate(group)));
+    Steps { per_group: per_group.collect(), exact: share == 1.0 }
+}

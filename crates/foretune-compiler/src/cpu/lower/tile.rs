@@ -1,0 +1,207 @@
+//! One group of rows times one tile of outputs: register tiling, vectorising, unrolling and prefetch for every format.
+//!
+//! A turn of the inner loop is a list of multiply-adds, each given by the [`Site`] of every one of its lanes.
+//! Multiply-adds whose lanes feed the same outputs share sums; all else follows from that.
+
+use std::collections::BTreeMap;
+
+use super::Lowering;
+use crate::body::Point;
+use crate::ir::{Expr, Program, Stmt, Type, Var};
+
+/// Independent sums that keep two multiply-add units of latency 4 busy.
+const CHAINS: usize = 8;
+const LINE_BYTES: usize = 64;
+
+/// A cell of the turn, and an output of the tile that it is multiplied for.
+#[derive(Clone, Copy)]
+struct Site {
+    step: usize,
+    down: usize,
+    across: usize,
+    lane: usize,
+}
+
+/// For each lane of a vector, the row within the group and the output within the tile.
+type Outputs = Vec<(usize, usize)>;
+
+pub(super) struct Tile<'a> {
+    lowering: &'a Lowering<'a>,
+    group: Expr,
+    first_lane: Expr,
+    pieces: &'a [usize],
+    /// Partial sums. Several for the same outputs are added at the end.
+    sums: BTreeMap<Outputs, Vec<Var>>,
+}
+
+impl<'a> Tile<'a> {
+    pub fn new(lowering: &'a Lowering<'a>, group: Expr, first_lane: Expr, pieces: &'a [usize]) -> Self {
+        Self { lowering, group, first_lane, pieces, sums: BTreeMap::new() }
+    }
+
+    pub fn statements(mut self, program: &mut Program) -> Vec<Stmt> {
+        let Lowering { schedule, storage, lanes, .. } = self.lowering;
+        let mut block = Vec::new();
+        let [first, end] = storage.steps(&self.group);
+        let step = program.define(&mut block, "step", Type::Index, first);
+        let end = program.define(&mut block, "end", Type::Index, end);
+
+        // The unrolled loop comes first, and shorter turns take what it leaves.
+        let per_copy = schedule.steps_per_copy(*lanes);
+        let mut turns = vec![per_copy * schedule.unroll, per_copy, 1];
+        turns.dedup();
+        for steps in turns {
+            let body = self.turn(program, &mut block, step, steps);
+            block.push(Stmt::While { condition: (Expr::from(step) + (steps - 1)).less(end.into()), body });
+        }
+        self.finish(program, &mut block);
+        block
+    }
+
+    /// The multiply-adds of so many steps.
+    fn sites(&self, steps: usize) -> Vec<Vec<Site>> {
+        let schedule = self.lowering.schedule;
+        let (height, width) = (schedule.layout.height, schedule.layout.width);
+        let cells: Vec<Site> = (0..steps * height * width)
+            .map(|cell| Site {
+                step: cell / (height * width),
+                down: cell / width % height,
+                across: cell % width,
+                lane: 0,
+            })
+            .collect();
+        if self.lowering.lanes == 1 {
+            return cells.chunks(schedule.vector).map(<[Site]>::to_vec).collect();
+        }
+        let mut sites = Vec::new();
+        for cell in cells {
+            let mut lanes = (0..).map(|lane| Site { lane, ..cell });
+            sites.extend(self.pieces.iter().map(|piece| lanes.by_ref().take(*piece).collect::<Vec<_>>()));
+        }
+        // The rows of a block then use each load of a dense operand one after the other.
+        sites.sort_by_key(|sites| (sites[0].step, sites[0].across));
+        sites
+    }
+
+    fn point(&self, step: &Expr, site: &Site) -> Point {
+        let storage = &self.lowering.storage;
+        Point {
+            row: storage.readable_row(&self.group, site.down),
+            column: storage.column(step.clone() + site.step, site.down.into(), site.across.into()),
+            lane: self.first_lane.clone() + site.lane,
+        }
+    }
+
+    /// The body of an inner loop. The sums that it is the first to need are declared in `before`.
+    fn turn(&mut self, program: &mut Program, before: &mut Vec<Stmt>, counter: Var, steps: usize) -> Vec<Stmt> {
+        let Lowering { body, storage, accumulators, .. } = self.lowering;
+        let (step, all_sites) = (Expr::from(counter), self.sites(steps));
+        let outputs_of = |sites: &[Site]| -> Outputs { sites.iter().map(|site| (site.down, site.lane)).collect() };
+        let mut uses: BTreeMap<Outputs, usize> = all_sites.iter().map(|sites| (outputs_of(sites), 0)).collect();
+        let copies = CHAINS.div_ceil(uses.len()).min(accumulators / uses.len()).max(1);
+
+        let mut block = self.prefetches(&step, &all_sites);
+        for sites in &all_sites {
+            let used = uses.entry(outputs_of(sites)).or_default();
+            let (sums, copy) = (self.sums.entry(outputs_of(sites)).or_default(), *used % copies);
+            *used += 1;
+            if copy == sums.len() {
+                sums.push(program.define(before, "sum", Type::Real(sites.len()), Expr::Zero(sites.len())));
+            }
+            let sum = sums[copy];
+            let cell = |site: &Site| storage.cell(step.clone() + site.step, site.down.into(), site.across.into());
+            let value = storage.value.gather(sites.iter().map(cell).collect());
+            let points: Vec<Point> = sites.iter().map(|site| self.point(&step, site)).collect();
+            block.push(Stmt::Accumulate(sum, body.contribution(value, &points)));
+        }
+        block.push(Stmt::Accumulate(counter, steps.into()));
+        block
+    }
+
+    /// One prefetch for each cache line that the same turn will read further on.
+    fn prefetches(&self, step: &Expr, all_sites: &[Vec<Site>]) -> Vec<Stmt> {
+        let Lowering { schedule, body, lanes, element_bytes, .. } = self.lowering;
+        if schedule.prefetch == 0 {
+            return Vec::new();
+        }
+        let starts_line =
+            |site: &&Site| (site.lane * element_bytes).is_multiple_of(LINE_BYTES) && (*lanes > 1 || site.across == 0);
+        let ahead = step.clone() + schedule.prefetch;
+        let mut lines = Vec::new();
+        for read in
+            all_sites.iter().flatten().filter(starts_line).flat_map(|site| body.reads(&self.point(&ahead, site)))
+        {
+            let read = (read.0, read.1.window_start());
+            if !lines.contains(&read) {
+                lines.push(read);
+            }
+        }
+        lines.into_iter().map(|(buffer, offset)| Stmt::Prefetch { buffer, offset }).collect()
+    }
+
+    fn finish(&self, program: &mut Program, block: &mut Vec<Stmt>) {
+        let mut probed: BTreeMap<usize, Vec<Expr>> = BTreeMap::new();
+        let mut totals: BTreeMap<Outputs, Vec<Expr>> = BTreeMap::new();
+        for (outputs, sums) in &self.sums {
+            let first = sums[0];
+            block.extend(
+                add_all(sums[1..].iter().map(|&sum| sum.into()).collect()).map(|rest| Stmt::Accumulate(first, rest)),
+            );
+            probed.entry(outputs.len()).or_default().push(first.into());
+            if outputs.len() > 1 && outputs.iter().all(|output| *output == outputs[0]) {
+                totals.entry(vec![outputs[0]]).or_default().push(Expr::SumLanes(first));
+            } else {
+                totals.entry(outputs.clone()).or_default().push(first.into());
+            }
+        }
+        for (width, probe) in &self.lowering.probes {
+            block.extend(probed.remove(width).and_then(add_all).map(|total| Stmt::Accumulate(*probe, total)));
+        }
+        // All the vectors of one row go under one test of whether that row exists.
+        let mut by_last_row: BTreeMap<usize, [Vec<Stmt>; 2]> = BTreeMap::new();
+        for (outputs, parts) in totals {
+            let total = add_all(parts).expect("outputs have a sum");
+            let [whole, partial] = by_last_row.entry(outputs[outputs.len() - 1].0).or_default();
+            whole.extend(self.store(program, total.clone(), &outputs));
+            if outputs[0].0 != outputs[outputs.len() - 1].0 {
+                partial.extend(self.store_existing_rows(program, total, &outputs));
+            }
+        }
+        for (last_row, [then, otherwise]) in by_last_row {
+            let condition = Expr::from(last_row).less(self.lowering.storage.rows_from(&self.group));
+            block.extend(if last_row == 0 { then } else { vec![Stmt::If { condition, then, otherwise }] });
+        }
+    }
+
+    fn output(&self, down: Expr, lane: usize) -> Point {
+        Point::of_output(self.lowering.storage.row(&self.group, down), self.first_lane.clone() + lane)
+    }
+
+    fn store(&self, program: &mut Program, total: Expr, outputs: &Outputs) -> Vec<Stmt> {
+        let points: Vec<Point> = outputs.iter().map(|&(down, lane)| self.output(down.into(), lane)).collect();
+        self.lowering.body.store(program, total, &points, self.lowering.schedule.stream)
+    }
+
+    /// For a vector of consecutive rows that reaches past the matrix's last.
+    fn store_existing_rows(&self, program: &mut Program, total: Expr, outputs: &Outputs) -> Vec<Stmt> {
+        let (first_row, lane) = outputs[0];
+        let mut block = Vec::new();
+        // Indexing by a variable moves a vector to memory, so that is done to a copy.
+        let vector = program.define(&mut block, "rest", Type::Real(outputs.len()), total);
+        let existing = [0.into(), self.lowering.storage.rows_from(&self.group) - first_row];
+        block.push(program.repeat("row", existing, 1, |program, row| {
+            let point = self.output(row.clone() + first_row, lane);
+            self.lowering.body.store(program, Expr::Lane { vector, lane: row.into() }, &[point], false)
+        }));
+        block
+    }
+}
+
+/// Adds pairwise, which keeps the chain of dependent additions short.
+fn add_all(mut terms: Vec<Expr>) -> Option<Expr> {
+    if terms.len() <= 1 {
+        return terms.pop();
+    }
+    let second_half = terms.split_off(terms.len() / 2);
+    Some(add_all(terms)? + add_all(second_half)?)
+}

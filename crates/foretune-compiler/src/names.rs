@@ -1,0 +1,28 @@
+//! Users' names and words, made safe for C source.
+
+/// Keywords of C and C++, macros that compilers and standard headers define, and the header's own names.
+const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl complex \
+    concept const consteval constexpr constinit continue decltype default delete do double else enum errno explicit \
+    export extern false float for friend goto i386 if imaginary inline int linux long mutable namespace new noexcept \
+    noreturn not not_eq nullptr operator or or_eq plan private protected public register requires restrict return \
+    short signed sizeof static stderr stdin stdout stream struct switch template this throw true try typedef typeid typename \
+    typeof union unix unsigned using virtual void volatile while xor xor_eq I";
+
+/// Whether the text can begin the names of an export's functions.
+pub fn is_c_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+/// An operand's name as a parameter in a header, which any program may include after any other.
+pub(crate) fn parameter_name(name: &str) -> String {
+    let may_be_macro = name.contains('_') || (name.len() > 2 && name == name.to_ascii_uppercase());
+    if may_be_macro || RESERVED.split(' ').any(|word| word == name) { format!("op_{name}") } else { name.to_owned() }
+}
+
+/// Text that cannot end the comment that it stands in, nor continue onto another line.
+pub(crate) fn comment_text(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || c == '\\', " ")
+        .replace("*/", "* /")
+        .replace("/*", "/ *")
+        .replace("??", "? ?")
+}

@@ -1,0 +1,113 @@
+//! What is known of a device: enough to derive a space for it, and to describe it to the model.
+
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DeviceInfo {
+    pub id: String,
+    /// The back end: `cpu`, `cuda` or `wgpu`.
+    pub kind: String,
+    pub name: String,
+    /// What code is compiled for, such as `avx2`, `sm_90` or `vulkan`.
+    pub isa: String,
+    #[serde(flatten)]
+    pub hardware: Hardware,
+}
+
+/// The names of its fields are columns of the dataset.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Hardware {
+    Cpu(Processor),
+    Gpu(Gpu),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Processor {
+    pub vector_bytes: usize,
+    pub vector_registers: usize,
+    pub l1_bytes: usize,
+    pub l2_bytes: usize,
+    pub l3_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum GpuLanguage {
+    Cuda,
+    Wgsl,
+}
+
+/// The limits are constraints on the space. The rest feeds the features, and is absent where the API does not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub language: GpuLanguage,
+    pub max_block_threads: usize,
+    pub max_shared_bytes: usize,
+    pub max_buffers: usize,
+    pub max_buffer_bytes: u64,
+    /// The most blocks along a grid's second dimension.
+    pub max_grid_y: usize,
+    pub warp_threads: usize,
+    pub memory_bytes: Option<u64>,
+    pub l2_bytes: Option<usize>,
+    pub multiprocessors: Option<usize>,
+    pub threads_per_multiprocessor: Option<usize>,
+    pub blocks_per_multiprocessor: Option<usize>,
+    pub registers_per_multiprocessor: Option<usize>,
+    pub shared_bytes_per_multiprocessor: Option<usize>,
+    pub clock_mhz: Option<usize>,
+    /// Measured: bytes read and written by a large copy, in GB/s.
+    pub bandwidth_gbs: Option<f64>,
+    /// Measured: one load that misses the caches.
+    pub latency_ns: Option<f64>,
+}
+
+impl Gpu {
+    /// The limits that every device of this language has, for generating code with none at hand.
+    pub fn baseline(language: GpuLanguage) -> Self {
+        let is_cuda = language == GpuLanguage::Cuda;
+        Self {
+            language,
+            max_block_threads: if is_cuda { 1024 } else { 256 },
+            max_shared_bytes: if is_cuda { 48 << 10 } else { 16 << 10 },
+            max_buffers: if is_cuda { 256 } else { 8 },
+            max_buffer_bytes: if is_cuda { i64::MAX as u64 } else { 128 << 20 },
+            max_grid_y: 65_535,
+            warp_threads: 32,
+            memory_bytes: None,
+            l2_bytes: None,
+            multiprocessors: None,
+            threads_per_multiprocessor: None,
+            blocks_per_multiprocessor: None,
+            registers_per_multiprocessor: None,
+            shared_bytes_per_multiprocessor: None,
+            clock_mhz: None,
+            bandwidth_gbs: None,
+            latency_ns: None,
+        }
+    }
+}
+
+/// One wgpu adapter, in terms that another process, or Burn, can find it again by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdapterAddress {
+    /// `vulkan`, `metal` or `dx12`.
+    pub api: String,
+    pub class: AdapterClass,
+    /// Its place among the API's adapters of its class.
+    pub nth: usize,
+    pub name: String,
+}
+
+/// From the most to the least promising.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum AdapterClass {
+    Discrete,
+    Integrated,
+    Virtual,
+    Other,
+    Software,
+}

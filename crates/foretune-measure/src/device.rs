@@ -1,0 +1,198 @@
+//! Finding devices, and saying why one cannot be used.
+
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use foretune_core::{AdapterAddress, AdapterClass, DType, DeviceInfo, Gpu, GpuLanguage, Hardware, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::cuda::{self, Calibration};
+use crate::{Cpu, MeasureError, Toolchain, client, webgpu};
+
+/// A device as a user names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DeviceChoice {
+    /// A real GPU if one can be used, and otherwise the CPU.
+    #[default]
+    Auto,
+    Cpu,
+    Cuda(usize),
+    Wgpu(usize),
+}
+
+impl FromStr for DeviceChoice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once(':').map_or((text, Ok(0)), |(kind, index)| (kind, index.parse())) {
+            _ if text == "auto" => Ok(Self::Auto),
+            _ if text == "cpu" => Ok(Self::Cpu),
+            ("cuda", Ok(index)) => Ok(Self::Cuda(index)),
+            ("wgpu", Ok(index)) => Ok(Self::Wgpu(index)),
+            _ => Err("expected auto, cpu, cuda[:I] or wgpu[:I]"),
+        }
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+            Self::Wgpu(index) => write!(f, "wgpu:{index}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DeviceError {
+    #[error("no NVIDIA driver was found (libcuda.so.1). Install one, or in a container pass the GPU through")]
+    NoDriver,
+    #[error("the NVIDIA driver failed: {0}. See whether nvidia-smi works, and what CUDA_VISIBLE_DEVICES is")]
+    Driver(String),
+    #[error("the NVIDIA driver supports CUDA {0}, and Foretune needs 12 or later. Upgrade the driver")]
+    OldDriver(u32),
+    #[error(
+        "NVRTC was not found (libnvrtc.so.{0}). Install the CUDA {0} toolkit or its NVRTC package, and put its library folder on LD_LIBRARY_PATH"
+    )]
+    NoNvrtc(u32),
+    #[error(
+        "NVRTC is from CUDA {nvrtc}, whose code a driver for CUDA {driver} cannot load. Upgrade the driver, or put NVRTC {driver} first on LD_LIBRARY_PATH"
+    )]
+    NvrtcTooNew { nvrtc: u32, driver: u32 },
+    #[error("NVRTC {nvrtc} cannot compile for {architecture}. Install a CUDA toolkit that supports this GPU")]
+    UnsupportedArchitecture { nvrtc: String, architecture: String },
+    #[error(
+        "cuSPARSE was not found (libcusparse.so.12). Install it from the CUDA toolkit, and put its folder on LD_LIBRARY_PATH"
+    )]
+    NoCusparse,
+    #[error(
+        "no Vulkan, Metal or DirectX 12 adapter was found. Install your GPU's Vulkan driver and the loader (libvulkan1); mesa-vulkan-drivers has a software one"
+    )]
+    NoAdapter,
+    #[error("there is no {kind}:{index}: this machine has {count}, numbered from 0. `foretune devices` lists them")]
+    NoSuchIndex { kind: &'static str, index: usize, count: usize },
+}
+
+/// How a worker finds the device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Address {
+    Host,
+    Cuda(usize),
+    Wgpu(AdapterAddress),
+    /// Code can be generated for it, but not run.
+    Absent,
+}
+
+#[derive(Clone, Debug)]
+pub struct Device {
+    pub info: DeviceInfo,
+    /// The processor that packs the matrix and computes the reference, whatever runs the kernel.
+    pub host: Cpu,
+    /// The versions of a GPU's driver and compiler.
+    pub software: String,
+    pub(crate) address: Address,
+}
+
+impl Device {
+    pub fn cpu() -> Self {
+        let host = Cpu::detect();
+        Self { info: host.info.clone(), host, software: String::new(), address: Address::Host }
+    }
+
+    /// Stands for any GPU of a language, to generate code with none at hand. `isa` is what CUDA is compiled for.
+    pub fn absent(language: GpuLanguage, isa: &str) -> Self {
+        let (kind, name) =
+            if language == GpuLanguage::Cuda { ("cuda", "any CUDA GPU") } else { ("wgpu", "any WebGPU adapter") };
+        Self::gpu(kind, name, isa, Gpu::baseline(language), String::new(), Address::Absent)
+    }
+
+    pub(crate) fn gpu(kind: &str, name: &str, isa: &str, gpu: Gpu, software: String, address: Address) -> Self {
+        // The slices of a partitioned GPU differ in their multiprocessors.
+        let id = digest([kind, name, isa, &format!("{:?}", gpu.multiprocessors)]);
+        let info = DeviceInfo {
+            id,
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+            isa: isa.to_owned(),
+            hardware: Hardware::Gpu(gpu),
+        };
+        Self { info, host: Cpu::detect(), software, address }
+    }
+
+    /// Gives exactly the device that was named, or an error. `auto` takes only one that has the type.
+    pub fn open(choice: DeviceChoice, dtype: DType) -> Result<Self, DeviceError> {
+        fn nth<T>(kind: &'static str, index: usize, mut found: Vec<T>) -> Result<T, DeviceError> {
+            let count = found.len();
+            (index < count).then(|| found.swap_remove(index)).ok_or(DeviceError::NoSuchIndex { kind, index, count })
+        }
+        match choice {
+            DeviceChoice::Cpu => Ok(Self::cpu()),
+            DeviceChoice::Cuda(index) => nth("cuda", index, cuda::devices()?)?,
+            DeviceChoice::Wgpu(index) => nth("wgpu", index, webgpu::devices()?),
+            DeviceChoice::Auto => {
+                let adapter = || webgpu::devices().ok()?.into_iter().find(|adapter| !adapter.is_software());
+                let gpu = cuda::devices().into_iter().flatten().flatten().next();
+                Ok(gpu.or_else(|| (dtype == DType::F32).then(adapter).flatten()).unwrap_or_else(Self::cpu))
+            }
+        }
+    }
+
+    /// Every GPU, and for a back end with none, the reason.
+    pub fn gpus() -> Vec<(DeviceChoice, Result<Self, DeviceError>)> {
+        let cuda = cuda::devices().unwrap_or_else(|reason| vec![Err(reason)]);
+        let wgpu =
+            webgpu::devices().map_or_else(|reason| vec![Err(reason)], |found| found.into_iter().map(Ok).collect());
+        (0..).map(DeviceChoice::Cuda).zip(cuda).chain((0..).map(DeviceChoice::Wgpu).zip(wgpu)).collect()
+    }
+
+    pub fn adapter(&self) -> Option<&AdapterAddress> {
+        if let Address::Wgpu(adapter) = &self.address { Some(adapter) } else { None }
+    }
+
+    /// A GPU that is emulated on the CPU. Its times say nothing about real ones.
+    pub fn is_software(&self) -> bool {
+        self.adapter().is_some_and(|adapter| adapter.class == AdapterClass::Software)
+    }
+
+    pub fn ensure_vendor_library(&self) -> Result<(), DeviceError> {
+        cuda::find_cusparse()
+    }
+
+    /// A hash of all the compilers and drivers that a trial's time depends on.
+    pub fn toolchain_id(&self, toolchain: &Toolchain) -> String {
+        if self.software.is_empty() { toolchain.id.clone() } else { digest([&toolchain.id, &self.software]) }
+    }
+
+    /// Fills in a CUDA device's bandwidth and latency, if they have been measured before.
+    pub fn recall_calibration(&mut self, cache_folder: &Path) -> bool {
+        let stored =
+            fs::read(self.calibration_file(cache_folder)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        if let (Hardware::Gpu(gpu), Some(Calibration { bandwidth_gbs, latency_ns })) = (&mut self.info.hardware, stored)
+        {
+            (gpu.bandwidth_gbs, gpu.latency_ns) = (Some(bandwidth_gbs), Some(latency_ns));
+        }
+        stored.is_some()
+    }
+
+    /// The same, and if they have not, a worker measures them now.
+    pub fn calibrate(&mut self, cache_folder: &Path, worker: &Path) -> Result<(), MeasureError> {
+        let Address::Cuda(ordinal) = self.address else { return Ok(()) };
+        if !self.recall_calibration(cache_folder) {
+            let measured = client::run_errand(worker, &[cuda::CALIBRATE, &ordinal.to_string(), &self.info.isa])?;
+            let path = self.calibration_file(cache_folder);
+            // A file that is cut short does not parse, and is measured again.
+            let written = fs::create_dir_all(cache_folder).and_then(|()| fs::write(&path, measured));
+            written.map_err(|cause| MeasureError::Cache { path, cause })?;
+            self.recall_calibration(cache_folder);
+        }
+        Ok(())
+    }
+
+    fn calibration_file(&self, cache_folder: &Path) -> PathBuf {
+        cache_folder.join(format!("device-{}.json", self.info.id))
+    }
+}

@@ -1,0 +1,89 @@
+//! Any GPU with Vulkan, Metal or DirectX 12, through wgpu.
+
+mod context;
+mod executor;
+
+use foretune_core::{AdapterAddress, AdapterClass, Failure, FailureKind, Gpu, GpuLanguage};
+use wgpu::naga;
+
+pub(crate) use self::executor::WgpuExecutor;
+use crate::device::Address;
+use crate::{Device, DeviceError};
+
+/// Real GPUs first, the fastest class before the others.
+fn adapters() -> Vec<(AdapterAddress, wgpu::Adapter)> {
+    // Validation layers, which debug builds would switch on, would be timed too.
+    let (backends, flags) = (wgpu::Backends::PRIMARY, wgpu::InstanceFlags::empty());
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        flags,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let mut found: Vec<(AdapterAddress, wgpu::Adapter)> = Vec::new();
+    for adapter in pollster::block_on(instance.enumerate_adapters(backends)) {
+        let info = adapter.get_info();
+        let class = match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => AdapterClass::Discrete,
+            wgpu::DeviceType::IntegratedGpu => AdapterClass::Integrated,
+            wgpu::DeviceType::VirtualGpu => AdapterClass::Virtual,
+            wgpu::DeviceType::Other => AdapterClass::Other,
+            wgpu::DeviceType::Cpu => AdapterClass::Software,
+        };
+        let nth =
+            found.iter().filter(|(known, own)| known.class == class && own.get_info().backend == info.backend).count();
+        found.push((AdapterAddress { class, nth, name: info.name, api: info.backend.to_str().to_owned() }, adapter));
+    }
+    found.sort_by_key(|(address, _)| address.class);
+    found
+}
+
+pub(crate) fn devices() -> Result<Vec<Device>, DeviceError> {
+    let describe = |(address, adapter): (AdapterAddress, wgpu::Adapter)| {
+        let (info, limits) = (adapter.get_info(), adapter.limits());
+        let gpu = Gpu {
+            max_block_threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
+                as usize,
+            max_shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+            max_buffers: limits.max_storage_buffers_per_shader_stage as usize,
+            // Kernels index with `i32`.
+            max_buffer_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(4 << 30),
+            max_grid_y: limits.max_compute_workgroups_per_dimension as usize,
+            warp_threads: info.subgroup_max_size.clamp(1, 64) as usize,
+            ..Gpu::baseline(GpuLanguage::Wgsl)
+        };
+        let software = format!("{} {}", info.driver, info.driver_info);
+        Device::gpu("wgpu", &info.name, info.backend.to_str(), gpu, software, Address::Wgpu(address))
+    };
+    Some(adapters().into_iter().map(describe).collect::<Vec<_>>())
+        .filter(|found| !found.is_empty())
+        .ok_or(DeviceError::NoAdapter)
+}
+
+/// With no optional capability, so that what passes runs on every adapter.
+pub(crate) fn validate(source: &str) -> Result<(), Failure> {
+    let module = naga::front::wgsl::parse_str(source)
+        .map_err(|error| FailureKind::CompileError.because(error.emit_to_string(source)))?;
+    let mut validator =
+        naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::empty());
+    validator
+        .validate(&module)
+        .map(drop)
+        .map_err(|error| FailureKind::CompileError.because(error.emit_to_string(source)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::validate;
+
+    #[test]
+    fn both_syntax_and_types_are_checked() {
+        let checked = |body| {
+            validate(&format!(
+                "@group(0) @binding(0) var<storage> x: array<f32>; @compute @workgroup_size(1) fn main() {{ {body} }}"
+            ))
+        };
+        assert_eq!(checked("var y = x[0];"), Ok(()));
+        assert!(checked("var y = z;").unwrap_err().message.contains("`z`"));
+        assert!(checked("x[0] = 1.0;").is_err());
+    }
+}

@@ -1,0 +1,88 @@
+//! Running and timing C on the worker's own processor.
+
+use std::rc::Rc;
+use std::time::Instant;
+
+use foretune_core::{Failure, FailureKind, Timer};
+
+use super::buffer::Buffer;
+use super::loader::{Bindings, Call, Lifetime, Packed};
+use super::operands::Operands;
+use super::stopwatch::{SLOW_CALL_MS, milliseconds};
+use super::{Executor, Plan, misplaced};
+use crate::protocol::{Runnable, Symbol};
+
+/// The clock is read no more often than this, so that it adds nothing to a short kernel.
+const CLOCK_INTERVAL_MS: f64 = 0.02;
+
+pub(super) struct Host {
+    evictor: Option<Rc<Evictor>>,
+}
+
+struct Evictor {
+    call: Call,
+    _buffer: Vec<u8>,
+    _bytes: Box<i64>,
+}
+
+impl Host {
+    /// With an evictor and the bytes for it to sweep, each sample is a single call on cold caches.
+    pub fn new(evictor: Option<(Symbol, usize)>) -> Result<Self, Failure> {
+        let evictor = evictor.map(|(symbol, bytes)| {
+            let (mut buffer, mut bytes) = (vec![0u8; bytes], Box::new(bytes as i64));
+            let arguments = [buffer.as_mut_ptr().cast(), (&raw mut *bytes).cast()];
+            let call = Call::new(&symbol, &Bindings::new(), &arguments, Lifetime::Resident)?;
+            Ok(Rc::new(Evictor { call, _buffer: buffer, _bytes: bytes }))
+        });
+        Ok(Self { evictor: evictor.transpose()? })
+    }
+}
+
+impl Executor for Host {
+    fn plan(&self, body: &Runnable, operands: &Operands, mut packed: Packed) -> Result<Box<dyn Plan>, Failure> {
+        let Runnable::C(symbol) = body else { return Err(misplaced()) };
+        packed.retain(&symbol.arguments);
+        let mut bindings = operands.bindings.clone();
+        bindings.extend(packed.bindings());
+        let call = Call::new(symbol, &bindings, &[], Lifetime::Brief)?;
+        Ok(Box::new(HostPlan { call, evictor: self.evictor.clone(), _packed: packed }))
+    }
+
+    fn timer(&self) -> Timer {
+        Timer::Host
+    }
+}
+
+struct HostPlan {
+    call: Call,
+    evictor: Option<Rc<Evictor>>,
+    _packed: Packed,
+}
+
+impl Plan for HostPlan {
+    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure> {
+        output.poison();
+        self.call.run()?;
+        if output.was_overrun() { Err(FailureKind::WrongResult.because(super::OVERRUN)) } else { Ok(()) }
+    }
+
+    fn sample(&self, span_ms: f64) -> Result<f64, Failure> {
+        self.evictor.as_ref().map(|evictor| evictor.call.run()).transpose()?;
+        let started = Instant::now();
+        self.call.run()?;
+        let first_ms = milliseconds(started);
+        if self.evictor.is_some() || first_ms > SLOW_CALL_MS {
+            return Ok(first_ms);
+        }
+        let burst = (CLOCK_INTERVAL_MS / first_ms.max(1e-6)).ceil() as u64;
+        let (started, mut calls) = (Instant::now(), 0);
+        loop {
+            (0..burst).try_for_each(|_| self.call.run())?;
+            calls += burst;
+            let elapsed = milliseconds(started);
+            if elapsed + first_ms >= span_ms {
+                return Ok(elapsed / calls as f64);
+            }
+        }
+    }
+}

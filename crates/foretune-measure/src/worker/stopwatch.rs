@@ -1,0 +1,112 @@
+//! Taking samples.
+//!
+//! On a shared machine absolute times drift by tens of percent, while two kernels that take turns keep their ratio
+//! within a few. So candidates take turns with the control, and finalists with the default.
+
+use std::time::Instant;
+
+use foretune_core::{Failure, Timer, Timing, stats};
+
+use super::Plan;
+use crate::protocol::Race;
+
+/// A sample repeats its call for this long: enough for caches and branch predictors to settle after a change of kernel.
+const SAMPLE_MS: f64 = 1.5;
+const RACE_SAMPLE_MS: f64 = 2.0;
+const WARM_SAMPLE_MS: f64 = 0.5;
+
+/// Warm-up ends when two samples in a row agree this closely, or after this long.
+const SETTLED: f64 = 0.03;
+const LONGEST_WARM_UP_MS: f64 = 8.0;
+
+const ROUNDS: usize = 7;
+const RACE_ROUNDS: usize = 7;
+/// Slow kernels stop after this long, once they have the fewest rounds that a median needs.
+const LONGEST_TIMING_MS: f64 = 150.0;
+const FEWEST_ROUNDS: usize = 3;
+const ROUNDS_TO_LOSE: usize = 2;
+
+/// A call that takes longer needs no second one to warm it, and as the control it runs only once a batch.
+pub(crate) const SLOW_CALL_MS: f64 = 3.0;
+
+pub(crate) fn milliseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
+
+pub(super) struct Control {
+    plan: Box<dyn Plan>,
+    /// The share of the input that it covers. Its times are scaled up to the whole.
+    share: f64,
+    /// Its latest time, if it is too slow to take turns with every candidate.
+    batch_ms: Option<f64>,
+}
+
+impl Control {
+    pub fn new(plan: Box<dyn Plan>, share: f64) -> Result<Self, Failure> {
+        let call_ms = alone(&*plan)?;
+        Ok(Self { plan, share, batch_ms: (call_ms > SLOW_CALL_MS).then_some(call_ms) })
+    }
+}
+
+pub(super) fn time(
+    plan: &dyn Plan,
+    control: &mut Control,
+    losing_ratio: Option<f64>,
+    starts_batch: bool,
+) -> Result<Timing, Failure> {
+    if starts_batch && control.batch_ms.is_some() {
+        control.batch_ms = Some(alone(&*control.plan)?);
+    }
+    warm_up(plan)?;
+    let started = Instant::now();
+    let (mut samples_ms, mut controls_ms) = (Vec::new(), Vec::new());
+    loop {
+        samples_ms.push(sample(plan, SAMPLE_MS)?);
+        controls_ms.push(control.batch_ms.map_or_else(|| sample(&*control.plan, SAMPLE_MS), Ok)?);
+        let (rounds, control_ms) = (samples_ms.len(), stats::median(&controls_ms) / control.share);
+        let finished = rounds == ROUNDS || (rounds >= FEWEST_ROUNDS && milliseconds(started) > LONGEST_TIMING_MS);
+        // Disturbances only ever add time, so a candidate is judged by its fastest sample.
+        let loses = |ratio| samples_ms.iter().all(|sample| sample / control_ms > ratio);
+        let cut_short = !finished && rounds >= ROUNDS_TO_LOSE && losing_ratio.is_some_and(loses);
+        if finished || cut_short {
+            return Ok(Timing { samples_ms, control_ms, cut_short, timer: Timer::Host });
+        }
+    }
+}
+
+pub(super) fn race(first: &dyn Plan, second: &dyn Plan) -> Result<Race, Failure> {
+    warm_up(first)?;
+    warm_up(second)?;
+    let (mut race, started) = (Race::default(), Instant::now());
+    for round in 0..RACE_ROUNDS {
+        if round >= FEWEST_ROUNDS && milliseconds(started) > 2.0 * LONGEST_TIMING_MS {
+            break;
+        }
+        race.first_ms.push(sample(first, RACE_SAMPLE_MS)?);
+        race.second_ms.push(sample(second, RACE_SAMPLE_MS)?);
+    }
+    Ok(race)
+}
+
+fn alone(plan: &dyn Plan) -> Result<f64, Failure> {
+    warm_up(plan)?;
+    let samples: Result<Vec<f64>, Failure> = (0..FEWEST_ROUNDS + 2).map(|_| sample(plan, SAMPLE_MS)).collect();
+    Ok(stats::median(&samples?))
+}
+
+fn warm_up(plan: &dyn Plan) -> Result<(), Failure> {
+    let (started, mut before) = (Instant::now(), f64::INFINITY);
+    while milliseconds(started) < LONGEST_WARM_UP_MS {
+        let now = sample(plan, WARM_SAMPLE_MS)?;
+        if (now / before - 1.0).abs() < SETTLED {
+            break;
+        }
+        before = now;
+    }
+    Ok(())
+}
+
+/// No time is zero, even on a coarse clock.
+fn sample(plan: &dyn Plan, span_ms: f64) -> Result<f64, Failure> {
+    Ok(plan.sample(span_ms)?.max(1e-7))
+}

@@ -1,0 +1,87 @@
+//! From a job's source to what a worker can load.
+
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use foretune_core::{Body, CFunction, Failure, GpuLanguage, Stages, digest};
+
+use crate::builder::{Builder, Compiler, Unit};
+use crate::protocol::{Candidate, Runnable, Symbol};
+use crate::{BenchOptions, Device, MeasureError, Toolchain, webgpu};
+
+/// A job that has been through the compilers.
+#[derive(Clone, Debug)]
+pub struct Built(pub(crate) Result<Candidate, Failure>);
+
+impl Built {
+    pub fn failure(&self) -> Option<&Failure> {
+        self.0.as_ref().err()
+    }
+}
+
+pub struct Workshop {
+    c: Builder,
+    nvrtc: Option<Builder>,
+}
+
+impl Workshop {
+    pub fn new(device: &Device, toolchain: &Toolchain, options: &BenchOptions) -> Result<Self, MeasureError> {
+        let nvrtc = (device.info.kind == "cuda").then(|| Compiler::Nvrtc {
+            worker: options.worker.clone(),
+            architecture: device.info.isa.clone(),
+            id: digest([&device.software, &device.info.isa]),
+        });
+        let builder = |compiler| Builder::new(compiler, &options.cache_folder);
+        Ok(Self { c: builder(Compiler::C(toolchain.clone()))?, nvrtc: nvrtc.map(builder).transpose()? })
+    }
+
+    /// Compiles a batch on all cores.
+    pub fn build<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a Stages>,
+        stop: &AtomicBool,
+    ) -> Result<Vec<Built>, MeasureError> {
+        let jobs: Vec<&Stages> = jobs.into_iter().collect();
+        let (mut functions, mut programs) = (Vec::new(), Vec::new());
+        for Stages { prepare, body } in &jobs {
+            functions.extend(prepare.as_ref().map(|prepare| &prepare.function));
+            match body {
+                Body::C(function) => functions.push(function),
+                Body::Launches(own) if own.language == GpuLanguage::Cuda => {
+                    programs.push(Unit { prelude: &own.prelude, source: &own.source })
+                }
+                Body::Launches(_) | Body::Vendor(_) => {}
+            }
+        }
+        let mut symbols = self.functions(&functions, stop)?.into_iter();
+        let modules = self.nvrtc.as_ref().map(|nvrtc| nvrtc.build(&programs, stop)).transpose()?;
+        let mut modules = modules.into_iter().flatten();
+
+        let assemble = |Stages { prepare, body }: &Stages| {
+            let mut symbol = || symbols.next().expect("each function was built");
+            let prepare = prepare.as_ref().map(|prepare| symbol().map(|symbol| (symbol, prepare.options.clone())));
+            let launches = |module: Result<Option<PathBuf>, Failure>, program: &foretune_core::GpuProgram| {
+                module.map(|module| Runnable::Launches { program: program.clone(), module })
+            };
+            let body = match body {
+                Body::C(_) => symbol().map(Runnable::C),
+                Body::Launches(own) if own.language == GpuLanguage::Cuda => launches(modules.next().transpose(), own),
+                Body::Launches(own) => launches(webgpu::validate(&own.text()).map(|()| None), own),
+                Body::Vendor(call) => Ok(Runnable::Vendor(call.clone())),
+            };
+            Built(prepare.transpose().and_then(|prepare| Ok(Candidate { prepare, body: body? })))
+        };
+        Ok(jobs.into_iter().map(assemble).collect())
+    }
+
+    pub(crate) fn functions(
+        &self,
+        functions: &[&CFunction],
+        stop: &AtomicBool,
+    ) -> Result<Vec<Result<Symbol, Failure>>, MeasureError> {
+        let units: Vec<Unit<'_>> =
+            functions.iter().map(|own| Unit { prelude: &own.prelude, source: &own.source }).collect();
+        let libraries = functions.iter().zip(self.c.build(&units, stop)?);
+        Ok(libraries.map(|(function, library)| Ok(Symbol::new(function, library?))).collect())
+    }
+}

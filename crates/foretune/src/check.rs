@@ -1,0 +1,108 @@
+//! Checks of a device that no ordinary run makes. They store nothing.
+
+use std::fs;
+use std::path::Path;
+
+use foretune_core::{
+    Body, CFunction, Failure, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Prepare, Stages, Timing,
+};
+use foretune_measure::Bench;
+use serde::Deserialize;
+
+use crate::{Environment, Error, Workload};
+
+#[derive(Clone, Debug)]
+pub struct FaultCheck {
+    /// How the faulty kernel was reported.
+    pub fault: Failure,
+    /// The default configuration, verified after it.
+    pub afterwards: Timing,
+}
+
+fn run(bench: &mut Bench<'_>, stages: &Stages, environment: &Environment) -> Result<Outcome, Error> {
+    let built = bench.workshop().build([stages], &environment.stop)?;
+    Ok(bench.measure(&built[0], None, &environment.stop)?)
+}
+
+fn verified(outcome: Outcome, what: &str) -> Result<Timing, Error> {
+    match outcome {
+        Outcome::Measured(timing) => Ok(timing),
+        Outcome::Failed(failure) => Err(Error::Check(format!("{what} ended with {failure}"))),
+    }
+}
+
+/// Runs a kernel that faults, and then a sound one.
+pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<FaultCheck, Error> {
+    let (mut bench, sound) =
+        (environment.bench(workload)?, workload.design.job(&workload.design.default_config())?.stages);
+    let entry = "ft_fault".to_owned();
+    let body = match &sound.body {
+        Body::Launches(GpuProgram { language, .. }) => {
+            let source = match language {
+                GpuLanguage::Cuda => "extern \"C\" __global__ void ft_fault() { *(volatile int *)8 = 1; }\n",
+                // WGSL cannot fault, but it can ask for more than any device has.
+                GpuLanguage::Wgsl => "@compute @workgroup_size(16384) fn ft_fault() {}\n",
+            };
+            let launches = vec![Launch { entry, block: 1, grid: ["1".into(), "1".into()] }];
+            Body::Launches(GpuProgram {
+                language: *language,
+                prelude: "".into(),
+                source: source.into(),
+                arguments: Vec::new(),
+                launches,
+            })
+        }
+        _ => {
+            let source = "const char *ft_fault(void *const *arguments) { return *(const char *volatile *)8; }\n".into();
+            Body::C(CFunction { prelude: "".into(), source, entry, arguments: Vec::new() })
+        }
+    };
+    let fault = match run(&mut bench, &Stages { prepare: None, body }, environment)? {
+        Outcome::Failed(failure) if failure.kind == foretune_core::FailureKind::RuntimeError => failure,
+        other => return Err(Error::Check(format!("the faulty kernel should be a runtime_error, and was {other:?}"))),
+    };
+    Ok(FaultCheck { fault, afterwards: verified(run(&mut bench, &sound, environment)?, "the kernel after the fault")? })
+}
+
+#[derive(Deserialize)]
+struct Description {
+    arguments: Vec<GpuArgument>,
+    launches: Vec<Launch>,
+}
+
+/// Builds a WGSL export from its files alone, and verifies it on this workload. `description` is its `.json`.
+pub fn check_wgsl_export(workload: &Workload, environment: &Environment, description: &Path) -> Result<Timing, Error> {
+    let read = |extension| {
+        let path = description.with_extension(extension);
+        fs::read_to_string(&path).map_err(|cause| Error::Read { path, cause })
+    };
+    let Description { arguments, launches } = serde_json::from_str(&read("json")?)
+        .map_err(|cause| Error::Read { path: description.to_owned(), cause: cause.into() })?;
+    let Some(Prepare { function: packer, .. }) = workload.design.job(&workload.design.default_config())?.stages.prepare
+    else {
+        return Err(Error::Check("the kernel has no sparse operand".to_owned()));
+    };
+    let name = description.file_stem().unwrap_or_default().to_string_lossy();
+    if workload.device.adapter().is_none() || !foretune_compiler::is_c_name(&name) {
+        return Err(Error::Check("it needs --device wgpu, and the .json of a WGSL export".to_owned()));
+    }
+    // The plan hands its buffers over to the worker, as a packer would.
+    let source = format!(
+        "{}
+const char *ft_exported(void *const *given) {{
+    {name}_plan *plan = {name}_prepare(*(const int64_t *)given[0], *(const int64_t *)given[1], given[2], given[3], given[4]);
+    if (!plan) return \"it returned NULL\";
+    *(ft_packed *)given[6] = plan->packed;
+    free(plan);
+    return NULL;
+}}
+",
+        read("c")?
+    );
+    let function =
+        CFunction { prelude: "".into(), source, entry: "ft_exported".to_owned(), arguments: packer.arguments };
+    let program =
+        GpuProgram { language: GpuLanguage::Wgsl, prelude: "".into(), source: read("wgsl")?, arguments, launches };
+    let stages = Stages { prepare: Some(Prepare { function, options: Vec::new() }), body: Body::Launches(program) };
+    verified(run(&mut environment.bench(workload)?, &stages, environment)?, "the export")
+}

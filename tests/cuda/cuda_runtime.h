@@ -1,0 +1,17 @@
+/* As much of CUDA's runtime API as an export uses, on the emulator. Device memory is the host's own. */
+
+#pragma once
+
+#include "cuda_runtime_api.h"
+#include "emulator.h"
+
+enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1 };
+
+static inline cudaError_t cudaMalloc(void **at, size_t bytes) { return posix_memalign(at, 256, bytes) ? cudaErrorMemoryAllocation : cudaSuccess; }
+static inline cudaError_t cudaFree(void *at) { return free(at), cudaSuccess; }
+static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind) { return memcpy(to, from, bytes), cudaSuccess; }
+static inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+
+template <class Kernel> static cudaError_t cudaLaunchKernel(Kernel *kernel, dim3 grid, dim3 block, void **arguments, size_t, cudaStream_t) {
+    return emulator::launch(kernel, grid, block, arguments), cudaSuccess;
+}

@@ -1,0 +1,238 @@
+/* A stand-in for libcuda, libnvrtc and libcusparse in one, so that the CUDA back end's host code can be tested with no GPU.
+ *
+ * It enforces the documented rules of each call: initialisation, a current context, bounds, stream capture and sticky
+ * faults. Its "cubin" is a shared library built on the emulator. Its times mean nothing.
+ * It has only what CUDA 12.0 has, unless CUDA_13 is defined. EMULATOR is the path of emulator.h. */
+
+#include <dlfcn.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#ifdef CUDA_13
+enum { MAJOR = 13 };
+#else
+enum { MAJOR = 12 };
+#endif
+enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400,
+       ILLEGAL_STATE = 401, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
+const size_t MEMORY_BYTES = 64 << 20;
+
+using Work = std::vector<std::function<void()>>;
+using Clock = std::chrono::steady_clock;
+struct Kernel { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; };
+
+static bool initialised, has_context, is_faulted;
+static Work queued, *capturing;
+static std::map<uintptr_t, size_t> allocations;
+static int the_context, the_stream;
+static sigjmp_buf on_fault;
+
+#define REQUIRE(holds, error) if (!(holds)) return error
+#define IN_CONTEXT REQUIRE(has_context, INVALID_CONTEXT); REQUIRE(!is_faulted, ILLEGAL_ADDRESS)
+#define ON_STREAM IN_CONTEXT; REQUIRE(stream == &the_stream, INVALID_HANDLE)
+
+static bool on_device(uintptr_t at, size_t bytes) {
+    auto after = allocations.upper_bound(at);
+    return after-- != allocations.begin() && at + bytes <= after->first + after->second;
+}
+
+/* Nothing runs until someone waits, so that a missing wait shows. */
+static int enqueue(std::function<void()> work) { return (capturing ? *capturing : queued).push_back(work), 0; }
+
+static void drain() {
+    static char stack[1 << 16];
+    stack_t alternate = {stack, 0, sizeof stack};
+    struct sigaction handler = {};
+    handler.sa_handler = [](int) { siglongjmp(on_fault, 1); }, handler.sa_flags = SA_ONSTACK;
+    sigaltstack(&alternate, nullptr), sigaction(SIGSEGV, &handler, nullptr);
+    if (sigsetjmp(on_fault, 1)) is_faulted = true;
+    else for (auto &work : queued) work();
+    signal(SIGSEGV, SIG_DFL);
+    queued.clear();
+}
+
+static std::string read_file(const std::string &path) {
+    std::ostringstream text;
+    return text << std::ifstream(path).rdbuf(), text.str();
+}
+
+struct Csr { int64_t rows, cols; const int *ptr, *idx; const void *values; int type; const void *active_buffer; };
+struct Dense { int64_t rows, cols; void *values; };
+
+template <class Real> static void multiply(Csr a, bool transposed, Real alpha, Dense b, Real beta, Dense c) {
+    std::vector<long double> sums(c.rows * c.cols);
+    for (int64_t row = 0; row < a.rows; row++)
+        for (int entry = a.ptr[row]; entry < a.ptr[row + 1]; entry++)
+            for (int64_t j = 0; j < c.cols; j++)
+                sums[(transposed ? a.idx[entry] : row) * c.cols + j] +=
+                    (long double)((Real *)a.values)[entry] * ((Real *)b.values)[(transposed ? row : a.idx[entry]) * b.cols + j];
+    for (size_t n = 0; n < sums.size(); n++) ((Real *)c.values)[n] = alpha * sums[n] + beta * ((Real *)c.values)[n];
+}
+
+static int product(int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, void *buffer, bool preprocessed) {
+    REQUIRE(type == a->type && b->cols == c->cols && on_device((uintptr_t)buffer, 64) && (!preprocessed || a->active_buffer == buffer), 3);
+    REQUIRE(b->rows == (operation ? a->rows : a->cols) && c->rows == (operation ? a->cols : a->rows), 3);
+    if (type == 1) return enqueue(std::bind(multiply<double>, *a, operation, *(double *)alpha, *b, *(double *)beta, *c));
+    return enqueue(std::bind(multiply<float>, *a, operation, *(float *)alpha, *b, *(float *)beta, *c));
+}
+
+extern "C" {
+
+int cuInit(unsigned flags) { REQUIRE(!flags, INVALID_VALUE); return initialised = true, 0; }
+int cuDriverGetVersion(int *version) { return *version = 1000 * (getenv("DRIVER_MAJOR") ? atoi(getenv("DRIVER_MAJOR")) : MAJOR), 0; }
+int cuGetErrorString(int error, const char **text) { return *text = error == ILLEGAL_ADDRESS ? "an illegal memory access" : nullptr, 0; }
+int cuDeviceGetCount(int *count) { REQUIRE(initialised, NOT_INITIALIZED); return *count = 1, 0; }
+int cuDeviceGet(int *device, int ordinal) { REQUIRE(initialised && !ordinal, INVALID_DEVICE); return *device = 7, 0; }
+int cuDeviceGetName(char *name, int length, int device) { REQUIRE(device == 7, INVALID_DEVICE); return strncpy(name, "Emulated GPU", length), 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int) { return *bytes = MEMORY_BYTES, 0; }
+
+int cuDeviceGetAttribute(int *value, int attribute, int) {
+    const std::map<int, int> known = {{1, 1024}, {6, 65535}, {8, 49152}, {10, 32}, {13, 1000000}, {16, 4}, {38, 8192},
+                                      {39, 2048}, {75, 8}, {76, 0}, {81, 65536}, {82, 65536}, {106, 32}};
+    REQUIRE(known.count(attribute), INVALID_VALUE);
+    return *value = known.at(attribute), 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) { REQUIRE(device == 7, INVALID_DEVICE); return *context = &the_context, 0; }
+int cuCtxSetCurrent(void *context) { return has_context = context == &the_context, 0; }
+int cuStreamCreate(void **stream, unsigned) { IN_CONTEXT; return *stream = &the_stream, 0; }
+int cuStreamSynchronize(void *stream) { ON_STREAM; REQUIRE(!capturing, CAPTURE_UNSUPPORTED); return drain(), is_faulted ? ILLEGAL_ADDRESS : 0; }
+
+int cuMemAlloc_v2(uintptr_t *at, size_t bytes) {
+    IN_CONTEXT; REQUIRE(bytes, INVALID_VALUE); REQUIRE(!capturing, CAPTURE_UNSUPPORTED);
+    size_t used = bytes;
+    for (auto &allocation : allocations) used += allocation.second;
+    REQUIRE(used <= MEMORY_BYTES && !posix_memalign((void **)at, 256, bytes), OUT_OF_MEMORY);
+    return allocations[*at] = bytes, 0;
+}
+
+int cuMemFree_v2(uintptr_t at) { IN_CONTEXT; if (!queued.empty() || !allocations.erase(at)) abort(); return free((void *)at), 0; }
+int cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t bytes, void *stream) {
+    ON_STREAM; REQUIRE(on_device(to, bytes), INVALID_VALUE);
+    return enqueue([=] { memcpy((void *)to, from, bytes); });
+}
+int cuMemcpyDtoHAsync_v2(void *to, uintptr_t from, size_t bytes, void *stream) {
+    ON_STREAM; REQUIRE(on_device(from, bytes), INVALID_VALUE);
+    return enqueue([=] { memcpy(to, (void *)from, bytes); });
+}
+int cuMemsetD8Async(uintptr_t to, unsigned char value, size_t bytes, void *stream) {
+    ON_STREAM; REQUIRE(on_device(to, bytes), INVALID_VALUE);
+    return enqueue([=] { memset((void *)to, value, bytes); });
+}
+
+int cuEventCreate(Clock::time_point **event, unsigned flags) { IN_CONTEXT; REQUIRE(!flags, INVALID_VALUE); return *event = new Clock::time_point, 0; }
+int cuEventRecord(Clock::time_point *event, void *stream) { ON_STREAM; return enqueue([=] { *event = Clock::now(); }); }
+#ifdef CUDA_13
+#define cuEventElapsedTime cuEventElapsedTime_v2
+#endif
+int cuEventElapsedTime(float *milliseconds, Clock::time_point *start, Clock::time_point *end) {
+    IN_CONTEXT; REQUIRE(queued.empty(), 600);
+    return *milliseconds = std::chrono::duration<float, std::milli>(*end - *start).count(), 0;
+}
+
+int cuStreamBeginCapture_v2(void *stream, int) { ON_STREAM; REQUIRE(!capturing, ILLEGAL_STATE); return capturing = new Work, 0; }
+int cuStreamEndCapture(void *stream, Work **graph) { ON_STREAM; REQUIRE(capturing, ILLEGAL_STATE); return *graph = capturing, capturing = nullptr, 0; }
+int cuGraphInstantiateWithFlags(Work **executable, Work *graph, unsigned long long) { IN_CONTEXT; return *executable = new Work(*graph), 0; }
+int cuGraphLaunch(Work *executable, void *stream) { ON_STREAM; return queued.insert(queued.end(), executable->begin(), executable->end()), 0; }
+int cuGraphDestroy(Work *graph) { return delete graph, 0; }
+int cuGraphExecDestroy(Work *executable) { return delete executable, 0; }
+
+/* The image is its length, and then a shared library. Each gets a name of its own, or the loader would reuse another. */
+int cuModuleLoadData(void **module, const char *image) {
+    IN_CONTEXT;
+    int file = memfd_create("module", 0);
+    REQUIRE(write(file, image + 8, *(const uint64_t *)image) > 0, INVALID_VALUE);
+    *module = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+    return *module ? 0 : 200;
+}
+int cuModuleUnload(void *module) { IN_CONTEXT; if (!queued.empty()) abort(); return dlclose(module); }
+int cuModuleGetFunction(void **kernel, void *module, const char *name) {
+    IN_CONTEXT;
+    return (*kernel = dlsym(module, (std::string(name) + "_kernel").c_str())) ? 0 : NOT_FOUND;
+}
+
+int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows, unsigned layers, unsigned shared,
+                   void *stream, uint64_t **arguments, void **extra) {
+    ON_STREAM; REQUIRE(x && y && threads && z * rows * layers == 1 && !shared && !extra, INVALID_VALUE);
+    std::vector<uint64_t> values;
+    for (size_t n = 0; n < kernel->parameters; n++) values.push_back(*arguments[n]);
+    return enqueue([=]() mutable {
+        std::vector<void *> addresses;
+        for (auto &value : values) addresses.push_back(&value);
+        kernel->launch(x, y, threads, addresses.data());
+    });
+}
+
+struct Program { std::string source, log, cubin; };
+const char *nvrtcGetErrorString(int) { return "NVRTC_ERROR"; }
+int nvrtcVersion(int *major, int *minor) { return *major = MAJOR, *minor = 0, 0; }
+int nvrtcGetNumSupportedArchs(int *count) { return *count = 2, 0; }
+int nvrtcGetSupportedArchs(int *list) { return list[0] = 80, list[1] = 90, 0; }
+int nvrtcCreateProgram(Program **program, const char *source, const char *, int, void *, void *) { return *program = new Program{source, "", ""}, 0; }
+int nvrtcDestroyProgram(Program **program) { return delete *program, 0; }
+int nvrtcGetProgramLogSize(Program *program, size_t *bytes) { return *bytes = program->log.size() + 1, 0; }
+int nvrtcGetProgramLog(Program *program, char *log) { return strcpy(log, program->log.c_str()), 0; }
+int nvrtcGetCUBINSize(Program *program, size_t *bytes) { return *bytes = program->cubin.size(), 0; }
+int nvrtcGetCUBIN(Program *program, char *cubin) { return program->cubin.copy(cubin, program->cubin.size()), 0; }
+
+int nvrtcCompileProgram(Program *program, int count, const char *const *options) {
+    REQUIRE(count == 1 && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
+    std::string text = "#include \"" EMULATOR "\"\n" + program->source + "\ntemplate <class... P> constexpr size_t arity(void (*)(P...)) { return sizeof...(P); }\n";
+    for (size_t at = 0; (at = program->source.find("__global__ void ", at)) != std::string::npos;) {
+        at += 16;
+        if (!program->source.compare(at, 17, "__launch_bounds__")) at = program->source.find(' ', at) + 1;
+        std::string name = program->source.substr(at, program->source.find('(', at) - at);
+        text += "extern \"C\" { struct { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; } " + name +
+                "_kernel = {[](unsigned x, unsigned y, unsigned n, void **a) { emulator::launch(" + name + ", dim3(x, y), n, a); }, arity(" + name + ")}; }\n";
+    }
+    char folder[] = "/tmp/nvrtc-XXXXXX";
+    std::string in = std::string(mkdtemp(folder)) + "/";
+    std::ofstream(in + "kernel.cpp") << text;
+    int failed = system(("cd " + in + " && c++ -std=c++17 -w -shared -fPIC kernel.cpp -o kernel.so 2>log").c_str());
+    std::string library = read_file(in + "kernel.so");
+    uint64_t length = library.size();
+    program->log = read_file(in + "log"), program->cubin = std::string((char *)&length, 8) + library;
+    return system(("rm -r " + in).c_str()) || failed ? 6 : 0;
+}
+
+const char *cusparseGetErrorString(int) { return "invalid value"; }
+int cusparseCreate(void ***handle) { IN_CONTEXT; return *handle = new void *(), 0; }
+int cusparseSetStream(void **handle, void *stream) { return *handle = stream, 0; }
+int cusparseDestroy(void **handle) { return delete handle, 0; }
+int cusparseDestroySpMat(Csr *matrix) { return delete matrix, 0; }
+int cusparseDestroyDnVec(Dense *dense) { return delete dense, 0; }
+int cusparseDestroyDnMat(Dense *dense) { return delete dense, 0; }
+
+int cusparseCreateCsr(Csr **matrix, int64_t rows, int64_t cols, int64_t entries, int *ptr, int *idx, void *values, int ptr_type, int idx_type, int base, int type) {
+    REQUIRE(ptr_type == 2 && idx_type == 2 && !base && on_device((uintptr_t)ptr, 4 * rows + 4) && ptr[rows] == entries, 3);
+    return *matrix = new Csr{rows, cols, ptr, idx, values, type, nullptr}, 0;
+}
+int cusparseCreateDnMat(Dense **dense, int64_t rows, int64_t cols, int64_t leading, void *values, int type, int order) {
+    REQUIRE(order == 2 && leading == cols && on_device((uintptr_t)values, rows * cols * (type ? 8 : 4)), 3);
+    return *dense = new Dense{rows, cols, values}, 0;
+}
+int cusparseCreateDnVec(Dense **dense, int64_t length, void *values, int type) { return cusparseCreateDnMat(dense, length, 1, 1, values, type, 2); }
+
+#define SPMV(name, last) int name(void **handle, int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
+#define SPMM(name, last) int name(void **handle, int operation, int, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
+SPMV(cusparseSpMV_bufferSize, size_t *bytes) { REQUIRE(algorithm == 2 || algorithm == 3, 3); return *bytes = 64, 0; }
+SPMM(cusparseSpMM_bufferSize, size_t *bytes) { REQUIRE(algorithm == 4 || algorithm == 6 || (algorithm == 12 && !operation), 3); return *bytes = 64, 0; }
+#ifdef CUDA_13
+SPMV(cusparseSpMV_preprocess, void *buffer) { return a->active_buffer = buffer, 0; }
+#endif
+SPMM(cusparseSpMM_preprocess, void *buffer) { return a->active_buffer = buffer, 0; }
+SPMV(cusparseSpMV, void *buffer) { REQUIRE(*handle == &the_stream, 3); return product(operation, alpha, a, b, beta, c, type, buffer, MAJOR == 13); }
+SPMM(cusparseSpMM, void *buffer) { REQUIRE(*handle == &the_stream, 3); return product(operation, alpha, a, b, beta, c, type, buffer, true); }
+}

@@ -1,0 +1,141 @@
+//! Compiling an export with `c/driver.c`, running it on cases, and checking every output.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::Command;
+use std::sync::Arc;
+
+use foretune_compiler::{Design, ExportLabel, Instance, Kernel, Target};
+use foretune_core::{Config, DType, SeededRng};
+use foretune_tensor::{Generator, Pattern};
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+
+use crate::harness::*;
+use crate::random_expression::{Csr, Expression};
+
+pub fn design_for(expression: &Expression, dtype: DType, target: Target, pattern: Pattern) -> Design {
+    let kernel = Kernel::parse("test.ft", &expression.text()).unwrap_or_else(|error| panic!("{error}"));
+    let instance = Instance::new(&kernel, dtype, &BTreeMap::new(), &BTreeMap::new()).unwrap();
+    Design::new(instance, target, Arc::new(pattern), "pattern").unwrap()
+}
+
+/// `FORETUNE_TEST_ROUNDS=20` makes the property tests draw twenty times as many programs.
+pub fn rounds() -> u64 {
+    std::env::var("FORETUNE_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}
+
+/// Writes `op.h`, and the rest beside it.
+pub fn write_export(sandbox: &Sandbox, design: &Design, config: &Config) {
+    let label = ExportLabel { name: "op", device: "", input: "" };
+    for (extension, text) in design.export(config, Some(&design.default_config()), label).unwrap().files {
+        sandbox.write(&format!("op.{extension}"), text);
+    }
+}
+
+pub fn generated(text: &str) -> Pattern {
+    text.parse::<Generator>().unwrap().generate().unwrap()
+}
+
+/// An export, compiled with the driver.
+pub struct Program {
+    sandbox: Sandbox,
+    expression: Expression,
+    dtype: DType,
+    pub description: String,
+}
+
+pub struct Case {
+    matrix: Csr,
+    /// For `prepare`, and then for `update`.
+    values: [Vec<f64>; 2],
+    dense: Vec<Vec<f64>>,
+}
+
+impl Program {
+    pub fn new(expression: Expression, dtype: DType, design: &Design, config: &Config, flags: &str) -> Self {
+        let sandbox = Sandbox::new();
+        write_export(&sandbox, design, config);
+        let is_cuda = sandbox.path("op.cu").exists();
+        let emulator = format!("-I{}", fixture("cuda").display());
+        let operands: String = (0..expression.operands().count()).map(|number| format!("dense[{number}],")).collect();
+        let real = if dtype == DType::F32 { "float" } else { "double" };
+        let (compiler, here) = (std::env::var("CC").unwrap_or_else(|_| "cc".to_owned()), sandbox.path("."));
+        // The driver is built apart, since the flags under test may include -ffast-math.
+        let mut driver = Command::new(&compiler);
+        driver
+            .args(is_cuda.then_some("-DSTREAM=,0"))
+            .args(["-c", "-I.", &emulator, &format!("-DREAL={real}"), &format!("-DOPERANDS={operands}")])
+            .arg(fixture("c/driver.c"));
+        succeeds(driver.current_dir(&here));
+        let (linker, source): (&str, &[&str]) = if is_cuda {
+            ("c++", &["-std=c++17", &emulator, "-x", "c++", "op.cu", "-x", "none"])
+        } else {
+            (&compiler, &["op.c"])
+        };
+        succeeds(
+            Command::new(linker)
+                .args(flags.split(' '))
+                .args(source)
+                .args(["driver.o", "-o", "driver"])
+                .current_dir(&here),
+        );
+        let description = format!("{}\n{dtype} {} with {flags}", expression.text(), design.space().settings(config));
+        Self { sandbox, expression, dtype, description }
+    }
+
+    pub fn case(&self, matrix: Csr, rng: &mut SeededRng) -> Case {
+        let special_share = *[0.0, 0.0, 0.03].choose(rng).unwrap();
+        let mut draw = |length: usize, specials: &[f64], share: f64| -> Vec<f64> {
+            let one = |_| match rng.random_bool(share) {
+                true => *specials.choose(rng).unwrap(),
+                false => f64::from(rng.random_range(0.5..1.5f32) * [1.0, -1.0].choose(rng).unwrap()),
+            };
+            (0..length).map(one).collect()
+        };
+        let values = [0.3, 0.0].map(|zeros| draw(matrix.entries().count(), &[0.0], zeros));
+        let dense = self.expression.operands().map(|indices| {
+            draw(self.expression.length(indices, &matrix), &[f64::INFINITY, f64::NEG_INFINITY, f64::NAN], special_share)
+        });
+        Case { dense: dense.collect(), values, matrix }
+    }
+
+    /// Checks every output, and returns the variant that each case ran.
+    pub fn check(&self, cases: &[Case], threads: usize) -> Vec<String> {
+        let mut input: Vec<f64> = Vec::new();
+        for Case { matrix, values, dense } in cases {
+            let outputs = self.expression.length(self.expression.output, matrix);
+            input.extend([matrix.rows.len(), matrix.cols, dense.len(), outputs].map(|count| count as f64));
+            input.extend(matrix.rows.iter().map(|row| row.len() as f64));
+            input.extend(matrix.entries().map(|(_, col)| col as f64).chain(values.concat()));
+            input.extend(dense.iter().flat_map(|data| [&[data.len() as f64], &data[..]].concat()));
+        }
+        self.sandbox.write("input", input.iter().flat_map(|number| number.to_ne_bytes()).collect::<Vec<u8>>());
+        let mut driver = Command::new(self.sandbox.path("driver"));
+        driver
+            .current_dir(self.sandbox.path("."))
+            .env("OMP_NUM_THREADS", threads.to_string())
+            .env("OMP_WAIT_POLICY", "passive");
+        let ran = driver.output().unwrap();
+        assert!(ran.status.success(), "{}\n{}\n{}", self.description, ran.status, String::from_utf8_lossy(&ran.stderr));
+
+        let output = fs::read(self.sandbox.path("output")).unwrap();
+        let mut found = output.as_chunks().0.iter().map(|bytes| f64::from_ne_bytes(*bytes));
+        for Case { matrix, values, dense } in cases {
+            for (expected, magnitude) in
+                values.iter().flat_map(|values| self.expression.evaluate(matrix, values, dense))
+            {
+                let found = found.next().unwrap();
+                let right = match expected {
+                    _ if expected.is_finite() => (found - expected).abs() <= 16.0 * self.dtype.epsilon() * magnitude,
+                    // Repeats may be merged before they meet an infinity, which can turn NaN into Inf.
+                    _ if matrix.has_repeats => !found.is_finite(),
+                    _ => found == expected || (found.is_nan() && expected.is_nan()),
+                };
+                assert!(right, "{}\non {matrix:?}\nfound {found}, expected {expected}", self.description);
+            }
+        }
+        assert_eq!(found.next(), None);
+        String::from_utf8(ran.stdout).unwrap().lines().map(str::to_owned).collect()
+    }
+}
