@@ -50,11 +50,11 @@ fn random_program(number: u64) -> (Expression, DType, Design, Config) {
     (expression, dtype, design, config)
 }
 
-/// Through the same workshop and worker as a tune, with NVRTC from this folder.
+/// Through the same workshop and worker as a tune, with NVRTC from this folder, which only `CUDA_HOME` leads to.
 fn compile(jobs: &[Stages], library_folder: &str, architecture: &str) -> Vec<Built> {
     let sandbox = Sandbox::new();
     let (libraries, binary) = (installed(library_folder), env!("CARGO_BIN_EXE_foretune"));
-    sandbox.write("script", format!("#!/bin/sh\nLD_LIBRARY_PATH='{}' exec '{binary}' \"$@\"\n", libraries.display()));
+    sandbox.write("script", format!("#!/bin/sh\nCUDA_HOME='{}/..' exec '{binary}' \"$@\"\n", libraries.display()));
     succeeds(Command::new("cp").arg(sandbox.path("script")).arg(sandbox.path("worker")));
     std::fs::set_permissions(sandbox.path("worker"), std::fs::Permissions::from_mode(0o755)).unwrap();
     let (worker, cache_folder) = (sandbox.path("worker"), sandbox.path("cache"));

@@ -12,7 +12,11 @@ use super::driver::{Memory, Stream};
 use crate::DeviceError;
 
 pub(crate) fn find_cusparse() -> Result<(), DeviceError> {
-    if super::find_library("cusparse", sys::is_culib_present) { Ok(()) } else { Err(DeviceError::NoCusparse) }
+    if super::find_library("cusparse", "nvJitLink", sys::is_culib_present) {
+        Ok(())
+    } else {
+        Err(DeviceError::NoCusparse)
+    }
 }
 
 fn check(status: cusparseStatus_t) -> Result<(), Failure> {

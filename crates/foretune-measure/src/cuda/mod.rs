@@ -95,17 +95,25 @@ pub(crate) fn run_errand(arguments: &[OsString]) -> io::Result<()> {
 /// Whether cudarc will find a library, which it must be asked before any call: without it a call panics.
 ///
 /// The system's search path comes first. After it, a toolkit's copy is loaded by its path, so that cudarc then finds it
-/// by its name.
-fn find_library(name: &str, is_present: unsafe fn() -> bool) -> bool {
+/// by its name. So is `companion`, which the library opens by name and does not look for beside itself.
+fn find_library(name: &str, companion: &str, is_present: unsafe fn() -> bool) -> bool {
     let homes = ["CUDA_HOME", "CUDA_PATH"]
         .into_iter()
         .filter_map(env::var_os)
         .map(PathBuf::from)
         .chain(["/usr/local/cuda".into()]);
     let folders = homes.flat_map(|home| ["lib64", "lib"].map(|folder| home.join(folder)));
-    let mut files = folders.flat_map(|folder| [13, 12].map(|version| folder.join(format!("lib{name}.so.{version}"))));
+    let files = folders.flat_map(|folder| [13, 12].map(|version| folder.join(format!("lib{name}.so.{version}"))));
     // SAFETY: loading one of NVIDIA's libraries runs only its initialisers, which need nothing of the caller.
     let keep_loaded = |file: &Path| unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok();
+    let load_with_companion = |file: PathBuf| {
+        let beside = file.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+        let prefix = format!("lib{companion}.so.");
+        beside
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+            .for_each(|entry| _ = keep_loaded(&entry.path()));
+        keep_loaded(&file)
+    };
     // SAFETY: as above.
-    unsafe { is_present() || (files.any(|file| keep_loaded(&file)) && is_present()) }
+    unsafe { is_present() || (files.filter(|file| file.exists()).any(load_with_companion) && is_present()) }
 }

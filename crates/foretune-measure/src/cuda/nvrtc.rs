@@ -17,7 +17,7 @@ fn check(result: nvrtcResult) -> Result<(), Failure> {
 
 /// Its major and minor version, and the compute capabilities that it compiles for, as 90 for 9.0.
 pub(super) fn version() -> Option<([u32; 2], Vec<usize>)> {
-    if !super::find_library("nvrtc", sys::is_culib_present) {
+    if !super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present) {
         return None;
     }
     let (mut major, mut minor, mut count) = (0, 0, 0);
@@ -43,7 +43,7 @@ impl Drop for Program {
 /// A real architecture, such as `sm_90`, is the only option. It gives machine code, which an older driver of the same
 /// major version can load, as it could not newer PTX.
 pub(super) fn compile(source: &str, architecture: &str) -> Result<Vec<u8>, Failure> {
-    if !super::find_library("nvrtc", sys::is_culib_present) {
+    if !super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present) {
         return Err(FailureKind::CompileError.because("NVRTC was not found; put libnvrtc's folder on LD_LIBRARY_PATH"));
     }
     let text =

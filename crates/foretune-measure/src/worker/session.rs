@@ -1,5 +1,7 @@
 //! One problem on one device, and the checks that every candidate goes through.
 
+use std::ops::Range;
+use std::thread;
 use std::time::Instant;
 
 use foretune_core::{DType, Element, Failure, FailureKind, Timing};
@@ -14,6 +16,9 @@ use crate::device::Address;
 use crate::protocol::{Candidate, Forfeit, Race, Setup, Side};
 use crate::{cuda, webgpu};
 
+/// Fewer outputs than this are not worth a thread of their own.
+const LEAST_SHARE: usize = 1 << 18;
+
 pub(super) struct Session {
     pub reference_ms: f64,
     control: Control,
@@ -27,12 +32,16 @@ struct Output {
     expected: Vec<f64>,
     /// How far each element may lie from the expected one.
     allowed: Vec<f64>,
+    /// That share a comparison. On the CPU it is one, since others would disturb the candidate's.
+    threads: usize,
 }
 
 impl Session {
     pub fn open(setup: Setup, blobs: Vec<Vec<u8>>) -> Result<Self, Failure> {
         let Setup { problem, address, reference, control, evicted_bytes, evictor } = setup;
         let (operands, buffer) = Operands::new(&problem, blobs)?;
+        let threads =
+            if matches!(address, Address::Host) { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
         let executor: Box<dyn Executor> = match address {
             Address::Host => Box::new(Host::new(evictor.zip(evicted_bytes))?),
             Address::Cuda(ordinal) => Box::new(cuda::CudaExecutor::new(ordinal, &operands, evicted_bytes)?),
@@ -49,7 +58,7 @@ impl Session {
         allowed.iter_mut().for_each(|magnitude| *magnitude *= problem.check.tolerance);
 
         let control = Control::new(plan(&*executor, &operands, &control)?, problem.control.share)?;
-        Ok(Self { reference_ms, control, executor, operands, output: Output { buffer, expected, allowed } })
+        Ok(Self { reference_ms, control, executor, operands, output: Output { buffer, expected, allowed, threads } })
     }
 
     pub fn measure(
@@ -95,13 +104,23 @@ fn plan(
 }
 
 impl Output {
-    fn compare<T: bytemuck::Pod + Into<f64>>(&self) -> Result<(), Failure> {
+    fn compare<T: bytemuck::Pod + Sync + Into<f64>>(&self) -> Result<(), Failure> {
         let found: &[T] = bytemuck::cast_slice(self.buffer.bytes());
         // NaN, which an output that was never written holds, is not within any distance.
-        let verdicts = found.iter().zip(&self.expected).zip(&self.allowed);
-        let mut verdicts = verdicts.map(|((&found, expected), allowed)| (found.into() - expected).abs() <= *allowed);
-        let wrong = verdicts.clone().filter(|right| !right).count();
-        let Some(first) = (wrong > 0).then(|| verdicts.position(|right| !right)).flatten() else { return Ok(()) };
+        let verdicts = |part: Range<usize>| {
+            let values = found[part.clone()].iter().zip(&self.expected[part.clone()]).zip(&self.allowed[part]);
+            values.map(|((&found, expected), allowed)| (found.into() - expected).abs() <= *allowed)
+        };
+        let share = found.len().div_ceil(self.threads).max(LEAST_SHARE);
+        let count = |start: usize| verdicts(start..found.len().min(start + share)).filter(|right| !right).count();
+        let wrong = thread::scope(|scope| {
+            let others: Vec<_> =
+                (share..found.len()).step_by(share).map(|start| scope.spawn(move || count(start))).collect();
+            count(0) + others.into_iter().map(|other| other.join().expect("comparing does not panic")).sum::<usize>()
+        });
+        let Some(first) = (wrong > 0).then(|| verdicts(0..found.len()).position(|right| !right)).flatten() else {
+            return Ok(());
+        };
         Err(FailureKind::WrongResult.because(format!(
             "{wrong} of {} outputs are wrong; element {first} is {:e}, and should be within {:.1e} of {:e}",
             found.len(),
@@ -109,5 +128,22 @@ impl Output {
             self.allowed[first],
             self.expected[first]
         )))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_comparison_misses_no_element() {
+        let length = 3 * LEAST_SHARE + 5;
+        let buffer = Buffer::poisoned(4 * length).unwrap();
+        let mut output = Output { buffer, expected: vec![0.0; length], allowed: vec![0.0; length], threads: 16 };
+        assert!(output.compare::<f32>().unwrap_err().message.starts_with(&format!("{length} of {length} outputs")));
+        output.buffer.bytes_mut().fill(0);
+        assert_eq!(output.compare::<f32>(), Ok(()));
+        output.expected[length - 1] = 1.0;
+        assert!(output.compare::<f32>().unwrap_err().message.contains(&format!("element {}", length - 1)));
     }
 }

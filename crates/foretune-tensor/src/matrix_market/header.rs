@@ -40,6 +40,9 @@ impl Header {
         if marks == 0 || words.next() != b"matrixmarket" {
             return Err(Cause::NoBanner);
         }
+        if banner.trim_ascii_end().contains(&b'\r') {
+            return Err(Cause::CarriageReturns);
+        }
         let is_vector = match words.next() {
             b"matrix" => false,
             b"vector" => true,

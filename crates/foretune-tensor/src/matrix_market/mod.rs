@@ -32,6 +32,8 @@ pub enum Cause {
     NoBanner,
     #[error("the line is longer than {LONGEST_LINE} bytes, so this is not a Matrix Market file")]
     LongLine,
+    #[error("its lines end in a lone carriage return; save it with LF or CRLF line ends")]
+    CarriageReturns,
     #[error("the matrix is complex, and only real, integer and pattern matrices are supported")]
     Complex,
     #[error("expected {expected}, found {found}")]

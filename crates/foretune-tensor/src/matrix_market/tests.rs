@@ -59,6 +59,7 @@ fn errors_name_the_line_and_the_cause() {
     assert_eq!(error("2 2 1\n1 1 1\n2 2 1\n"), "line 4: there are more entries than the 1 that the size line declares");
     assert!(error("99999999999 2 1\n").starts_with("line 2: the matrix is refused: 99999999999 rows are too many"));
     assert!(matches!(parse("matrix coordinate complex general", "").unwrap_err().cause, Cause::Complex));
+    assert!(matches!(parse("matrix array real general\r1 1\r5\r", "").unwrap_err().cause, Cause::CarriageReturns));
     assert!(matches!(parse("matrix array real symmetric", "2 3\n").unwrap_err().cause, Cause::NotSquare { .. }));
 }
 
