@@ -28,7 +28,7 @@ fn with_libraries(major: u32, libraries: &[&str]) -> Sandbox {
     sandbox
 }
 
-fn with_cuda(major: u32) -> Sandbox {
+pub fn with_cuda(major: u32) -> Sandbox {
     with_libraries(major, &["cuda", "nvrtc", "cusparse"])
 }
 

@@ -20,7 +20,7 @@ use crate::random_expression::{Csr, Expression};
 const SANITIZED: &str = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all";
 
 /// A folder of the packages that `scripts/test` installs.
-fn installed(folder: &str) -> PathBuf {
+pub fn installed(folder: &str) -> PathBuf {
     let root = std::env::var_os("FORETUNE_TEST_CUDA").map_or_else(|| fixture("../target/cuda"), PathBuf::from);
     let folder = root.join("nvidia").join(folder);
     assert!(folder.exists(), "{} is missing; scripts/test installs it", folder.display());
@@ -189,7 +189,7 @@ fn nothing_in_a_space_passes_the_devices_limits() {
                 length * if line.contains("ft_real") { dtype.bytes() } else { 4 }
             });
             most = most.max(arrays.sum());
-            assert!(program.launches.iter().all(|launch| launch.block <= 256));
+            assert!(program.launches.iter().all(|launch| launch.block[0] <= 256));
         }
         assert_eq!(most, 4096);
     }

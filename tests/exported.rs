@@ -120,6 +120,14 @@ impl Program {
         assert!(ran.status.success(), "{}\n{}\n{}", self.description, ran.status, String::from_utf8_lossy(&ran.stderr));
 
         let output = fs::read(self.sandbox.path("output")).unwrap();
+        if !self.sandbox.path("op.cu").exists() {
+            succeeds(&mut driver);
+            assert!(
+                fs::read(self.sandbox.path("output")).unwrap() == output,
+                "{} is not deterministic",
+                self.description
+            );
+        }
         let mut found = output.as_chunks().0.iter().map(|bytes| f64::from_ne_bytes(*bytes));
         for Case { matrix, values, dense } in cases {
             for (expected, magnitude) in

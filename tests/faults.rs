@@ -72,7 +72,7 @@ fn a_result_that_is_right_only_at_first_is_caught() {
 
 #[test]
 fn a_write_past_the_output_is_caught() {
-    assert_eq!(only_the_faulty_fail("op_y[99] = 0;", "wrong_result"), "it wrote outside its output");
+    assert_eq!(only_the_faulty_fail("op_y[99] = 0;", "wrong_result"), "it wrote outside its output `op_y`");
 }
 
 #[test]

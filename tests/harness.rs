@@ -39,6 +39,16 @@ impl Sandbox {
         fs::write(self.path(name), contents).unwrap();
     }
 
+    /// Copies a folder of `kernels/` here.
+    pub fn copy_example(&self, name: &str) {
+        succeeds(Command::new("cp").arg("-r").arg(fixture("../kernels").join(name)).arg(self.path(".")));
+    }
+
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        assert!(self.read(name).contains(old), "{name} lacks {old}");
+        self.write(name, self.read(name).replace(old, new));
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }

@@ -10,7 +10,7 @@ use crate::exported::rounds;
 use crate::harness::*;
 use crate::random_expression::{Csr, Expression};
 
-fn with_software_adapter() -> Sandbox {
+pub fn with_software_adapter() -> Sandbox {
     let drivers = fs::read_dir("/usr/share/vulkan/icd.d").expect("scripts/test installs mesa-vulkan-drivers").flatten();
     let lavapipe = drivers
         .map(|driver| driver.path())

@@ -5,6 +5,7 @@
  * It has only what CUDA 12.0 has, unless CUDA_13 is defined. EMULATOR is the path of emulator.h. */
 
 #include <dlfcn.h>
+#include <elf.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdint.h>
@@ -35,7 +36,7 @@ struct Kernel { void (*launch)(unsigned, unsigned, unsigned, void **); size_t pa
 
 static bool initialised, has_context, is_faulted;
 static Work queued, *capturing;
-static std::map<uintptr_t, size_t> allocations;
+static std::map<uintptr_t, size_t> allocations, variables;
 static int the_context, the_stream;
 static sigjmp_buf on_fault;
 
@@ -120,8 +121,12 @@ int cuMemAlloc_v2(uintptr_t *at, size_t bytes) {
 
 int cuMemFree_v2(uintptr_t at) { IN_CONTEXT; if (!queued.empty() || !allocations.erase(at)) abort(); return free((void *)at), 0; }
 int cuMemcpyHtoDAsync_v2(uintptr_t to, const void *from, size_t bytes, void *stream) {
-    ON_STREAM; REQUIRE(on_device(to, bytes), INVALID_VALUE);
+    ON_STREAM; REQUIRE(on_device(to, bytes) || bytes <= variables[to], INVALID_VALUE);
     return enqueue([=] { memcpy((void *)to, from, bytes); });
+}
+int cuMemcpyDtoDAsync_v2(uintptr_t to, uintptr_t from, size_t bytes, void *stream) {
+    ON_STREAM; REQUIRE(on_device(to, bytes) && on_device(from, bytes), INVALID_VALUE);
+    return enqueue([=] { memcpy((void *)to, (void *)from, bytes); });
 }
 int cuMemcpyDtoHAsync_v2(void *to, uintptr_t from, size_t bytes, void *stream) {
     ON_STREAM; REQUIRE(on_device(from, bytes), INVALID_VALUE);
@@ -163,6 +168,14 @@ int cuModuleGetFunction(void **kernel, void *module, const char *name) {
     return (*kernel = dlsym(module, (std::string(name) + "_kernel").c_str())) ? 0 : NOT_FOUND;
 }
 
+int cuModuleGetGlobal_v2(uintptr_t *at, size_t *bytes, void *module, const char *name) {
+    IN_CONTEXT;
+    Dl_info found;
+    Elf64_Sym *symbol;
+    REQUIRE((*at = (uintptr_t)dlsym(module, name)) && dladdr1((void *)*at, &found, (void **)&symbol, RTLD_DL_SYMENT), NOT_FOUND);
+    return *bytes = variables[*at] = symbol->st_size, 0;
+}
+
 int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows, unsigned layers, unsigned shared,
                    void *stream, uint64_t **arguments, void **extra) {
     ON_STREAM; REQUIRE(x && y && threads && z * rows * layers == 1 && !shared && !extra, INVALID_VALUE);
@@ -175,12 +188,17 @@ int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned 
     });
 }
 
-struct Program { std::string source, log, cubin; };
+struct Program { std::string source, log, cubin, entry; };
 const char *nvrtcGetErrorString(int) { return "NVRTC_ERROR"; }
 int nvrtcVersion(int *major, int *minor) { return *major = MAJOR, *minor = 0, 0; }
 int nvrtcGetNumSupportedArchs(int *count) { return *count = 2, 0; }
 int nvrtcGetSupportedArchs(int *list) { return list[0] = 80, list[1] = 90, 0; }
-int nvrtcCreateProgram(Program **program, const char *source, const char *, int, void *, void *) { return *program = new Program{source, "", ""}, 0; }
+int nvrtcCreateProgram(Program **program, const char *source, const char *, int, void *, void *) { return *program = new Program{source, "", "", ""}, 0; }
+int nvrtcAddNameExpression(Program *program, const char *entry) { REQUIRE(program->cubin.empty(), 8); return program->entry = entry, 0; }
+int nvrtcGetLoweredName(Program *program, const char *entry, const char **name) {
+    REQUIRE(!program->cubin.empty() && program->entry == entry, 10);
+    return *name = "lowered", 0;
+}
 int nvrtcDestroyProgram(Program **program) { return delete *program, 0; }
 int nvrtcGetProgramLogSize(Program *program, size_t *bytes) { return *bytes = program->log.size() + 1, 0; }
 int nvrtcGetProgramLog(Program *program, char *log) { return strcpy(log, program->log.c_str()), 0; }
@@ -188,14 +206,18 @@ int nvrtcGetCUBINSize(Program *program, size_t *bytes) { return *bytes = program
 int nvrtcGetCUBIN(Program *program, char *cubin) { return program->cubin.copy(cubin, program->cubin.size()), 0; }
 
 int nvrtcCompileProgram(Program *program, int count, const char *const *options) {
-    REQUIRE(count == 1 && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
+    REQUIRE((count == 1 || !program->entry.empty()) && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
     std::string text = "#include \"" EMULATOR "\"\n" + program->source + "\ntemplate <class... P> constexpr size_t arity(void (*)(P...)) { return sizeof...(P); }\n";
-    for (size_t at = 0; (at = program->source.find("__global__ void ", at)) != std::string::npos;) {
+    auto expose = [&](std::string symbol, std::string name) {
+        text += "extern \"C\" { struct { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; } " + symbol +
+                "_kernel = {[](unsigned x, unsigned y, unsigned n, void **a) { emulator::launch(" + name + ", dim3(x, y), n, a); }, arity(" + name + ")}; }\n";
+    };
+    if (!program->entry.empty()) expose("lowered", program->entry);
+    for (size_t at = 0; program->entry.empty() && (at = program->source.find("__global__ void ", at)) != std::string::npos;) {
         at += 16;
         if (!program->source.compare(at, 17, "__launch_bounds__")) at = program->source.find(' ', at) + 1;
         std::string name = program->source.substr(at, program->source.find('(', at) - at);
-        text += "extern \"C\" { struct { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; } " + name +
-                "_kernel = {[](unsigned x, unsigned y, unsigned n, void **a) { emulator::launch(" + name + ", dim3(x, y), n, a); }, arity(" + name + ")}; }\n";
+        expose(name, name);
     }
     char folder[] = "/tmp/nvrtc-XXXXXX";
     std::string in = std::string(mkdtemp(folder)) + "/";

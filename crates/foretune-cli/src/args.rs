@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use foretune::{CacheMode, DType, DeviceChoice, Sampling, Settings, StrategyKind};
+use foretune::{CacheMode, DType, DeviceChoice, Sampling, Settings, Split, StrategyKind, TimeUnit};
 use strum::VariantNames;
 
 /// Finds the fastest version of a compute kernel with few measurements.
@@ -38,13 +38,16 @@ pub enum Command {
     Space(SpaceArgs),
     /// Show what can run here, and why the rest cannot
     Devices(Format),
-    /// Look at the dataset, or export it
+    /// Look at the dataset, import into it, or export it
     #[command(subcommand)]
     Data(Data),
     /// Check that a device survives a faulting kernel, or that a WGSL export runs on it
     Check(Check),
     #[command(name = foretune::WORKER_COMMAND, hide = true)]
-    Worker { errand: Vec<std::ffi::OsString> },
+    Worker {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        errand: Vec<std::ffi::OsString>,
+    },
 }
 
 #[derive(Args)]
@@ -64,15 +67,16 @@ pub struct Location {
 /// What every command that names a kernel takes.
 #[derive(Args)]
 pub struct Work {
-    /// spmv, spmm, or a .ft file
-    pub kernel: String,
+    /// spmv, spmm, a .ft file, a kernel.toml or a T1 .json file
+    #[arg(required = true)]
+    pub kernel: Option<String>,
     /// An operand: a Matrix Market file, a generator such as rmat:scale=18,degree=16, or, for collect, a folder
     #[arg(long, value_name = "NAME=SOURCE", value_parser = assignment::<String>)]
     pub input: Vec<(String, String)>,
     /// A size that the inputs do not give, such as N=64
     #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<u64>)]
     pub size: Vec<(String, u64)>,
-    /// The type of the values
+    /// The type of an expression's values
     #[arg(long, default_value_t, value_parser = one_of::<DType>())]
     pub dtype: DType,
     /// auto, cpu, cuda[:I] or wgpu[:I]
@@ -84,6 +88,15 @@ pub struct Work {
     /// Whether a timed call finds its data in the caches
     #[arg(long, default_value_t, value_parser = one_of::<CacheMode>())]
     pub cache: CacheMode,
+    /// Keep a parameter at one value
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment::<String>)]
+    pub fix: Vec<(String, String)>,
+    /// Keep only the configurations that meet a condition, such as 'unroll <= 4'
+    #[arg(long = "where", value_name = "EXPR")]
+    pub conditions: Vec<String>,
+    /// Leave out generated schedules whose results vary from run to run; at present none does
+    #[arg(long)]
+    pub deterministic: bool,
     /// Decides the search's random choices
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
@@ -107,10 +120,43 @@ pub struct Guide {
     pub model: PathBuf,
 }
 
+/// How a table of another tool's results is read.
 #[derive(Args)]
+pub struct Columns {
+    /// The column of a table that holds the time [default: the one that is named like a time]
+    #[arg(long, value_name = "NAME")]
+    pub time_column: Option<String>,
+    /// s, ms, us or ns [default: what the file says, or else ms]
+    #[arg(long, value_name = "UNIT")]
+    pub time_unit: Option<TimeUnit>,
+    /// Columns of a table that are not parameters
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub ignore: Vec<String>,
+}
+
+/// What another tool's results are tied to.
+#[derive(Args)]
+pub struct Origin {
+    /// The kernel that was measured: its file, or a name [default: what the results say]
+    #[arg(long)]
+    pub kernel: Option<String>,
+    /// The device that it was measured on [default: what the results say, or else their file's name]
+    #[arg(long, value_name = "NAME")]
+    pub device_name: Option<String>,
+    #[command(flatten)]
+    pub columns: Columns,
+}
+
+#[derive(Args)]
+#[command(mut_arg("kernel", |kernel| kernel.required(false).required_unless_present("replay")))]
 pub struct Tune {
     #[command(flatten)]
     pub work: Work,
+    /// Search the timings recorded in this file as if they were a device, and store nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kernel", "input", "size", "export", "compare"])]
+    pub replay: Option<PathBuf>,
+    #[command(flatten)]
+    pub columns: Columns,
     /// New measurements; stored ones are free [default: 64, or no limit with --time]
     #[arg(long, value_name = "N")]
     pub budget: Option<usize>,
@@ -148,6 +194,9 @@ pub struct Collect {
     /// `mixed` takes uniform and promising configurations in equal numbers
     #[arg(long, default_value_t, value_parser = one_of::<Sampling>())]
     pub sampling: Sampling,
+    /// Measure just the configurations in this CSV, Parquet or JSON file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["samples", "sampling"])]
+    pub configs: Option<PathBuf>,
     #[command(flatten)]
     pub guide: Guide,
     #[command(flatten)]
@@ -156,8 +205,10 @@ pub struct Collect {
 
 #[derive(Args)]
 pub struct Train {
-    /// Dataset folders, or Parquet files from `data export` [default: your dataset]
+    /// Dataset folders, Kernel Tuner caches, T4 results, or CSV or Parquet tables [default: your dataset]
     pub data: Vec<PathBuf>,
+    #[command(flatten)]
+    pub origin: Origin,
     /// The file to write
     #[arg(long, short, value_name = "MODEL")]
     pub output: PathBuf,
@@ -176,11 +227,22 @@ pub struct Train {
 
 #[derive(Args)]
 pub struct Evaluate {
-    /// Dataset folders, or Parquet files from `data export` [default: your dataset]
+    /// Dataset folders, Kernel Tuner caches, T4 results, or CSV or Parquet tables [default: your dataset]
     pub data: Vec<PathBuf>,
+    #[command(flatten)]
+    pub origin: Origin,
     /// A model from `foretune train`
-    #[arg(long)]
-    pub model: PathBuf,
+    #[arg(long, required_unless_present = "split")]
+    pub model: Option<PathBuf>,
+    /// Hold out each part in turn, and train on the rest; with --model, only group the figures so
+    #[arg(long, value_parser = one_of::<Split>())]
+    pub split: Option<Split>,
+    /// Write each trial's measured and predicted time to this .csv, .parquet or .json file
+    #[arg(long, value_name = "FILE")]
+    pub predictions: Option<PathBuf>,
+    /// Decides the parts of a split, and the first weights
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
     #[command(flatten)]
     pub format: Format,
 }
@@ -192,6 +254,12 @@ pub struct Predict {
     /// How many configurations to list
     #[arg(long, value_name = "N", default_value_t = 10)]
     pub top: usize,
+    /// Score the configurations in this CSV, Parquet or JSON file instead
+    #[arg(long, value_name = "FILE", conflicts_with = "top")]
+    pub configs: Option<PathBuf>,
+    /// Write the predictions to this .csv, .parquet or .json file
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
     #[command(flatten)]
     pub guide: Guide,
     /// Draw on no stored trial
@@ -264,9 +332,20 @@ pub enum Data {
         #[command(flatten)]
         format: Format,
     },
-    /// Write one table, with a row for each trial
+    /// Add Kernel Tuner caches, T4 results, or CSV or Parquet tables
+    Import {
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        origin: Origin,
+        #[command(flatten)]
+        location: Location,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Write one table with a row for each trial, or T4 results
     Export {
-        /// A .csv or .parquet file
+        /// A .csv or .parquet file, or .json for T4
         #[arg(long, short, value_name = "FILE")]
         output: PathBuf,
         #[command(flatten)]

@@ -23,12 +23,16 @@ enum Error {
     Device { choice: foretune::DeviceChoice, cause: foretune::DeviceError },
     #[error("--target {target} does not run on --device {device}; leave one of them out")]
     TargetMismatch { target: args::Language, device: foretune::DeviceChoice },
+    #[error("the kernel is written in {own}, and is not translated to {target}")]
+    OtherLanguage { target: args::Language, own: args::Language },
     #[error("training runs on --device cpu or wgpu[:I]; an NVIDIA GPU is a wgpu device too, through Vulkan")]
     NoCudaTraining,
     #[error("the configuration failed with {0}")]
     TrialFailed(foretune::Failure),
     #[error("{0} of the folder's matrices could not be used; the others' trials are stored")]
     InputsSkipped(usize),
+    #[error("the only wgpu adapter is a software one, which `auto` never picks; give --device wgpu to use it")]
+    OnlySoftware,
     #[error("every new trial failed")]
     AllFailed,
     #[error("the dataset in {0} has no trials yet; `foretune collect` and `foretune tune` add them")]

@@ -50,8 +50,9 @@ pub fn headline(workload: &Workload) -> String {
         1 => "1 thread".to_owned(),
         threads => format!("{threads} threads"),
     };
-    let shape = format!("{} x {}, {} non-zeros", input.rows, input.cols, input.nonzeros);
-    format!("{} on {} ({shape}); {}, {threads}, {} cache", task.label(), input.name, device.info.name, task.cache)
+    let input =
+        input.as_ref().map(|own| format!(" on {} ({} x {}, {} non-zeros)", own.name, own.rows, own.cols, own.nonzeros));
+    format!("{}{}; {}, {threads}, {} cache", task.label(), input.unwrap_or_default(), device.info.name, task.cache)
 }
 
 /// What the JSON of every command that names a kernel begins with.
@@ -65,7 +66,7 @@ pub fn workload_json(workload: &Workload, rest: Value) -> Value {
         "cache": task.cache,
         "device": device.info.name,
         "device_kind": device.info.kind,
-        "input": {"name": input.name, "rows": input.rows, "cols": input.cols, "nonzeros": input.nonzeros},
+        "input": input.as_ref().map(|own| json!({"name": own.name, "rows": own.rows, "cols": own.cols, "nonzeros": own.nonzeros})),
     });
     merge(common, rest)
 }

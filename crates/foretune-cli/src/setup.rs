@@ -9,11 +9,14 @@ use std::time::{Duration, Instant};
 
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use foretune::{DType, Dataset, Device, DeviceChoice, Environment, Model, Request, Workload};
+use foretune::{
+    DType, Dataset, Device, DeviceChoice, Environment, GpuLanguage, ImportOptions, Language, Model, Request, Sources,
+    Task, Workload,
+};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Error;
-use crate::args::{Cli, Deadline, Guide, Location, Work};
+use crate::args::{Cli, Columns, Deadline, Guide, Location, Origin, Work};
 use crate::output::note;
 
 /// The shell's status for a process that Ctrl-C ended.
@@ -29,18 +32,38 @@ pub fn open_device(choice: DeviceChoice, dtype: DType) -> Result<Device, Error> 
 impl Work {
     pub fn request(&self) -> Request {
         Request {
-            kernel: self.kernel.clone(),
+            kernel: self.kernel.clone().unwrap_or_default(),
             inputs: each_once("--input", &self.input),
             sizes: each_once("--size", &self.size),
             dtype: self.dtype,
             threads: self.threads.and_then(|threads| NonZeroUsize::new(threads.into())),
             cache: self.cache,
+            fixed: self.fix.clone(),
+            conditions: self.conditions.clone(),
         }
     }
 
-    /// For a command that measures nothing.
+    /// `auto` follows the language of a user's kernel.
+    fn open(&self) -> Result<Device, Error> {
+        let choice = match (self.device, self.request().language()?) {
+            (DeviceChoice::Auto, Some(Language::C)) => DeviceChoice::Cpu,
+            (DeviceChoice::Auto, Some(Language::Cuda)) => DeviceChoice::Cuda(0),
+            (DeviceChoice::Auto, Some(Language::Wgsl)) => DeviceChoice::Wgpu(0),
+            (choice, _) => choice,
+        };
+        match open_device(choice, self.dtype)? {
+            device if device.is_software() && self.device == DeviceChoice::Auto => Err(Error::OnlySoftware),
+            device => Ok(device),
+        }
+    }
+
+    /// For a command that measures nothing, and so needs no GPU for a user's kernel.
     pub fn described_device(&self) -> Result<Device, Error> {
-        let mut device = open_device(self.device, self.dtype)?;
+        let mut device = match (self.open(), self.device, self.request().language()?) {
+            (Err(_), DeviceChoice::Auto, Some(Language::Cuda)) => Device::absent(GpuLanguage::Cuda, "any"),
+            (Err(_), DeviceChoice::Auto, Some(Language::Wgsl)) => Device::absent(GpuLanguage::Wgsl, "any"),
+            (opened, ..) => opened?,
+        };
         if let Ok(folder) = foretune::default_cache_folder() {
             device.recall_calibration(&folder);
         }
@@ -49,15 +72,13 @@ impl Work {
 
     pub fn workload(&self, device: &Device) -> Result<Workload, Error> {
         let workload = Workload::load(&self.request(), device)?;
-        if workload.input_is_default {
-            note(generated_input(&workload));
-        }
+        remarks(&workload).for_each(note);
         Ok(workload)
     }
 
     /// For a command that measures. This binary is the worker.
     pub fn environment(&self, deadline: &Deadline) -> Result<(Device, Environment), Error> {
-        let mut device = open_device(self.device, self.dtype)?;
+        let mut device = self.open()?;
         let available = device.host.logical_processors();
         match self.threads {
             Some(_) if device.info.kind != "cpu" => {
@@ -81,8 +102,25 @@ impl Work {
     }
 }
 
-pub fn generated_input(workload: &Workload) -> String {
-    format!("No --input was given, so the matrix is generated: {}", workload.input.name)
+/// What was assumed in loading it.
+pub fn remarks(workload: &Workload) -> impl Iterator<Item = String> {
+    let generated = workload.input.iter().filter(|_| workload.input_is_default);
+    let generated = generated.map(|input| format!("No --input was given, so the matrix is generated: {}", input.name));
+    generated.chain(workload.notes().iter().map(|note| format!("warning: {note}")))
+}
+
+impl Columns {
+    pub fn options(self) -> ImportOptions {
+        let Self { time_column, time_unit, ignore } = self;
+        ImportOptions { time_column, time_unit, ignore, ..ImportOptions::default() }
+    }
+}
+
+impl Origin {
+    pub fn options(self) -> Result<ImportOptions, foretune::Error> {
+        let kernel = self.kernel.as_deref().map(foretune::kernel_name).transpose()?;
+        Ok(ImportOptions { kernel, device_name: self.device_name, ..self.columns.options() })
+    }
 }
 
 fn each_once<T: Clone>(option: &str, pairs: &[(String, T)]) -> BTreeMap<String, T> {
@@ -102,8 +140,11 @@ impl Location {
 }
 
 /// The sources that were named, or else the user's dataset.
-pub fn data_or_default(data: Vec<PathBuf>) -> Result<Vec<PathBuf>, foretune::Error> {
-    Ok(if data.is_empty() { vec![foretune::default_dataset()?.root().to_owned()] } else { data })
+pub fn read_sources(data: Vec<PathBuf>, origin: Origin) -> Result<Sources, foretune::Error> {
+    let paths = if data.is_empty() { vec![foretune::default_dataset()?.root().to_owned()] } else { data };
+    let sources = Sources::read(&paths, &origin.options()?)?;
+    sources.notes.iter().for_each(note);
+    Ok(sources)
 }
 
 impl Guide {
@@ -116,12 +157,14 @@ impl Guide {
     }
 
     /// Says what a run draws on.
-    pub fn describe(&self, model: Option<&Model>, workload: &Workload, stored: usize) -> String {
+    pub fn describe(&self, model: Option<&Model>, task: &Task, stored: usize) -> String {
         let guide = match model.map(Model::provenance) {
             None => "no trained model".to_owned(),
             Some(trained) => {
                 let kernels = Vec::from_iter(trained.kernels.iter().map(String::as_str)).join(", ");
-                let caveat = if trained.kernel_ids.contains(&workload.task.kernel_id) {
+                let caveat = if trained.kernel_ids.contains(&task.kernel_id)
+                    || (task.dtype.is_none() && trained.kernels.contains(&task.kernel))
+                {
                     ""
                 } else {
                     ", and none of this kernel"

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foretune_core::{
-    Body, Check, Config, Content, Control, DType, Element, Features, Featurizer, Gpu, GpuLanguage, Job, Operand,
-    Problem, Processor, Settings, Space, SpaceError, Stages, VendorCall, digest,
+    self as core, Body, Check, Config, Content, Control, DType, Element, Features, Featurizer, Gpu, GpuLanguage, Job,
+    Operand, Problem, Processor, Settings, Space, SpaceError, Stages, VendorCall, digest,
 };
 use foretune_tensor::Pattern;
 
@@ -127,7 +127,7 @@ impl Design {
 
     /// The most host memory that a worker needs: the kernel's, and the reference's results.
     pub fn worker_bytes(&self) -> u128 {
-        let outputs = self.problem.operands.iter().filter(|operand| operand.content == Content::Output);
+        let outputs = self.problem.operands.iter().filter(|operand| operand.access != core::Access::In);
         self.kernel_bytes() + outputs.map(|output| 4 * output.bytes() as u128).sum::<u128>()
     }
 
@@ -178,7 +178,7 @@ impl Design {
 
     /// Plain CSR, which every matrix fits.
     pub fn default_config(&self) -> Config {
-        self.space.default_config().expect("no rule of a derived space excludes its default")
+        self.space.starting_point().expect("no rule of a derived space excludes its default")
     }
 
     fn named_features(&self, config: &Config) -> impl Iterator<Item = (&'static str, f64)> + use<> {
@@ -207,7 +207,7 @@ fn problem(
     pattern_id: &str,
     backend: &dyn Backend,
 ) -> Result<Problem, CompileError> {
-    let (kernel, real) = (&instance.kernel, Element::Real(instance.dtype));
+    let (kernel, real) = (&instance.kernel, Element::from(instance.dtype));
     let (rows, cols, entries) = (pattern.rows(), pattern.cols(), pattern.nonzeros());
     let [rows_name, cols_name, row_ptr, col_idx, values] = CSR_ARGUMENTS.map(String::from);
     let blob = |name: String, length| Operand {
@@ -215,14 +215,22 @@ fn problem(
         name,
         element: Element::I32,
         length,
+        access: core::Access::In,
     };
     let mut operands = vec![blob(row_ptr, rows + 1), blob(col_idx, entries)];
-    operands.push(Operand { name: values, element: real, length: entries, content: Content::Random { seed: 0 } });
+    operands.push(Operand {
+        name: values,
+        element: real,
+        length: entries,
+        content: Content::Random { seed: 0 },
+        access: core::Access::In,
+    });
     let inputs = kernel.dense.iter().zip(1..).map(|(tensor, seed)| (tensor, Content::Random { seed }));
-    operands.extend(inputs.chain([(&kernel.output.tensor, Content::Output)]).map(|(tensor, content)| Operand {
+    operands.extend(inputs.chain([(&kernel.output.tensor, Content::Poison)]).map(|(tensor, content)| Operand {
         name: argument_name(tensor),
         element: real,
         length: instance.length(tensor, rows, cols),
+        access: if content == Content::Poison { core::Access::Out } else { core::Access::In },
         content,
     }));
 
@@ -238,7 +246,7 @@ fn problem(
     Ok(Problem {
         operands,
         scalars: BTreeMap::from(scalars.map(|(name, value)| (name, value as i64))),
-        check: Check { reference: plain::reference(instance), tolerance },
+        check: Check::Bounded { reference: plain::reference(instance), tolerance },
         control: backend.control(share)?,
     })
 }

@@ -131,6 +131,7 @@ impl Plain<'_> {
             source,
             entry: format!("{name}_entry"),
             arguments: arguments.into_iter().map(|(_, name)| name).collect(),
+            recipe: None,
         }
     }
 }

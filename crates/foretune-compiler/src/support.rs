@@ -45,5 +45,6 @@ const char *ft_{name}_entry(void *const *arguments) {{
         source,
         entry: format!("ft_{name}_entry"),
         arguments: CSR_ARGUMENTS.map(Into::into).into(),
+        recipe: None,
     }
 }

@@ -6,7 +6,7 @@ use strum::Display;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DeviceInfo {
     pub id: String,
-    /// The back end: `cpu`, `cuda` or `wgpu`.
+    /// The back end: `cpu`, `cuda`, `wgpu` or `imported`.
     pub kind: String,
     pub name: String,
     /// What code is compiled for, such as `avx2`, `sm_90` or `vulkan`.
@@ -21,6 +21,8 @@ pub struct DeviceInfo {
 pub enum Hardware {
     Cpu(Processor),
     Gpu(Gpu),
+    /// Of a device that only another tool has measured.
+    Unknown {},
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

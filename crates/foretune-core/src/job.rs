@@ -1,11 +1,12 @@
 //! What a worker needs in order to build, verify and time a candidate. Plain data, so that it can travel.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, GpuLanguage, digest};
+use crate::{DType, Element, GpuLanguage, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -35,22 +36,37 @@ pub struct Operand {
     pub element: Element,
     pub length: usize,
     pub content: Content,
+    pub access: Access,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Element {
-    I32,
-    Real(DType),
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    #[default]
+    In,
+    Out,
+    /// It gets its content back before every call, outside the timed span.
+    InOut,
 }
 
+/// What an operand holds before a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// The caller's bytes, by their hash.
     Blob(String),
     /// Magnitudes from 0.5 to 1.5 with random signs: no term is too small to miss, and rounding errors do not pile up.
     Random { seed: u64 },
-    /// The candidate writes it.
-    Output,
+    /// Bytes that are NaN as a real, so that what a candidate leaves unwritten shows.
+    Poison,
+}
+
+/// How a user's own code is compiled, which is always alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub flags: Vec<String>,
+    pub include: Vec<PathBuf>,
+    /// A hash of the headers that the source may include.
+    pub headers: String,
 }
 
 /// C code whose entry point is `const char *entry(void *const *arguments)`, and returns NULL or why it gave up.
@@ -64,6 +80,7 @@ pub struct CFunction {
     pub entry: String,
     /// Names of operands, of scalars, and of what `prepare` returned.
     pub arguments: Vec<String>,
+    pub recipe: Option<Recipe>,
 }
 
 /// Turns the caller's operands into named buffers and scalars, outside the timed span.
@@ -93,6 +110,8 @@ pub struct GpuProgram {
     /// in this order in group 0, and after them one uniform struct with the scalars as `i32`.
     pub arguments: Vec<GpuArgument>,
     pub launches: Vec<Launch>,
+    /// With one, a CUDA entry point is a C++ name, such as `scale<float, 4>`, and a WGSL buffer is bound as it is declared.
+    pub recipe: Option<Recipe>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,16 +126,23 @@ pub enum Passing {
     Scalar,
     Read,
     ReadWrite,
+    /// An operand of one element. CUDA takes it by value, and WGSL as a binding of its own.
+    Value,
+    /// An operand that is copied to the CUDA `__constant__` symbol of its name, and takes no place in the list.
+    Constant,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub entry: String,
-    /// Threads in a block.
-    pub block: u32,
-    /// Blocks along x and y, as expressions over the scalars. A launch of no blocks is skipped. On wgpu, blocks that do
-    /// not fit along x are folded into z, and may be rounded up.
-    pub grid: [String; 2],
+    /// Threads in a block, along up to three axes.
+    pub block: Vec<u32>,
+    /// Blocks along two or three axes, as expressions over the scalars. A launch of no blocks is skipped. On wgpu, with
+    /// two axes, blocks that do not fit along x are folded into z, and may be rounded up.
+    pub grid: Vec<String>,
+    /// CUDA's dynamic shared memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_bytes: Option<u32>,
 }
 
 /// The product of the caller's CSR matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
@@ -132,12 +158,36 @@ pub struct VendorCall {
     pub arguments: [String; 7],
 }
 
-/// An output is right if it lies within `tolerance` times its magnitude of the expected value.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Check {
-    /// After its named arguments it gets two zeroed arrays to fill: `double` values and `double` summed magnitudes.
-    pub reference: CFunction,
-    pub tolerance: f64,
+pub enum Check {
+    /// The one output is right if it lies within `tolerance` times its magnitude of the expected value.
+    ///
+    /// After its named arguments the reference gets two zeroed arrays to fill: `double` values and summed magnitudes.
+    Bounded { reference: CFunction, tolerance: f64 },
+    /// For a user's kernel: an expectation for each output, in order. Inputs and fences are checked on every device.
+    Alike { reference: Reference, outputs: Vec<Expectation> },
+}
+
+/// What gives the outputs that no file does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reference {
+    /// Every output has a file.
+    Files,
+    /// It takes the kernel's arguments. C runs on the host, whatever the device.
+    ///
+    /// Its source may hold the kernel too, and not compile with some values. So the first of these that compiles is used.
+    Function(Vec<Stages>),
+    Control,
+}
+
+/// An element is right within `absolute + relative * |expected|`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Expectation {
+    /// The operand that holds the expected values, if a file gave them.
+    pub operand: Option<String>,
+    pub relative: f64,
+    /// By default, `relative` times the lower quartile of the distinct expected magnitudes.
+    pub absolute: Option<f64>,
 }
 
 /// The frozen kernel that is timed beside the candidates.
@@ -150,16 +200,21 @@ pub struct Control {
 
 impl Operand {
     pub fn bytes(&self) -> usize {
-        self.length.saturating_mul(match self.element {
-            Element::I32 => 4,
-            Element::Real(dtype) => dtype.bytes(),
-        })
+        self.length.saturating_mul(self.element.bytes())
+    }
+}
+
+impl Recipe {
+    /// Where the headers lie does not count.
+    pub fn hash(&self) -> String {
+        digest(self.flags.iter().chain([&self.headers]))
     }
 }
 
 impl CFunction {
     pub fn hash(&self) -> String {
-        digest([&*self.prelude, &self.source, &self.entry])
+        let recipe = self.recipe.as_ref().map(Recipe::hash);
+        digest([&*self.prelude, &self.source, &self.entry].into_iter().chain(recipe.as_deref()))
     }
 }
 
@@ -185,7 +240,11 @@ impl Stages {
     fn hash(&self) -> String {
         let body = match &self.body {
             Body::C(function) => function.hash(),
-            Body::Launches(program) => digest([program.text(), format!("{:?}", program.launches)]),
+            Body::Launches(program) => digest(
+                [program.text(), format!("{:?}", program.launches)]
+                    .into_iter()
+                    .chain(program.recipe.as_ref().map(Recipe::hash)),
+            ),
             Body::Vendor(call) => format!("{call:?}"),
         };
         let prepare = self.prepare.as_ref().map(|stage| format!("{}{:?}", stage.function.hash(), stage.options));
@@ -196,6 +255,13 @@ impl Stages {
 impl Job {
     /// A hash of all the code that decides this job's outcome.
     pub fn program_hash(&self) -> String {
-        digest([self.stages.hash(), self.problem.check.reference.hash(), self.problem.control.stages.hash()])
+        let reference = match &self.problem.check {
+            Check::Bounded { reference, .. } => reference.hash(),
+            Check::Alike { reference: Reference::Function(stages), .. } => {
+                stages.first().map(Stages::hash).unwrap_or_default()
+            }
+            Check::Alike { .. } => String::new(),
+        };
+        digest([self.stages.hash(), reference, self.problem.control.stages.hash()])
     }
 }

@@ -80,7 +80,8 @@ pub struct Task {
     pub kernel_id: String,
     /// The sizes that the input does not give.
     pub sizes: BTreeMap<String, u64>,
-    pub dtype: DType,
+    /// Absent where the kernel fixes its own types.
+    pub dtype: Option<DType>,
     pub input_id: String,
     pub device_id: String,
     /// CPU threads. Zero on a GPU.
@@ -92,13 +93,14 @@ impl Task {
     /// The kernel with its sizes and type, for people.
     pub fn label(&self) -> String {
         let sizes: String = self.sizes.iter().map(|(name, size)| format!(" {name}={size}")).collect();
-        format!("{}{sizes} {}", self.kernel, self.dtype)
+        let dtype = self.dtype.map_or(String::new(), |dtype| format!(" {dtype}"));
+        format!("{}{sizes}{dtype}", self.kernel)
     }
 
     pub fn id(&self) -> String {
         let Self { kernel, kernel_id, sizes, dtype, input_id, device_id, threads, cache } = self;
         let sizes: String = sizes.iter().map(|(name, size)| format!("{name}={size},")).collect();
-        digest([kernel, kernel_id, &sizes, input_id, device_id, &format!("{dtype},{threads},{cache}")])
+        digest([kernel, kernel_id, &sizes, input_id, device_id, &format!("{dtype:?},{threads},{cache}")])
     }
 }
 

@@ -13,7 +13,8 @@ use crate::{DeviceInfo, Features, InputInfo, Settings, Task, stats};
 pub struct Timing {
     /// Time per call, for each sample. Never empty.
     pub samples_ms: Vec<f64>,
-    /// Time per call of the control kernel, taken beside the samples.
+    /// Time per call of the control kernel, taken beside the samples. Imported trials have none, and the median time
+    /// of their task stands in.
     pub control_ms: f64,
     /// Sampling stopped early, because the candidate was a clear loser.
     pub cut_short: bool,
@@ -139,6 +140,27 @@ pub struct Records {
 }
 
 impl Records {
+    /// Gives each imported trial its task's median time as the control's.
+    pub fn derive_controls(&mut self) {
+        let is_imported = |trial: &Trial| trial.verification == Verification::Imported;
+        let mut times: BTreeMap<Arc<Task>, Vec<f64>> = BTreeMap::new();
+        for trial in self.trials.iter().filter(|trial| is_imported(trial)) {
+            times.entry(trial.task.clone()).or_default().extend(trial.outcome.timing().map(Timing::time_ms));
+        }
+        let medians: BTreeMap<_, f64> = times.into_iter().map(|(task, times)| (task, stats::median(&times))).collect();
+        for trial in self.trials.iter_mut().filter(|trial| is_imported(trial)) {
+            if let Outcome::Measured(timing) = &mut trial.outcome {
+                timing.control_ms = medians[&trial.task];
+            }
+        }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.trials.extend(other.trials);
+        self.inputs.extend(other.inputs);
+        self.devices.extend(other.devices);
+    }
+
     pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
         let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
         for trial in &self.trials {

@@ -1,18 +1,72 @@
 //! Parameter values, and configurations as users and files see them: by name.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-/// One value of a parameter.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(untagged, expecting = "a value must be a whole number, true, false or a word in quotes")]
+/// One value of a parameter. Numbers compare by their size, so 2 equals 2.0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a value must be a number, true, false or a word in quotes")]
 pub enum Value {
     Bool(bool),
     Int(i64),
+    Real(Real),
     Word(String),
 }
+
+/// A finite number that need not be whole.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Real(pub f64);
+
+impl Value {
+    /// Reads a value as a user types it, or as Python prints it.
+    pub fn parse(text: &str) -> Self {
+        match (text.parse(), text.parse::<f64>()) {
+            _ if text.eq_ignore_ascii_case("true") => Self::Bool(true),
+            _ if text.eq_ignore_ascii_case("false") => Self::Bool(false),
+            (Ok(whole), _) => Self::Int(whole),
+            (_, Ok(real)) if real.is_finite() => Self::Real(Real(real)),
+            _ => text.into(),
+        }
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Self::Int(whole) => Some(*whole as f64),
+            Self::Real(real) => Some(real.0),
+            _ => None,
+        }
+    }
+}
+
+impl Ord for Value {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let kind = |value: &Self| u8::from(!matches!(value, Self::Bool(_))) + u8::from(matches!(value, Self::Word(_)));
+        match (self, other, self.number().zip(other.number())) {
+            (Self::Bool(a), Self::Bool(b), _) => a.cmp(b),
+            (Self::Int(a), Self::Int(b), _) => a.cmp(b),
+            (Self::Word(a), Self::Word(b), _) => a.cmp(b),
+            (.., Some((a, b))) => a.partial_cmp(&b).unwrap_or(Ordering::Equal),
+            _ => kind(self).cmp(&kind(other)),
+        }
+    }
+}
+
+impl PartialOrd for Value {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Value {}
 
 impl From<bool> for Value {
     fn from(flag: bool) -> Self {
@@ -37,6 +91,7 @@ impl fmt::Display for Value {
         match self {
             Self::Bool(flag) => flag.fmt(f),
             Self::Int(number) => number.fmt(f),
+            Self::Real(real) => write!(f, "{:?}", real.0),
             Self::Word(word) => word.fmt(f),
         }
     }
@@ -71,7 +126,14 @@ impl Settings {
 
     /// A text that is equal exactly where the settings are.
     pub fn key(&self) -> String {
-        let mut pairs: Vec<_> = self.iter().map(|(name, value)| format!("{name:?}={value:?}")).collect();
+        let mut pairs: Vec<_> = self
+            .iter()
+            .map(|(name, value)| match value {
+                Value::Real(real) => format!("{name:?}={}", real.0),
+                Value::Word(word) => format!("{name:?}={word:?}"),
+                other => format!("{name:?}={other}"),
+            })
+            .collect();
         pairs.sort();
         pairs.join(",")
     }

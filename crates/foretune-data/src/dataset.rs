@@ -32,8 +32,15 @@ impl Dataset {
     }
 
     /// `run` must be a name that no other writer of this task has.
-    pub fn writer(&self, task: &Task, input: &InputInfo, device: &DeviceInfo, run: &str) -> Result<Writer, DataError> {
-        for (table, id, row) in [(DEVICES, &device.id, device_row(device)), (INPUTS, &input.id, input_row(input))] {
+    pub fn writer(
+        &self,
+        task: &Task,
+        input: Option<&InputInfo>,
+        device: &DeviceInfo,
+        run: &str,
+    ) -> Result<Writer, DataError> {
+        let input = input.map(|input| (INPUTS, &input.id, input_row(input)));
+        for (table, id, row) in [(DEVICES, &device.id, device_row(device))].into_iter().chain(input) {
             let path = self.root.join(table).join(id).with_extension(SEGMENT);
             if !path.exists() {
                 Table::from_iter([row]).write_parquet(&path)?;
@@ -42,6 +49,30 @@ impl Dataset {
         let partition = self.partition(task);
         fs::create_dir_all(&partition).map_err(DataError::writing(&partition))?;
         Ok(Writer::new(partition.join(run).with_extension(JOURNAL)))
+    }
+
+    /// Stores the trials that the dataset lacks, each task's in one segment. Returns how many that was.
+    pub fn add(&self, records: &Records, run: &str) -> Result<usize, DataError> {
+        let mut added = 0;
+        for (task, trials) in records.by_task() {
+            let stored = self.trials_of(task)?;
+            let mut known: HashSet<String> = stored.iter().map(|trial| trial.id.clone()).collect();
+            let new: Vec<&Trial> = trials.into_iter().filter(|trial| known.insert(trial.id.clone())).collect();
+            let device = records
+                .devices
+                .get(&task.device_id)
+                .ok_or_else(|| DataError::unreadable(&self.root, "a trial names no device"))?;
+            if differ_by_unit(&new, &stored) {
+                let cause = "it holds these times already, in another unit. To replace them, delete this folder and import again";
+                return Err(DataError::unreadable(&self.partition(task), cause));
+            }
+            if !new.is_empty() {
+                self.writer(task, records.inputs.get(&task.input_id), device, &format!("{run}-{added}"))?
+                    .publish(&new)?;
+                added += new.len();
+            }
+        }
+        Ok(added)
     }
 
     /// Opens only this task's partition. The trials come oldest first.
@@ -60,6 +91,7 @@ impl Dataset {
         for path in files(&self.root.join(DEVICES))? {
             decode(&path, |row| row.device().map(|device| drop(records.devices.insert(device.id.clone(), device))))?;
         }
+        records.derive_controls();
         Ok(records)
     }
 
@@ -70,38 +102,20 @@ impl Dataset {
     }
 }
 
-/// Merges dataset folders, and Parquet files that [`crate::export`] wrote.
-pub fn read_records(sources: &[PathBuf]) -> Result<Records, DataError> {
-    let mut all = Records::default();
-    for path in sources {
-        if fs::metadata(path).map_err(DataError::reading(path))?.is_dir() {
-            let Records { trials, inputs, devices } = Dataset::at(path).read()?;
-            all.trials.extend(trials);
-            all.inputs.extend(inputs);
-            all.devices.extend(devices);
-        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(SEGMENT)) {
-            decode(path, |row| read_joined(row, &mut all))?;
-        } else {
-            return Err(DataError::NotData(path.clone()));
-        }
-    }
-    Ok(Records { trials: distinct(all.trials), ..all })
-}
-
-fn read_joined(row: &mut Decoder<'_>, records: &mut Records) -> Result<(), DataError> {
-    let trial = row.trial()?;
-    if row.has("input") && !records.inputs.contains_key(&trial.task.input_id) {
-        records.inputs.insert(trial.task.input_id.clone(), row.input()?);
-    }
-    if row.has("device") && !records.devices.contains_key(&trial.task.device_id) {
-        records.devices.insert(trial.task.device_id.clone(), row.device()?);
-    }
-    records.trials.push(trial);
-    Ok(())
+/// Whether the first few new times are all stored ones, times a power of a thousand.
+fn differ_by_unit(new: &[&Trial], stored: &[Trial]) -> bool {
+    let is_rescaled = |trial: &&Trial| {
+        let alike = stored.iter().filter(|own| own.settings == trial.settings);
+        let mut powers = alike
+            .filter_map(|own| Some((own.outcome.timing()?.time_ms() / trial.outcome.timing()?.time_ms()).log(1e3)));
+        powers.any(|power| power.abs() > 0.5 && (power - power.round()).abs() < 1e-9)
+    };
+    let mut timed = new.iter().filter(|trial| trial.outcome.timing().is_some()).take(8).peekable();
+    timed.peek().is_some() && timed.all(is_rescaled)
 }
 
 /// Oldest first, and of each id only the oldest.
-fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
+pub(crate) fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
     trials.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
     let mut ids = HashSet::new();
     trials.retain(|trial| ids.insert(trial.id.clone()));

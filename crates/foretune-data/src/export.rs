@@ -1,28 +1,105 @@
-//! One flat table for other tools: a row for each trial, joined with its input and device.
+//! Files for other tools: T4 results, or a flat table with a row for each trial, joined with its input and device.
 
+use std::io::Write;
 use std::path::Path;
 
-use foretune_core::{Records, Trial};
+use foretune_core::{FailureKind, Outcome, Records, Trial};
 use serde_json::{Value, json};
 
-use crate::DataError;
 use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, device_row, input_row, trial_row};
 use crate::table::{Row, Table};
+use crate::{DataError, write_atomically};
 
 const PARAMETER_PREFIX: &str = "config.";
 
-/// Writes CSV or Parquet, as the path's extension says.
+/// In a T4 result, it holds the whole trial, so that an import gives back the same one.
+pub(crate) const OWN_FIELD: &str = "foretune";
+const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
+
+pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+}
+
+/// Writes CSV, Parquet or, for `.json`, T4 results.
 pub fn export(records: &Records, path: &Path) -> Result<(), DataError> {
-    let rows = records.trials.iter().map(|trial| joined(records, trial));
+    if has_extension(path, "json") {
+        let results: Vec<Value> = records.trials.iter().map(|trial| t4_result(records, trial)).collect();
+        return write_json(
+            path,
+            &json!({"schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"}, "results": results}),
+        );
+    }
+    write_table(records.trials.iter().map(|trial| joined(records, trial)), path)
+}
+
+/// Writes rows of named cells as CSV, Parquet or a JSON list, as the path's extension says.
+pub fn write_table(
+    rows: impl Iterator<Item = impl IntoIterator<Item = (String, Value)>>,
+    path: &Path,
+) -> Result<(), DataError> {
+    let rows = rows.map(Row::from_iter);
     let prefixes = [PARAMETER_PREFIX, FEATURE_PREFIX, PATTERN_PREFIX];
     let rank = |name: &str| prefixes.iter().position(|prefix| name.starts_with(prefix)).map_or(0, |rank| rank + 1);
-    match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-        Some(extension) if extension == "parquet" => rows.collect::<Table>().arrange(rank).write_parquet(path),
-        Some(extension) if extension == "csv" => {
-            rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path)
-        }
+    match TABLE_FORMATS.map(|extension| has_extension(path, extension)) {
+        [true, ..] => rows.collect::<Table>().arrange(rank).write_parquet(path),
+        [_, true, _] => rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path),
+        [.., true] => write_json(path, &json!(rows.collect::<Vec<_>>())),
         _ => Err(DataError::UnknownFormat(path.to_owned())),
     }
+}
+
+/// Refuses a file that [`write_table`] could not write, or that holds another tool's problem or results.
+pub fn ensure_replaceable(path: &Path) -> Result<(), DataError> {
+    if !TABLE_FORMATS.iter().any(|extension| has_extension(path, extension)) {
+        return Err(DataError::UnknownFormat(path.to_owned()));
+    }
+    let bytes = if has_extension(path, "json") { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
+    let text = String::from_utf8_lossy(&bytes);
+    let has = |key: &str| text.contains(&format!("\"{key}\""));
+    if has("tune_params_keys") || has("ConfigurationSpace") || (has("invalidity") && !has(OWN_FIELD)) {
+        return Err(DataError::unreadable(
+            path,
+            "it holds another tool's problem or results, and is left alone; choose another name",
+        ));
+    }
+    Ok(())
+}
+
+fn write_json(path: &Path, document: &Value) -> Result<(), DataError> {
+    ensure_replaceable(path)?;
+    write_atomically(path, |file| file.write_all(format!("{document}\n").as_bytes())).map_err(DataError::writing(path))
+}
+
+/// T4 has no place for the task, so each result names it in fields of its own, which the schema allows.
+fn t4_result(records: &Records, trial: &Trial) -> Value {
+    let Trial { task, settings, outcome, .. } = trial;
+    let (invalidity, time) = match outcome {
+        Outcome::Measured(timing) => ("correct", json!(timing.time_ms())),
+        Outcome::Failed(failure) => match failure.kind {
+            FailureKind::CompileError => ("compile", json!(failure.message)),
+            FailureKind::RuntimeError => ("runtime", json!(failure.message)),
+            FailureKind::WrongResult => ("correctness", json!(failure.message)),
+            FailureKind::Timeout => ("timeout", json!(failure.message)),
+        },
+    };
+    // Times of unlike inputs, types or thread counts must not come back as one task.
+    let input = records
+        .inputs
+        .get(&task.input_id)
+        .map(|input| format!("{}, {} threads, {} cache", input.name, task.threads, task.cache));
+    json!({
+        "configuration": settings,
+        "times": {"runtimes": outcome.timing().map_or(&[][..], |timing| &timing.samples_ms)},
+        "invalidity": invalidity,
+        "correctness": u8::from(outcome.timing().is_some()),
+        "measurements": [{"name": "time", "value": time, "unit": "ms"}],
+        "objectives": ["time"],
+        "kernel_name": task.kernel,
+        "device_name": records.devices.get(&task.device_id).map(|device| &device.name),
+        OWN_FIELD: joined(records, trial),
+        "sizes": task.sizes,
+        "input": input.map(|input| format!("{input}, {}", task.label())),
+    })
 }
 
 fn joined(records: &Records, trial: &Trial) -> Row {
@@ -34,13 +111,12 @@ fn joined(records: &Records, trial: &Trial) -> Row {
 }
 
 /// A spreadsheet runs a cell that begins like a formula, unless an apostrophe comes first.
-fn keep_as_text(mut row: Row) -> Row {
-    for cell in row.values_mut() {
-        if let Value::String(text) = cell
-            && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']))
-        {
-            text.insert(0, '\'');
-        }
-    }
-    row
+pub(crate) fn looks_like_formula(text: &str) -> bool {
+    text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@'])
+}
+
+fn keep_as_text(row: Row) -> Row {
+    let guarded = |text: String| if looks_like_formula(&text) { format!("'{text}") } else { text };
+    let cell = |cell| if let Value::String(text) = cell { guarded(text).into() } else { cell };
+    row.into_iter().map(|(name, own)| (guarded(name), cell(own))).collect()
 }

@@ -41,6 +41,11 @@ impl Writer {
         append().map_err(DataError::writing(&self.path))
     }
 
+    /// Writes trials straight to a segment.
+    pub(crate) fn publish(self, trials: &[&Trial]) -> Result<(), DataError> {
+        trials.iter().map(|trial| trial_row(trial)).collect::<Table>().write_parquet(&self.path.with_extension(SEGMENT))
+    }
+
     /// Turns the journal into a segment. The segment appears first, so the trials are never out of a reader's sight.
     pub fn close(self) -> Result<(), DataError> {
         if self.file.is_none() {

@@ -5,8 +5,10 @@
 
 mod dataset;
 mod export;
+mod import;
 mod journal;
 mod schema;
+mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -14,9 +16,11 @@ mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use dataset::{Dataset, read_records};
-pub use export::export;
+pub use dataset::Dataset;
+pub use export::{ensure_replaceable, export, write_table};
+pub use import::{ImportOptions, Imported, KernelName, TimeUnit, import, read_configs};
 pub use journal::Writer;
+pub use sources::{Sources, read_each};
 pub use table::write_atomically;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,9 +33,9 @@ pub enum DataError {
     Damaged { path: PathBuf, cause: String },
     #[error("{path} has format version {found}, and this Foretune reads up to {}; upgrade Foretune", schema::VERSION)]
     Newer { path: PathBuf, found: u64 },
-    #[error("{0} is neither a dataset folder nor a .parquet file from `foretune data export`")]
-    NotData(PathBuf),
-    #[error("cannot tell the format of {0}: end its name in .csv or .parquet")]
+    #[error("{path}: {cause}")]
+    Unreadable { path: PathBuf, cause: String },
+    #[error("cannot tell the format of {0}: end its name in .csv, .parquet or .json")]
     UnknownFormat(PathBuf),
 }
 
@@ -46,6 +50,11 @@ impl DataError {
 
     fn damaged(path: &Path, cause: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), cause: cause.to_string() }
+    }
+
+    /// For another tool's file, which is not ours to call damaged.
+    fn unreadable(path: &Path, cause: impl ToString) -> Self {
+        Self::Unreadable { path: path.to_owned(), cause: cause.to_string() }
     }
 
     fn is_missing_file(&self) -> bool {

@@ -7,7 +7,9 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use foretune_core::{DeviceInfo, FailureKind, Features, Hardware, InputInfo, Outcome, Task, Timing, Trial};
+use foretune_core::{
+    DeviceInfo, FailureKind, Features, Hardware, InputInfo, Outcome, Task, Timing, Trial, Verification,
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -15,9 +17,28 @@ use crate::DataError;
 use crate::table::Row;
 
 pub(crate) const VERSION: u64 = 1;
-const VERSION_COLUMN: &str = "schema";
+pub(crate) const VERSION_COLUMN: &str = "schema";
 pub(crate) const FEATURE_PREFIX: &str = "feature.";
 pub(crate) const PATTERN_PREFIX: &str = "pattern.";
+
+/// Columns that are text whatever they look like. CSV does not say.
+pub(crate) const TEXT_COLUMNS: [&str; 15] = [
+    "id",
+    "kernel",
+    "kernel_id",
+    "input",
+    "input_id",
+    "device",
+    "device_id",
+    "isa",
+    "message",
+    "program",
+    "toolchain",
+    "run",
+    "version",
+    "config",
+    "samples_ms",
+];
 
 fn row<const N: usize>(cells: [(&str, Value); N], prefix: &str, features: &Features) -> Row {
     let fixed = cells.into_iter().chain([(VERSION_COLUMN, VERSION.into())]).map(|(name, cell)| (name.to_owned(), cell));
@@ -30,13 +51,16 @@ pub(crate) fn trial_row(trial: &Trial) -> Row {
         ("id", json!(trial.id)),
         ("kernel", json!(task.kernel)),
         ("sizes", json!(json!(task.sizes).to_string())),
-        ("dtype", json!(task.dtype.to_string())),
+        ("dtype", json!(task.dtype)),
         ("threads", json!(task.threads)),
         ("cache", json!(task.cache.to_string())),
         ("config", json!(serde_json::to_string(&trial.settings).expect("settings have text keys"))),
         ("outcome", json!(trial.outcome.name())),
         ("time_ms", json!(timing.map(Timing::time_ms))),
-        ("control_ms", json!(timing.map(|timing| timing.control_ms))),
+        (
+            "control_ms",
+            json!(timing.filter(|_| trial.verification != Verification::Imported).map(|timing| timing.control_ms)),
+        ),
         ("samples_ms", json!(timing.map(|timing| json!(timing.samples_ms).to_string()))),
         ("cut_short", json!(timing.is_some_and(|timing| timing.cut_short))),
         ("timer", json!(timing.map(|timing| timing.timer))),
@@ -92,7 +116,7 @@ impl<'a> Decoder<'a> {
     pub fn advance(&mut self, row: Row) -> Result<&mut Self, DataError> {
         (self.row, self.number) = (row, self.number + 1);
         match self.row.get(VERSION_COLUMN).and_then(Value::as_u64) {
-            None => Err(DataError::NotData(self.path.to_owned())),
+            None => Err(self.wrong(VERSION_COLUMN, "it is missing")),
             Some(found) if found > VERSION => Err(DataError::Newer { path: self.path.to_owned(), found }),
             Some(_) => Ok(self),
         }
@@ -107,12 +131,19 @@ impl<'a> Decoder<'a> {
             kernel: self.get("kernel")?,
             kernel_id: self.get("kernel_id")?,
             sizes: self.json("sizes")?,
-            dtype: self.word("dtype")?,
+            dtype: self.get("dtype")?,
             input_id: self.get("input_id")?,
             device_id: self.get("device_id")?,
             threads: self.get("threads")?,
             cache: self.word("cache")?,
         };
+        // These name folders, and a file may come from anywhere.
+        let ids = [("kernel_id", &task.kernel_id), ("input_id", &task.input_id), ("device_id", &task.device_id)];
+        if let Some((column, _)) =
+            ids.iter().find(|(_, id)| id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+        {
+            return Err(self.wrong(column, "it is not an id"));
+        }
         let task = self.task.take().filter(|last| **last == task).unwrap_or_else(|| task.into());
         self.task = Some(task.clone());
         Ok(Trial {
@@ -122,21 +153,23 @@ impl<'a> Decoder<'a> {
             features: self.features(FEATURE_PREFIX),
             outcome: self.outcome()?,
             verification: self.word("verification")?,
-            program: self.get("program")?,
-            toolchain: self.get("toolchain")?,
+            program: self.text("program")?,
+            toolchain: self.text("toolchain")?,
             uniform: self.get("uniform")?,
-            run: self.get("run")?,
+            run: self.text("run")?,
             seed: self.get("seed")?,
-            version: self.get("version")?,
+            version: self.text("version")?,
             recorded_at_ms: self.get("recorded_at_ms")?,
         })
     }
 
     fn outcome(&self) -> Result<Outcome, DataError> {
         if self.get::<String>("outcome")? != Outcome::MEASURED {
-            return Ok(Outcome::Failed(self.word::<FailureKind>("outcome")?.because(self.get::<String>("message")?)));
+            return Ok(Outcome::Failed(self.word::<FailureKind>("outcome")?.because(self.text("message")?)));
         }
-        let (samples_ms, control_ms): (Vec<f64>, f64) = (self.json("samples_ms")?, self.get("control_ms")?);
+        // An imported trial has no control, until `Records::derive_controls` gives it one.
+        let (samples_ms, control_ms): (Vec<f64>, f64) =
+            (self.json("samples_ms")?, self.get::<Option<_>>("control_ms")?.unwrap_or(1.0));
         if samples_ms.is_empty() || samples_ms.iter().chain([&control_ms]).any(|time| *time <= 0.0) {
             return Err(self.wrong("samples_ms", "times must be positive"));
         }
@@ -160,7 +193,7 @@ impl<'a> Decoder<'a> {
         let hardware: Hardware = serde_json::from_value(cells)
             .map_err(|_| self.wrong("device_kind", "the columns of its kind are missing"))?;
         let (id, kind, name) = (self.get("device_id")?, self.get("device_kind")?, self.get("device")?);
-        Ok(DeviceInfo { id, kind, name, isa: self.get("isa")?, hardware })
+        Ok(DeviceInfo { id, kind, name, isa: self.text("isa")?, hardware })
     }
 
     fn features(&mut self, prefix: &str) -> Features {
@@ -174,6 +207,11 @@ impl<'a> Decoder<'a> {
 
     fn get<T: DeserializeOwned>(&self, column: &str) -> Result<T, DataError> {
         T::deserialize(self.row.get(column).unwrap_or(&Value::Null)).map_err(|cause| self.wrong(column, cause))
+    }
+
+    /// CSV cannot tell an empty text from none.
+    fn text(&self, column: &str) -> Result<String, DataError> {
+        self.get::<Option<String>>(column).map(Option::unwrap_or_default)
     }
 
     fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T, DataError> {

@@ -24,7 +24,7 @@ impl Fixture {
             kernel: "spmm".into(),
             kernel_id: "k".into(),
             sizes: [("N".to_owned(), 8)].into(),
-            dtype: DType::F64,
+            dtype: Some(DType::F64),
             input_id: "i".into(),
             device_id: "d".into(),
             threads: 2,
@@ -76,7 +76,7 @@ impl Fixture {
     }
 
     fn write(&self, run: &str, numbers: impl IntoIterator<Item = u64>) -> Writer {
-        let mut writer = self.dataset.writer(&self.task, &self.input, &self.device, run).unwrap();
+        let mut writer = self.dataset.writer(&self.task, Some(&self.input), &self.device, run).unwrap();
         numbers.into_iter().for_each(|number| writer.append(&self.trial(number)).unwrap());
         writer
     }
@@ -140,8 +140,11 @@ fn a_parquet_export_reads_back_whole() {
     fixture.write("run", 0..4).close().unwrap();
     let (records, path) = (fixture.dataset.read().unwrap(), fixture.folder.path().join("all.parquet"));
     export(&records, &path).unwrap();
-    assert_eq!(read_records(std::slice::from_ref(&path)).unwrap(), records);
-    assert_eq!(read_records(&[path, fixture.dataset.root().to_owned()]).unwrap(), records);
+    assert_eq!(Sources::read(std::slice::from_ref(&path), &Default::default()).unwrap().records, records);
+    assert_eq!(
+        Sources::read(&[path, fixture.dataset.root().to_owned()], &Default::default()).unwrap().records,
+        records
+    );
 }
 
 #[test]
@@ -150,7 +153,8 @@ fn a_name_like_a_formula_stays_text_in_csv() {
     fixture.write("run", [0]).close().unwrap();
     let path = fixture.folder.path().join("all.csv");
     export(&fixture.dataset.read().unwrap(), &path).unwrap();
-    assert!(fs::read_to_string(path).unwrap().contains(r#","'=cmd(),""x"".mtx","#));
+    assert!(fs::read_to_string(&path).unwrap().contains(r#","'=cmd(),""x"".mtx","#));
+    assert_eq!(Sources::read(&[path], &Default::default()).unwrap().records, fixture.dataset.read().unwrap());
 }
 
 #[test]
@@ -165,5 +169,5 @@ fn a_gpu_keeps_what_is_known_of_it_beside_a_cpu() {
     let (records, path) = (fixture.dataset.read().unwrap(), fixture.folder.path().join("all.parquet"));
     assert_eq!(records.devices["g"], fixture.device);
     export(&records, &path).unwrap();
-    assert_eq!(read_records(&[path]).unwrap(), records);
+    assert_eq!(Sources::read(&[path], &Default::default()).unwrap().records, records);
 }

@@ -5,18 +5,23 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use foretune_core::{CFunction, CacheMode, Failure, FailureKind, Hardware, Outcome, Problem};
+use foretune_core::{
+    Body, CFunction, CacheMode, Check, Failure, FailureKind, Hardware, Outcome, Problem, Reference, Stages,
+};
 
 use crate::client::{Client, Silence};
 use crate::device::Address;
-use crate::protocol::{Forfeit, Race, Reply, Request, Setup, Side};
+use crate::protocol::{Candidate, Forfeit, Race, Reply, Request, Setup, Side, failed};
 use crate::{Built, Device, MeasureError, Toolchain, Workshop};
 
-/// A trial may take this long, plus so many times the reference's single run.
+/// A trial may take this long, plus so many times a run of the reference or the control, whichever is slower.
 const BASE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE_REFERENCES: f64 = 100.0;
-/// Setting up runs no candidate, so this only guards against a wedged process.
+/// Setting up a generated kernel runs no candidate, so this only guards against a wedged process.
 const SETUP_DEADLINE: Duration = Duration::from_secs(3600);
+/// For one run of a user's reference function, and of a default that serves as one.
+const REFERENCE_DEADLINE: Duration = Duration::from_secs(600);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 
 /// For a GPU that does not tell the size of its cache: as large as the largest ones.
 const ASSUMED_GPU_CACHE: usize = 64 << 20;
@@ -49,6 +54,8 @@ pub struct Bench<'a> {
     places: Vec<usize>,
     workshop: Arc<Workshop>,
     setup: Setup,
+    /// A user's default may fail where it is not the reference. The run then goes on with none.
+    control: Option<Candidate>,
     blobs: Vec<&'a [u8]>,
     /// With the deadline for its trials.
     worker: Option<(Client, Duration)>,
@@ -68,27 +75,40 @@ impl<'a> Bench<'a> {
         let workshop = Workshop::new(device, toolchain, &options)?;
         let is_cold = options.cache == CacheMode::Cold;
         let (prelude, entry) = ("#include <stdint.h>\n".into(), "ft_evict".to_owned());
-        let evictor = CFunction { prelude, source: EVICTOR.to_owned(), entry, arguments: Vec::new() };
-        let mut functions = vec![&problem.check.reference];
-        functions.extend((is_cold && device.address == Address::Host).then_some(&evictor));
-        let symbols = workshop.functions(&functions, stop)?.into_iter().collect::<Result<Vec<_>, _>>();
-        let symbols = symbols.map_err(|failure| toolchain.broken(failure.message))?;
-        let control = workshop.build([&problem.control.stages], stop)?.remove(0).0;
+        let evictor = CFunction { prelude, source: EVICTOR.to_owned(), entry, arguments: Vec::new(), recipe: None };
+        let evictor = Vec::from_iter((is_cold && device.address == Address::Host).then_some(&evictor));
+        let evictor = workshop.functions(&evictor, stop)?.pop().transpose();
+        let reference = match &problem.check {
+            Check::Bounded { reference, .. } => Some(Stages { prepare: None, body: Body::C(reference.clone()) }),
+            Check::Alike { reference: Reference::Function(stages), .. } => stages.first().cloned(),
+            Check::Alike { reference: Reference::Control, .. } => Some(problem.control.stages.clone()),
+            Check::Alike { reference: Reference::Files, .. } => None,
+        };
+        let mut built = workshop.build([&problem.control.stages].into_iter().chain(&reference), stop)?;
+        let control = match built.remove(0).0 {
+            Err(failure) if !may_lack_control(problem) => return Err(unusable(problem, failed(&failure))),
+            control => control.ok(),
+        };
+        let mut reference = built.pop().map(|built| built.0).transpose();
+        if let (Err(_), Check::Alike { reference: Reference::Function(spares), .. }) = (&reference, &problem.check) {
+            let compiled = workshop.build(&spares[1..], stop)?.into_iter().find_map(|built| built.0.ok());
+            reference = compiled.map_or(reference, |candidate| Ok(Some(candidate)));
+        }
 
         let cache_bytes = match device.info.hardware {
             Hardware::Cpu(caches) => caches.l3_bytes + options.threads * caches.l2_bytes,
             Hardware::Gpu(gpu) => gpu.l2_bytes.unwrap_or(ASSUMED_GPU_CACHE),
+            Hardware::Unknown {} => ASSUMED_GPU_CACHE,
         };
         let setup = Setup {
             problem: problem.clone(),
             address: device.address.clone(),
-            reference: symbols[0].clone(),
-            control: control.map_err(|failure| MeasureError::Setup(failure.to_string()))?,
+            reference: reference.map_err(|failure| unusable(problem, failed(&failure)))?,
             evicted_bytes: is_cold.then_some(2 * cache_bytes),
-            evictor: symbols.get(1).cloned(),
+            evictor: evictor.map_err(|failure| toolchain.broken(failure.message))?,
         };
         let (places, workshop) = (device.host.places(options.threads), workshop.into());
-        Ok(Self { places, options, workshop, setup, blobs, worker: None, starts_batch: true })
+        Ok(Self { places, options, workshop, setup, control, blobs, worker: None, starts_batch: true })
     }
 
     pub fn workshop(&self) -> Arc<Workshop> {
@@ -161,19 +181,58 @@ impl<'a> Bench<'a> {
         }
     }
 
-    fn start(&self, stop: &AtomicBool) -> Result<(Client, Duration), MeasureError> {
-        let BenchOptions { worker, threads, timeout, cache_folder, .. } = &self.options;
+    fn start(&mut self, stop: &AtomicBool) -> Result<(Client, Duration), MeasureError> {
+        let (BenchOptions { worker, threads, timeout, cache_folder, .. }, problem) =
+            (&self.options, &self.setup.problem);
         let mut client = Client::spawn(worker, *threads, &self.places, cache_folder)
             .map_err(|cause| MeasureError::NoWorker { path: worker.clone(), cause })?;
-        match client.ask(&self.setup, &self.blobs, SETUP_DEADLINE, stop) {
-            Ok(Reply::Ready { reference_ms }) => {
-                let grown = BASE_DEADLINE + Duration::from_secs_f64(DEADLINE_REFERENCES * reference_ms / 1e3);
-                Ok((client, timeout.unwrap_or(grown)))
+        let is_generated = matches!(problem.check, Check::Bounded { .. });
+        let setup_deadline = match problem.check {
+            Check::Bounded { .. } => SETUP_DEADLINE,
+            Check::Alike { reference: Reference::Control, .. } => {
+                timeout.map_or(DEFAULT_DEADLINE, |timeout| timeout.saturating_add(BASE_DEADLINE))
             }
-            Ok(other) => Err(MeasureError::Setup(failure_in(other).message)),
-            Err(Silence::Interrupted) => Err(MeasureError::Interrupted),
-            Err(Silence::Failed(failure) | Silence::Killed(failure)) => Err(MeasureError::Setup(failure.message)),
+            Check::Alike { .. } => timeout.unwrap_or_default().max(REFERENCE_DEADLINE),
+        };
+        let deadline_after = |call_ms: f64| {
+            timeout.unwrap_or(BASE_DEADLINE + Duration::from_secs_f64(DEADLINE_REFERENCES * call_ms / 1e3))
+        };
+        let deadline = match client.ask(&self.setup, &self.blobs, setup_deadline, stop) {
+            Ok(Reply::Ready { reference_ms }) => deadline_after(reference_ms),
+            Ok(Reply::Unverifiable(why)) => return Err(MeasureError::Unverifiable(why)),
+            Ok(Reply::UnusableReference(why)) => return Err(unusable(problem, why)),
+            Ok(other) => return Err(MeasureError::Setup(failure_in(other).message)),
+            Err(Silence::Interrupted) => return Err(MeasureError::Interrupted),
+            Err(Silence::Killed(failure)) => return Err(MeasureError::Setup(failure.message)),
+            Err(Silence::Failed(failure)) => return Err(unusable(problem, failed(&failure))),
+        };
+        let Some(control) = self.control.clone() else { return Ok((client, deadline)) };
+        let control_deadline =
+            if is_generated { SETUP_DEADLINE } else { timeout.unwrap_or(deadline.max(DEFAULT_DEADLINE)) };
+        let failure = match client.ask(&Request::Control(control.into()), &[], control_deadline, stop) {
+            Ok(Reply::Controlled { call_ms }) => return Ok((client, deadline.max(deadline_after(call_ms)))),
+            Ok(other) => failure_in(other),
+            Err(Silence::Interrupted) => return Err(MeasureError::Interrupted),
+            Err(Silence::Failed(failure) | Silence::Killed(failure)) => failure,
+        };
+        if !may_lack_control(problem) {
+            return Err(unusable(problem, format!("a second run of it ended with {failure}")));
         }
+        drop(client);
+        self.control = None;
+        self.start(stop)
+    }
+}
+
+fn may_lack_control(problem: &Problem) -> bool {
+    matches!(problem.check, Check::Alike { reference: Reference::Files | Reference::Function(_), .. })
+}
+
+fn unusable(problem: &Problem, why: String) -> MeasureError {
+    match problem.check {
+        Check::Alike { reference: Reference::Control, .. } => MeasureError::DefaultAsReference(why),
+        Check::Alike { reference: Reference::Function(_), .. } => MeasureError::Reference(why),
+        _ => MeasureError::Setup(why),
     }
 }
 

@@ -3,6 +3,7 @@
 //! The cache holds a hard link to its batch's file for each unit, named by the unit's hash.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -13,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use foretune_core::{Failure, FailureKind, digest};
+use foretune_core::{Failure, FailureKind, Recipe, digest};
 
 use crate::toolchain::{Toolchain, complaint};
 use crate::{MeasureError, WORKER_COMMAND, cuda};
@@ -26,6 +27,16 @@ const POLL: Duration = Duration::from_millis(2);
 pub(crate) struct Unit<'a> {
     pub prelude: &'a str,
     pub source: &'a str,
+    /// A unit with one is compiled alone.
+    pub recipe: Option<&'a Recipe>,
+    /// The C++ name of the CUDA kernel that a user's unit is compiled for.
+    pub entry: &'a str,
+}
+
+impl<'a> Unit<'a> {
+    pub fn generated(prelude: &'a str, source: &'a str) -> Self {
+        Self { prelude, source, recipe: None, entry: "" }
+    }
 }
 
 pub(crate) enum Compiler {
@@ -41,7 +52,7 @@ pub(crate) enum Compiler {
 impl Compiler {
     /// Of a source file, and of what is made from it.
     fn extensions(&self) -> [&'static str; 2] {
-        if matches!(self, Self::C(_)) { ["c", "so"] } else { ["cu", "cubin"] }
+        if matches!(self, Self::C(_)) { ["c", "so"] } else { ["cu", "module"] }
     }
 
     /// After a prelude, this needs a working installation and a disk, and nothing of a candidate's.
@@ -52,7 +63,7 @@ impl Compiler {
         }
     }
 
-    fn command(&self, input: &Path, output: &Path) -> Command {
+    fn command(&self, unit: &Unit<'_>, input: &Path, output: &Path) -> Command {
         let mut command;
         match self {
             Self::C(toolchain) => {
@@ -65,6 +76,15 @@ impl Compiler {
             }
         }
         command.args([output, input]);
+        if let Some(Recipe { flags, include, .. }) = unit.recipe {
+            let (before, after): (&[&str], &[&str]) = match self {
+                // A function that shares its name with one of the C library's must not resolve to that one.
+                Self::C(_) => (&["-fvisibility=hidden", "-Wl,--no-undefined"], &["-lm"]),
+                Self::Nvrtc { .. } => (&[unit.entry], &[]),
+            };
+            let folders = include.iter().map(|folder| OsString::from_iter(["-I".as_ref(), folder.as_os_str()]));
+            command.args(before).args(folders).args(flags).args(after);
+        }
         command
     }
 
@@ -100,9 +120,9 @@ impl Builder {
 
     /// For each unit, the binary that holds it.
     pub fn build(&self, units: &[Unit<'_>], stop: &AtomicBool) -> Result<Vec<Result<PathBuf, Failure>>, MeasureError> {
-        let mut missing: BTreeMap<&str, Vec<Unit<'_>>> = BTreeMap::new();
+        let mut missing: BTreeMap<(&str, Option<PathBuf>), Vec<Unit<'_>>> = BTreeMap::new();
         for &unit in units.iter().filter(|unit| !self.binary(unit).exists()) {
-            let alike = missing.entry(unit.prelude).or_default();
+            let alike = missing.entry((unit.prelude, unit.recipe.map(|_| self.binary(&unit)))).or_default();
             alike.extend((!alike.contains(&unit)).then_some(unit));
         }
         let cores = thread::available_parallelism().map_or(1, usize::from);
@@ -125,18 +145,21 @@ impl Builder {
     }
 
     fn binary(&self, unit: &Unit<'_>) -> PathBuf {
-        self.folder.join(digest([unit.prelude, unit.source])).with_extension(self.compiler.extensions()[1])
+        let recipe = unit.recipe.map(Recipe::hash).unwrap_or_default();
+        self.folder
+            .join(digest([unit.prelude, unit.source, &recipe, unit.entry]))
+            .with_extension(self.compiler.extensions()[1])
     }
 
     /// When a batch fails, its members are compiled alone, so that one's error costs no other.
     fn build_batch(&self, batch: &[Unit<'_>], stop: &AtomicBool) -> Result<Vec<(PathBuf, Failure)>, MeasureError> {
         let source = batch.iter().fold(batch[0].prelude.to_string(), |text, unit| text + "\n" + unit.source);
         let binaries: Vec<PathBuf> = batch.iter().map(|unit| self.binary(unit)).collect();
-        match (self.compile(&source, &binaries, stop)?, batch) {
+        match (self.compile(&Unit { prelude: "", source: &source, ..batch[0] }, &binaries, stop)?, batch) {
             (Ok(()), _) => Ok(Vec::new()),
             (Err(failure), [unit]) => {
                 // A full disk or a broken installation must not go on record as this candidate's fault.
-                self.compile(&format!("{}\n{}", unit.prelude, self.compiler.probe()), &[], stop)?
+                self.compile(&Unit::generated(unit.prelude, self.compiler.probe()), &[], stop)?
                     .map_err(|probe| self.compiler.broken(probe.message))?;
                 Ok(vec![(self.binary(unit), failure)])
             }
@@ -147,14 +170,19 @@ impl Builder {
         }
     }
 
-    fn compile(&self, source: &str, links: &[PathBuf], stop: &AtomicBool) -> Result<Result<(), Failure>, MeasureError> {
+    fn compile(
+        &self,
+        unit: &Unit<'_>,
+        links: &[PathBuf],
+        stop: &AtomicBool,
+    ) -> Result<Result<(), Failure>, MeasureError> {
         let cache = |cause| MeasureError::Cache { path: self.folder.clone(), cause };
         let scratch = tempfile::tempdir_in(&self.folder).map_err(cache)?;
         let [input, output] =
             self.compiler.extensions().map(|extension| scratch.path().join("kernel").with_extension(extension));
         let log = scratch.path().join("log");
-        fs::write(&input, source).map_err(cache)?;
-        let mut command = self.compiler.command(&input, &output);
+        fs::write(&input, [unit.prelude, unit.source].concat()).map_err(cache)?;
+        let mut command = self.compiler.command(unit, &input, &output);
         command.stdout(Stdio::null()).stderr(File::create(&log).map_err(cache)?);
         let mut compiler = command.spawn().map_err(|cause| self.compiler.missing(cause))?;
 

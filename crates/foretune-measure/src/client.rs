@@ -73,6 +73,8 @@ impl Client {
         stop: &AtomicBool,
     ) -> Result<Reply, Silence> {
         let started = Instant::now();
+        // Only what is printed from here on says anything about this request.
+        _ = self.log.set_len(0).and_then(|()| self.log.rewind());
         let mut send = || {
             self.requests.write_all((serde_json::to_string(request)? + "\n").as_bytes())?;
             blobs.iter().try_for_each(|blob| self.requests.write_all(blob))

@@ -42,6 +42,14 @@ pub enum MeasureError {
     NoWorker { path: PathBuf, cause: io::Error },
     #[error("the worker could not set up the device, the reference and the control: {0}")]
     Setup(String),
+    #[error("the reference function cannot be used: {0}")]
+    Reference(String),
+    #[error(
+        "the default configuration is the reference, but {0}\nMend it or choose another default. Or else name a `reference` function, or give each output an `expected` file"
+    )]
+    DefaultAsReference(String),
+    #[error("no result could be verified: {0}")]
+    Unverifiable(String),
     #[error("interrupted")]
     Interrupted,
 }

@@ -44,8 +44,8 @@ pub(crate) enum Runnable {
 pub(crate) struct Setup {
     pub problem: Problem,
     pub address: Address,
-    pub reference: Symbol,
-    pub control: Candidate,
+    /// Absent where files give every expected output.
+    pub reference: Option<Candidate>,
     /// For cold-cache timing: how many bytes to write before each call, and on the CPU, what writes them.
     pub evicted_bytes: Option<usize>,
     pub evictor: Option<Symbol>,
@@ -53,6 +53,8 @@ pub(crate) struct Setup {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
+    /// Comes first, if at all. Without a control, times stand as they are.
+    Control(Box<Candidate>),
     Measure {
         candidate: Box<Candidate>,
         /// Sampling stops once the ratio to the control is clearly above this.
@@ -65,7 +67,16 @@ pub(crate) enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Reply {
-    Ready { reference_ms: f64 },
+    Ready {
+        reference_ms: f64,
+    },
+    /// The device was set up, and then the reference failed or gave nothing to compare with.
+    UnusableReference(String),
+    /// The check could not tell a right kernel from one that does nothing.
+    Unverifiable(String),
+    Controlled {
+        call_ms: f64,
+    },
     Measured(Timing),
     Raced(Race),
     Forfeited(Forfeit),
@@ -104,4 +115,9 @@ impl Side {
     pub(crate) fn forfeits(self) -> impl Fn(Failure) -> Forfeit {
         move |failure| Forfeit { side: Some(self), failure }
     }
+}
+
+/// Why a reference that failed cannot be used.
+pub(crate) fn failed(failure: &Failure) -> String {
+    format!("it ended with {failure}")
 }

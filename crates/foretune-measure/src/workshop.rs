@@ -48,7 +48,12 @@ impl Workshop {
             match body {
                 Body::C(function) => functions.push(function),
                 Body::Launches(own) if own.language == GpuLanguage::Cuda => {
-                    programs.push(Unit { prelude: &own.prelude, source: &own.source })
+                    let entry = own.recipe.as_ref().and(own.launches.first()).map_or("", |launch| &launch.entry);
+                    programs.push(Unit {
+                        recipe: own.recipe.as_ref(),
+                        entry,
+                        ..Unit::generated(&own.prelude, &own.source)
+                    })
                 }
                 Body::Launches(_) | Body::Vendor(_) => {}
             }
@@ -66,7 +71,9 @@ impl Workshop {
             let body = match body {
                 Body::C(_) => symbol().map(Runnable::C),
                 Body::Launches(own) if own.language == GpuLanguage::Cuda => launches(modules.next().transpose(), own),
-                Body::Launches(own) => launches(webgpu::validate(&own.text()).map(|()| None), own),
+                Body::Launches(own) => {
+                    launches(webgpu::validate(&own.text(), own.recipe.is_some()).map(|()| None), own)
+                }
                 Body::Vendor(call) => Ok(Runnable::Vendor(call.clone())),
             };
             Built(prepare.transpose().and_then(|prepare| Ok(Candidate { prepare, body: body? })))
@@ -79,8 +86,10 @@ impl Workshop {
         functions: &[&CFunction],
         stop: &AtomicBool,
     ) -> Result<Vec<Result<Symbol, Failure>>, MeasureError> {
-        let units: Vec<Unit<'_>> =
-            functions.iter().map(|own| Unit { prelude: &own.prelude, source: &own.source }).collect();
+        let units: Vec<Unit<'_>> = functions
+            .iter()
+            .map(|own| Unit { recipe: own.recipe.as_ref(), ..Unit::generated(&own.prelude, &own.source) })
+            .collect();
         let libraries = functions.iter().zip(self.c.build(&units, stop)?);
         Ok(libraries.map(|(function, library)| Ok(Symbol::new(function, library?))).collect())
     }

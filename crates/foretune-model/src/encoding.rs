@@ -75,6 +75,7 @@ impl Transform {
             (Self::PowerOfTwo, Cell::Setting(Value::Int(n))) => f32::from(n.count_ones() == 1),
             (Self::Log2, Cell::Setting(&Value::Int(n))) if n > 0 => (n as f32).log2(),
             (Self::Log2, Cell::Setting(&Value::Int(n))) => -1.0 - (1.0 - n as f32).log2(),
+            (Self::Log2, Cell::Setting(Value::Real(real))) => (real.0 / 1e-3).asinh() as f32,
             (Self::Rank(known), Cell::Setting(Value::Int(n))) => known.partition_point(|known| known < n) as f32,
             _ => return None,
         })
@@ -158,6 +159,7 @@ fn transforms(cells: &[Cell<'_>]) -> Vec<Transform> {
     for cell in cells {
         match cell {
             Cell::Setting(Value::Int(number)) => drop(numbers.insert(*number)),
+            Cell::Setting(Value::Real(_)) => {}
             Cell::Setting(word) => drop(words.insert(*word)),
             Cell::Number(_) => {}
         }

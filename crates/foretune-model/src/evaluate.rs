@@ -1,19 +1,29 @@
 //! How well predictions rank and match measured times.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 
-use foretune_core::{Records, Task, Trial, stats};
+use foretune_core::{Records, SeededRng, Task, Trial, stats};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use crate::Model;
 use crate::encoding::Example;
+use crate::train::FOLDS;
+use crate::{Model, Provenance, TrainError, TrainOptions, train};
 
 /// A correlation over fewer trials says nothing.
 const FEWEST_TO_CORRELATE: usize = 3;
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[error("there is nothing to evaluate: no input has two measured trials of one kernel; run `foretune collect`")]
-pub struct NothingToEvaluate;
+pub enum EvaluateError {
+    #[error("there is nothing to evaluate: no input has two measured trials of one kernel; run `foretune collect`")]
+    Nothing,
+    #[error("the data cannot be split by {0}, since it has fewer than two")]
+    NothingToSplit(Split),
+    #[error(transparent)]
+    Train(#[from] TrainError),
+}
 
 /// Means over tasks, except for the error. A correlation is absent where no task has enough trials for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -34,25 +44,93 @@ pub struct Accuracy {
 pub struct Evaluation {
     #[serde(flatten)]
     pub overall: Accuracy,
-    /// By kernel and sizes.
-    pub kernels: BTreeMap<String, Accuracy>,
+    /// By kernel and sizes, or by what the data was split on.
+    pub groups: BTreeMap<String, Accuracy>,
     /// Inputs in the data that the model was trained on. They flatter it.
     pub inputs_seen_in_training: usize,
+    /// For each trial, in order, its predicted time over its control's.
+    #[serde(skip)]
+    pub predicted_ratios: Vec<f64>,
 }
 
-pub fn evaluate(model: &Model, records: &Records) -> Result<Evaluation, NothingToEvaluate> {
-    let examples: Vec<Example<'_>> = records.trials.iter().map(|trial| Example::of(trial, records)).collect();
-    let means = model.predict(&examples).into_iter().map(|prediction| prediction.score.mean);
-    let predicted: Vec<(&Trial, f64)> = records.trials.iter().zip(means).collect();
-    let mut kernels: BTreeMap<String, Vec<(&Trial, f64)>> = BTreeMap::new();
-    for &(trial, mean) in &predicted {
-        kernels.entry(trial.task.label()).or_default().push((trial, mean));
+/// What is kept apart between training and testing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Split {
+    Input,
+    Device,
+    Random,
+}
+
+/// The id of the input or the device, or for a random split, of the trial.
+fn unit(split: Split, trial: &Trial) -> &String {
+    match split {
+        Split::Input => &trial.task.input_id,
+        Split::Device => &trial.task.device_id,
+        Split::Random => &trial.id,
     }
-    let inputs: BTreeSet<&String> = records.trials.iter().map(|trial| &trial.task.input_id).collect();
+}
+
+fn predicted_means(model: &Model, records: &Records, rows: &[usize]) -> impl Iterator<Item = f64> + use<> {
+    let examples: Vec<Example<'_>> = rows.iter().map(|&row| Example::of(&records.trials[row], records)).collect();
+    model.predict(&examples).into_iter().map(|prediction| prediction.score.mean)
+}
+
+/// A split only says how the figures are grouped.
+pub fn evaluate(model: &Model, records: &Records, split: Option<Split>) -> Result<Evaluation, EvaluateError> {
+    let means = predicted_means(model, records, &Vec::from_iter(0..records.trials.len())).collect();
+    let Provenance { input_ids, device_ids, .. } = &model.provenance;
+    let tasks = records.trials.iter().map(|trial| &trial.task);
+    let seen = tasks.filter(|task| input_ids.contains(&task.input_id) && device_ids.contains(&task.device_id));
+    report(records, means, split, seen.map(|task| &task.input_id).collect::<BTreeSet<_>>().len())
+}
+
+/// Deals the inputs, devices or trials into up to five folds, and predicts each by a model trained on the others.
+pub fn cross_validate(
+    records: &Records,
+    split: Split,
+    options: &TrainOptions,
+    stop: &AtomicBool,
+) -> Result<Evaluation, EvaluateError> {
+    let mut units = Vec::from_iter(records.trials.iter().map(|trial| unit(split, trial)).collect::<BTreeSet<_>>());
+    if units.len() < 2 {
+        return Err(EvaluateError::NothingToSplit(split));
+    }
+    units.shuffle(&mut SeededRng::seed_from_u64(options.seed));
+    let folds: BTreeMap<&String, usize> = units.into_iter().zip((0..FOLDS).cycle()).collect();
+    let mut means = vec![0.0; records.trials.len()];
+    for fold in 0..FOLDS.min(folds.len()) {
+        let (held_out, others): (Vec<usize>, Vec<usize>) =
+            (0..means.len()).partition(|&row| folds[unit(split, &records.trials[row])] == fold);
+        let trials = others.into_iter().map(|row| records.trials[row].clone()).collect();
+        let training = Records { trials, inputs: records.inputs.clone(), devices: records.devices.clone() };
+        let model = train(&training, options, stop, |_| {})?.model;
+        held_out.iter().zip(predicted_means(&model, records, &held_out)).for_each(|(&row, mean)| means[row] = mean);
+    }
+    report(records, means, Some(split), 0)
+}
+
+fn report(
+    records: &Records,
+    means: Vec<f64>,
+    split: Option<Split>,
+    inputs_seen_in_training: usize,
+) -> Result<Evaluation, EvaluateError> {
+    let predicted: Vec<(&Trial, f64)> = records.trials.iter().zip(means).collect();
+    let mut groups: BTreeMap<String, Vec<(&Trial, f64)>> = BTreeMap::new();
+    for &(trial, mean) in &predicted {
+        let name = match split {
+            Some(Split::Input) => records.inputs.get(&trial.task.input_id).map(|input| input.name.clone()),
+            Some(Split::Device) => records.devices.get(&trial.task.device_id).map(|device| device.name.clone()),
+            _ => None,
+        };
+        groups.entry(name.unwrap_or_else(|| trial.task.label())).or_default().push((trial, mean));
+    }
     Ok(Evaluation {
-        overall: accuracy(&predicted).ok_or(NothingToEvaluate)?,
-        kernels: kernels.into_iter().filter_map(|(label, own)| Some((label, accuracy(&own)?))).collect(),
-        inputs_seen_in_training: inputs.iter().filter(|id| model.provenance.input_ids.contains(**id)).count(),
+        overall: accuracy(&predicted).ok_or(EvaluateError::Nothing)?,
+        groups: groups.into_iter().filter_map(|(label, own)| Some((label, accuracy(&own)?))).collect(),
+        inputs_seen_in_training,
+        predicted_ratios: predicted.iter().map(|(_, mean)| mean.exp()).collect(),
     })
 }
 

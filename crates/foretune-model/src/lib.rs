@@ -14,7 +14,7 @@ mod online;
 mod tests;
 mod train;
 
-pub use evaluate::{Accuracy, Evaluation, NothingToEvaluate, evaluate};
+pub use evaluate::{Accuracy, EvaluateError, Evaluation, Split, cross_validate, evaluate};
 pub use file::ModelFileError;
 pub use model::{Model, Provenance};
 pub use online::OnlineModel;

@@ -19,6 +19,8 @@ pub struct Provenance {
     pub devices: BTreeSet<String>,
     pub kernel_ids: BTreeSet<String>,
     pub input_ids: BTreeSet<String>,
+    #[serde(default)]
+    pub device_ids: BTreeSet<String>,
 }
 
 #[derive(Debug)]

@@ -55,7 +55,7 @@ fn records(densities: impl IntoIterator<Item = f64>, samples: usize) -> Records 
             kernel: "made-up".into(),
             kernel_id: "k".into(),
             sizes: Default::default(),
-            dtype: DType::F32,
+            dtype: Some(DType::F32),
             input_id: id.clone(),
             device_id: "d".into(),
             threads: 1,
@@ -91,12 +91,12 @@ fn fit(records: &Records) -> Result<Trained, TrainError> {
 fn it_learns_times_and_failures_for_inputs_that_it_has_not_seen() {
     let trained = fit(&records((0..=20).map(|step| f64::from(step) / 4.0), 60)).unwrap();
     assert_eq!(trained.validation, Validation::Inputs);
-    let unseen = evaluate(&trained.model, &records([0.9, 2.1, 3.9], 60)).unwrap();
+    let unseen = evaluate(&trained.model, &records([0.9, 2.1, 3.9], 60), None).unwrap();
     assert_eq!(unseen.inputs_seen_in_training, 0);
     assert!(unseen.overall.top5 > 0.97 && unseen.overall.rank_correlation.unwrap() > 0.85, "{unseen:?}");
 
     let (space, pattern) = (space(), [("density", 2.0)].into_iter().collect());
-    let mut online = OnlineModel::new(&space, &Misleading, &pattern, Some(&trained.model));
+    let mut online = OnlineModel::new(&space, &Misleading, Some(&pattern), Some(&trained.model));
     let configs: Vec<Config> = space.iter().collect();
     for (config, score) in configs.iter().zip(online.score(&configs)) {
         assert_eq!(score.failure > 0.5, config.positions()[0] == 2);
@@ -116,7 +116,7 @@ fn the_same_data_and_seed_give_the_same_file_and_it_predicts_the_same() {
     let model = fit(&data).unwrap().model;
     let bytes = model.to_bytes().unwrap();
     assert!(bytes == fit(&data).unwrap().model.to_bytes().unwrap());
-    assert_eq!(evaluate(&Model::from_bytes(&bytes).unwrap(), &data), evaluate(&model, &data));
+    assert_eq!(evaluate(&Model::from_bytes(&bytes).unwrap(), &data, None), evaluate(&model, &data, None));
 
     for place in (0..64).chain((64..bytes.len()).step_by(9973)) {
         let mut flipped = bytes.clone();
@@ -135,13 +135,13 @@ fn unknown_and_absent_names_still_get_a_prediction() {
         trial.settings =
             trial.settings.iter().skip(1).chain([("new_knob", &true.into())]).map(|(n, v)| (n, v.clone())).collect();
     }
-    assert!(evaluate(&model, &later).unwrap().overall.relative_error.is_finite());
+    assert!(evaluate(&model, &later, None).unwrap().overall.relative_error.is_finite());
 }
 
 #[test]
 fn measurements_overrule_a_misleading_prior() {
     let (space, pattern, mut rng) = (space(), Features::default(), SeededRng::seed_from_u64(1));
-    let mut online = OnlineModel::new(&space, &Misleading, &pattern, None);
+    let mut online = OnlineModel::new(&space, &Misleading, Some(&pattern), None);
     let configs: Vec<Config> = space.iter().filter(|config| config.positions()[..2] == [0, 3]).collect();
     let before = online.score(&configs);
     assert!(before[0].mean > before[3].mean);

@@ -22,7 +22,7 @@ use crate::network::{Network, cpu, gpu};
 use crate::{Model, Provenance};
 
 const FEWEST_TRIALS: usize = 10;
-const FOLDS: usize = 5;
+pub(crate) const FOLDS: usize = 5;
 const HIDDEN: [usize; 2] = [128, 128];
 
 const BATCH_ROWS: usize = 256;
@@ -171,6 +171,7 @@ fn provenance(records: &Records) -> Provenance {
         kernels: tasks().map(|task| task.kernel.clone()).collect(),
         devices: tasks().filter_map(|task| Some(records.devices.get(&task.device_id)?.name.clone())).collect(),
         kernel_ids: tasks().map(|task| task.kernel_id.clone()).collect(),
+        device_ids: tasks().map(|task| task.device_id.clone()).collect(),
         input_ids: tasks().map(|task| task.input_id.clone()).collect(),
     }
 }

@@ -1,16 +1,17 @@
-//! Every configuration, in order.
+//! Configurations in a fixed order: all of them, or those of a list.
 
-use foretune_core::{Config, Space};
+use foretune_core::Config;
 
 use crate::{BLIND_BATCH, Context, Proposal, Strategy};
 
-pub(crate) struct Exhaustive<'a> {
+pub struct Exhaustive<'a> {
     remaining: Box<dyn Iterator<Item = Config> + 'a>,
 }
 
 impl<'a> Exhaustive<'a> {
-    pub fn new(space: &'a Space) -> Self {
-        Self { remaining: Box::new(space.iter()) }
+    /// The configurations must be distinct.
+    pub fn new(configs: impl Iterator<Item = Config> + 'a) -> Self {
+        Self { remaining: Box::new(configs) }
     }
 }
 

@@ -13,6 +13,7 @@ use foretune_core::{Config, SeededRng, Space, Surrogate};
 use rand::SeedableRng;
 
 pub use anneal::best_predicted;
+pub use exhaustive::Exhaustive;
 pub use mixed::Mixed;
 
 pub struct Proposal {
@@ -56,7 +57,7 @@ impl StrategyKind {
         match self {
             Self::Anneal => Box::new(anneal::Anneal::new(space, rng)),
             Self::Random => Box::new(random::Random::new(space, rng)),
-            Self::Exhaustive => Box::new(exhaustive::Exhaustive::new(space)),
+            Self::Exhaustive => Box::new(Exhaustive::new(space.iter())),
         }
     }
 

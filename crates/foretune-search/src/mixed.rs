@@ -22,11 +22,12 @@ impl<'a> Mixed<'a> {
 
 impl Strategy for Mixed<'_> {
     fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal> {
+        let sign = if self.uniform_lead > 0 { -1 } else { 1 };
         let batch = match self.uniform_lead {
             lead @ 1.. => self.guided.ask(context, most.min(lead as usize)),
             _ => self.random.ask(context, most.div_ceil(2).min(UNIFORM_BATCH)),
         };
-        self.uniform_lead += batch.iter().map(|proposal| if proposal.uniform { 1 } else { -1 }).sum::<isize>();
+        self.uniform_lead += sign * batch.len() as isize;
         batch
     }
 

@@ -8,19 +8,28 @@ use crate::{BLIND_BATCH, Context, Proposal, Strategy};
 /// This many repeats in a row show that nearly all of the space has been tried, so it is small enough to walk.
 const REPEATS_WHEN_USED_UP: usize = 64;
 
+const MOST_WALKED: usize = 10_000;
+
 pub(crate) struct Random<'a> {
     space: &'a Space,
     rng: SeededRng,
+    /// False once valid points have proved too rare to draw uniformly.
+    is_uniform: bool,
 }
 
 impl<'a> Random<'a> {
     pub fn new(space: &'a Space, rng: SeededRng) -> Self {
-        Self { space, rng }
+        Self { space, rng, is_uniform: true }
     }
 
     pub fn draw(&mut self, is_new: impl Fn(&Config) -> bool) -> Option<Config> {
-        let sampled = (0..REPEATS_WHEN_USED_UP).map_while(|_| self.space.sample(&mut self.rng)).find(&is_new);
-        sampled.or_else(|| self.space.iter().filter(is_new).choose(&mut self.rng))
+        let mut one = || {
+            let uniform = self.is_uniform.then(|| self.space.sample(&mut self.rng)).flatten();
+            self.is_uniform = uniform.is_some();
+            uniform.or_else(|| self.space.scatter(&mut self.rng))
+        };
+        let sampled = (0..REPEATS_WHEN_USED_UP).map_while(|_| one()).find(&is_new);
+        sampled.or_else(|| self.space.iter().filter(is_new).take(MOST_WALKED).choose(&mut self.rng))
     }
 }
 
@@ -31,7 +40,7 @@ impl Strategy for Random<'_> {
             let is_new =
                 |config: &Config| !context.tried.contains(config) && batch.iter().all(|own| own.config != *config);
             let Some(config) = self.draw(is_new) else { break };
-            batch.push(Proposal { config, uniform: true });
+            batch.push(Proposal { config, uniform: self.is_uniform });
         }
         batch
     }

@@ -33,8 +33,7 @@ fn verified(outcome: Outcome, what: &str) -> Result<Timing, Error> {
 
 /// Runs a kernel that faults, and then a sound one.
 pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<FaultCheck, Error> {
-    let (mut bench, sound) =
-        (environment.bench(workload)?, workload.design.job(&workload.design.default_config())?.stages);
+    let (mut bench, sound) = (environment.bench(workload)?, workload.job(&workload.default_config())?.stages);
     let entry = "ft_fault".to_owned();
     let body = match &sound.body {
         Body::Launches(GpuProgram { language, .. }) => {
@@ -43,18 +42,19 @@ pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<Fa
                 // WGSL cannot fault, but it can ask for more than any device has.
                 GpuLanguage::Wgsl => "@compute @workgroup_size(16384) fn ft_fault() {}\n",
             };
-            let launches = vec![Launch { entry, block: 1, grid: ["1".into(), "1".into()] }];
+            let launches = vec![Launch { entry, block: vec![1], grid: vec!["1".into(); 2], shared_bytes: None }];
             Body::Launches(GpuProgram {
                 language: *language,
                 prelude: "".into(),
                 source: source.into(),
                 arguments: Vec::new(),
                 launches,
+                recipe: None,
             })
         }
         _ => {
             let source = "const char *ft_fault(void *const *arguments) { return *(const char *volatile *)8; }\n".into();
-            Body::C(CFunction { prelude: "".into(), source, entry, arguments: Vec::new() })
+            Body::C(CFunction { prelude: "".into(), source, entry, arguments: Vec::new(), recipe: None })
         }
     };
     let fault = match run(&mut bench, &Stages { prepare: None, body }, environment)? {
@@ -78,8 +78,7 @@ pub fn check_wgsl_export(workload: &Workload, environment: &Environment, descrip
     };
     let Description { arguments, launches } = serde_json::from_str(&read("json")?)
         .map_err(|cause| Error::Read { path: description.to_owned(), cause: cause.into() })?;
-    let Some(Prepare { function: packer, .. }) = workload.design.job(&workload.design.default_config())?.stages.prepare
-    else {
+    let Some(Prepare { function: packer, .. }) = workload.job(&workload.default_config())?.stages.prepare else {
         return Err(Error::Check("the kernel has no sparse operand".to_owned()));
     };
     let name = description.file_stem().unwrap_or_default().to_string_lossy();
@@ -99,10 +98,21 @@ const char *ft_exported(void *const *given) {{
 ",
         read("c")?
     );
-    let function =
-        CFunction { prelude: "".into(), source, entry: "ft_exported".to_owned(), arguments: packer.arguments };
-    let program =
-        GpuProgram { language: GpuLanguage::Wgsl, prelude: "".into(), source: read("wgsl")?, arguments, launches };
+    let function = CFunction {
+        prelude: "".into(),
+        source,
+        entry: "ft_exported".to_owned(),
+        arguments: packer.arguments,
+        recipe: None,
+    };
+    let program = GpuProgram {
+        language: GpuLanguage::Wgsl,
+        prelude: "".into(),
+        source: read("wgsl")?,
+        arguments,
+        launches,
+        recipe: None,
+    };
     let stages = Stages { prepare: Some(Prepare { function, options: Vec::new() }), body: Body::Launches(program) };
     verified(run(&mut environment.bench(workload)?, &stages, environment)?, "the export")
 }

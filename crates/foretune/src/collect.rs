@@ -1,15 +1,17 @@
 //! Filling the dataset with trials to train on.
 
 use std::collections::HashSet;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use foretune_core::{Failure, Trial, digest};
+use foretune_core::{Config, Trial, digest};
 use foretune_measure::Device;
 use foretune_model::Model;
-use foretune_search::{Mixed, Strategy, StrategyKind};
+use foretune_search::{Exhaustive, Mixed, Strategy, StrategyKind};
 
-use crate::run::{Limits, Run, in_space};
-use crate::{Environment, Error, Event, FailureCount, Request, Workload, count_failures};
+use crate::run::{Run, in_space};
+use crate::search::Limits;
+use crate::{Environment, Error, Event, FailureCount, Request, Suspect, Workload, count_failures, suspects};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
@@ -25,6 +27,8 @@ pub struct CollectOptions<'a> {
     /// Distinct configurations for each input, counting failed and stored ones.
     pub samples: usize,
     pub sampling: Sampling,
+    /// A file that lists the configurations to measure, in place of the two above.
+    pub configs: Option<&'a Path>,
     /// Says which configurations are promising.
     pub model: Option<&'a Model>,
     pub seed: u64,
@@ -37,6 +41,7 @@ pub struct CollectReport {
     pub new_trials: usize,
     /// Among the new trials.
     pub failures: Vec<FailureCount>,
+    pub suspects: Vec<Suspect>,
     /// Why some inputs of a folder were passed over.
     pub skipped: Vec<Error>,
     pub interrupted: bool,
@@ -50,29 +55,39 @@ pub fn collect(
     options: &CollectOptions<'_>,
     mut observe: impl FnMut(Event<'_>),
 ) -> Result<CollectReport, Error> {
-    let resolved = request.resolve()?;
-    let sources = resolved.source.expand()?;
+    // A user's kernel has the one input that its file describes.
+    let resolved = (!request.is_users()).then(|| request.resolve()).transpose()?;
+    let sources = match &resolved {
+        Some(resolved) => resolved.source.expand()?.into_iter().map(|source| Some((resolved, source))).collect(),
+        None => vec![None],
+    };
     observe(Event::Inputs(sources.len()));
-    let (mut report, mut failures) = (CollectReport::default(), Vec::<Failure>::new());
+    let (mut report, mut outcomes) = (CollectReport::default(), Vec::new());
     let stopped = || environment.stop.load(Ordering::Relaxed);
     for source in sources.iter().take_while(|_| !stopped()) {
-        match resolved.load(source, device).and_then(|workload| fill(&workload, environment, options, &mut observe)) {
+        let workload = source
+            .as_ref()
+            .map_or_else(|| request.load_users(device), |(resolved, source)| resolved.load(source, device));
+        let is_one_of_many = source.as_ref().is_some_and(|(resolved, source)| *source != resolved.source);
+        match workload.and_then(|workload| fill(&workload, environment, options, &mut observe)) {
             Ok((stored, trials)) => {
                 report.inputs += 1;
                 report.stored_trials += stored;
                 report.new_trials += trials.len();
-                failures.extend(trials.iter().filter_map(|trial| trial.outcome.failure().cloned()));
+                outcomes.extend(trials.into_iter().map(|trial| (trial.settings, trial.outcome)));
                 observe(Event::Finished);
             }
             Err(error) if error.is_interruption() => {}
-            Err(error) if error.concerns_one_input() && *source != resolved.source => {
+            Err(error) if error.concerns_one_input() && is_one_of_many => {
                 observe(Event::Skipped(&error));
                 report.skipped.push(error);
             }
             Err(error) => return Err(error),
         }
     }
-    Ok(CollectReport { failures: count_failures(&failures), interrupted: stopped(), ..report })
+    let failures = count_failures(outcomes.iter().filter_map(|(_, outcome)| outcome.failure()));
+    let suspects = suspects(outcomes.iter().map(|(settings, outcome)| (settings.clone(), outcome)));
+    Ok(CollectReport { failures, suspects, interrupted: stopped(), ..report })
 }
 
 /// Returns how many configurations were stored already, and the new trials.
@@ -83,22 +98,30 @@ fn fill(
     observe: &mut dyn FnMut(Event<'_>),
 ) -> Result<(usize, Vec<Trial>), Error> {
     let earlier = environment.dataset.trials_of(&workload.task)?;
-    let stored = earlier.iter().map(|trial| trial.settings.key()).collect::<HashSet<_>>().len();
-    observe(Event::Started { workload, stored });
-    if stored >= options.samples {
+    let distinct = earlier.iter().map(|trial| trial.settings.key()).collect::<HashSet<_>>().len();
+    let (earlier, mut seen) = (in_space(workload, earlier), HashSet::<Config>::new());
+    let mut listed = options.configs.map(|path| workload.read_configs(path)).transpose()?;
+    listed.iter_mut().for_each(|listed| listed.retain(|config| seen.insert(config.clone())));
+    let (wanted, stored) = match &listed {
+        Some(listed) => (listed.len(), earlier.iter().filter(|(config, _)| seen.contains(config)).count()),
+        None => (options.samples, if workload.is_narrowed { earlier.len() } else { distinct }),
+    };
+    observe(Event::Started { workload, stored, wanted: Some(wanted) });
+    if stored >= wanted {
         return Ok((stored, Vec::new()));
     }
     let mut run = Run::open(workload, environment, options.seed, true)?;
-    in_space(workload, earlier).into_iter().for_each(|(config, trial)| run.adopt(config, trial.outcome));
+    earlier.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
 
     // Each input gets other configurations, so that together they cover the space.
-    let mixed = digest([&options.seed.to_string(), &workload.input.id, &workload.task.label()]);
+    let mixed = digest([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]);
     let (space, seed) = (workload.space(), u64::from_str_radix(&mixed[..16], 16).expect("a digest is hexadecimal"));
-    let (first, mut strategy): (_, Box<dyn Strategy>) = match options.sampling {
-        Sampling::Mixed => (Some(workload.design.default_config()), Box::new(Mixed::new(space, seed))),
-        Sampling::Uniform => (None, StrategyKind::Random.start(space, seed)),
+    let (first, mut strategy): (_, Box<dyn Strategy>) = match (listed, options.sampling) {
+        (Some(listed), _) => (None, Box::new(Exhaustive::new(listed.into_iter()))),
+        (None, Sampling::Mixed) => (Some(workload.default_config()), Box::new(Mixed::new(space, seed))),
+        (None, Sampling::Uniform) => (None, StrategyKind::Random.start(space, seed)),
     };
-    let limits = Limits { trials: options.samples - stored, until: None };
+    let limits = Limits { trials: wanted - stored, until: None };
     run.search(first, &mut *strategy, &mut workload.surrogate(options.model), limits, observe)?;
     Ok((stored, run.close()?))
 }

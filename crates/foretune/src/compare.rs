@@ -1,5 +1,6 @@
 //! The vendor's library beside the winner. Its timings are not trials, and are not stored.
 
+use foretune_compiler::Design;
 use foretune_core::{Failure, FailureKind, Outcome, Settings, stats};
 use foretune_measure::Race;
 use serde::Serialize;
@@ -22,14 +23,14 @@ pub struct Comparison {
 }
 
 pub(crate) fn ensure_possible(workload: &Workload) -> Result<(), Error> {
-    if workload.design.vendor_jobs().is_empty() {
+    if workload.design().map(Design::vendor_jobs).unwrap_or_default().is_empty() {
         return Err(Error::NoVendor);
     }
     Ok(workload.device.ensure_vendor_library()?)
 }
 
 pub(crate) fn compare(run: &mut Run<'_>, winner: &Settings) -> Result<Result<Comparison, Failure>, Error> {
-    let (design, workshop) = (&run.workload.design, run.bench.workshop());
+    let (design, workshop) = (run.workload.design().ok_or(Error::NoVendor)?, run.bench.workshop());
     let (names, mut jobs): (Vec<String>, Vec<_>) = design.vendor_jobs().into_iter().unzip();
     jobs.push(design.job(&design.space().resolve(winner)?)?);
     let built = workshop.build(jobs.iter().map(|job| &job.stages), &NEVER)?;

@@ -50,7 +50,19 @@ pub enum Error {
     #[error(transparent)]
     Train(#[from] foretune_model::TrainError),
     #[error(transparent)]
-    Evaluate(#[from] foretune_model::NothingToEvaluate),
+    Evaluate(#[from] foretune_model::EvaluateError),
+    #[error(transparent)]
+    Kernel(#[from] foretune_kernel::KernelError),
+    #[error("--input is for expressions; give the argument `{0}` a `file` in the kernel.toml")]
+    InputOfUsersKernel(String),
+    #[error("{source_file} runs only on --device {needed}")]
+    WrongDevice { source_file: PathBuf, needed: &'static str },
+    #[error("{0} is known only from imported records, so no code can be generated for it")]
+    OnlyRecorded(String),
+    #[error("{path}, configuration {number}: {cause}")]
+    Listed { path: PathBuf, number: usize, cause: Box<SpaceError> },
+    #[error("{path} holds {tasks} kernels, inputs or devices, and a replay needs just one")]
+    SeveralTasks { path: PathBuf, tasks: usize },
     #[error("`{0}` cannot name C functions: use letters, digits and underscores, and begin with a letter")]
     Name(String),
     #[error("{0} was not written by Foretune, so it is left alone; choose another folder, or another --name")]
@@ -66,7 +78,14 @@ pub enum Error {
 impl Error {
     /// Whether the fault lies with one input, so that others can still be measured.
     pub fn concerns_one_input(&self) -> bool {
-        matches!(self, Self::Input(_) | Self::Size { .. } | Self::TooLarge { .. } | Self::TooLargeForDevice { .. })
+        matches!(
+            self,
+            Self::Input(_)
+                | Self::Listed { .. }
+                | Self::Size { .. }
+                | Self::TooLarge { .. }
+                | Self::TooLargeForDevice { .. }
+        )
     }
 
     pub fn is_interruption(&self) -> bool {

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use foretune_compiler::{Export, ExportLabel, is_c_name};
 use foretune_core::{Body, Settings};
 use foretune_data::write_atomically;
+use foretune_kernel::ExportedFile;
 
+use crate::workload::Subject;
 use crate::{Error, TuneReport, Workload};
 
 /// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written.
@@ -18,32 +20,55 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// By default the name is the kernel's, with underscores for whatever C does not allow.
+    /// By default the name is the kernel's, or its source file's, with underscores for whatever C does not allow.
     pub fn new(workload: &Workload, folder: &Path, name: Option<&str>) -> Result<Self, Error> {
         let name = name.map_or_else(|| workload.c_name(), str::to_owned);
         if !is_c_name(&name) {
             return Err(Error::Name(name));
         }
-        let Export { files } = workload.export(&Settings::default(), None, &name)?;
-        let mut files = files.iter().map(|(extension, _)| folder.join(&name).with_extension(extension));
+        let destination = Self { name, folder: folder.to_owned() };
         let is_ours =
             |path: &Path| fs::read(path).is_ok_and(|text| String::from_utf8_lossy(&text).contains(Export::SIGNATURE));
-        if let Some(foreign) = files.find(|path| path.exists() && !is_ours(path)) {
+        let is_source = |path: &Path| workload.source().is_some_and(|source| is_same_file(source, path));
+        let mut paths = destination.files(workload, &Settings::default(), None)?.into_iter().map(|file| file.path);
+        if let Some(foreign) = paths.find(|path| path.exists() && (!is_ours(path) || is_source(path))) {
             return Err(Error::WouldOverwrite(foreign));
         }
-        ensure_writable(folder)?;
-        Ok(Self { name, folder: folder.to_owned() })
+        ensure_writable(folder).map(|()| destination)
     }
 
     /// Returns the files that it wrote.
     pub fn write(&self, workload: &Workload, report: &TuneReport) -> Result<Vec<PathBuf>, Error> {
-        let Export { files } = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
-        let write = |(extension, text): (&str, String)| {
-            let path = self.folder.join(&self.name).with_extension(extension);
-            let written = write_atomically(&path, |file| file.write_all(text.as_bytes()));
+        let write = |ExportedFile { path, text, .. }| {
+            let folder = fs::create_dir_all(path.parent().unwrap_or(&self.folder));
+            let written = folder.and_then(|()| write_atomically(&path, |file| file.write_all(text.as_bytes())));
             written.map(|()| path.clone()).map_err(|cause| Error::Write { path, cause })
         };
-        files.into_iter().map(write).collect()
+        self.files(workload, &report.best.config, report.general.as_ref())?.into_iter().map(write).collect()
+    }
+
+    /// A header that is in the folder already is not copied onto itself.
+    fn files(
+        &self,
+        workload: &Workload,
+        best: &Settings,
+        general: Option<&Settings>,
+    ) -> Result<Vec<ExportedFile>, Error> {
+        let files = workload.export(best, general, &self.name)?.into_iter();
+        let placed = files.map(|file| ExportedFile { path: self.folder.join(file.path), ..file });
+        Ok(placed.filter(|file| !file.original.as_ref().is_some_and(|own| is_same_file(own, &file.path))).collect())
+    }
+}
+
+fn is_same_file(first: &Path, second: &Path) -> bool {
+    first.canonicalize().is_ok_and(|first| second.canonicalize().is_ok_and(|second| first == second))
+}
+
+/// Refuses an output that would replace one of the files that it is made from.
+pub(crate) fn ensure_not_among(output: &Path, inputs: &[impl AsRef<Path>], what: &str) -> Result<(), Error> {
+    match inputs.iter().any(|input| is_same_file(input.as_ref(), output)) {
+        true => Err(Error::Write { path: output.to_owned(), cause: std::io::Error::other(format!("it is {what}")) }),
+        false => Ok(()),
     }
 }
 
@@ -56,21 +81,47 @@ impl Workload {
     /// A configuration's source, unverified. C is a whole export, complete without its header. CUDA and WGSL are the
     /// device code alone, just as NVRTC or wgpu is given it.
     pub fn emit(&self, settings: &Settings) -> Result<String, Error> {
-        Ok(match self.design.job(&self.space().resolve(settings)?)?.stages.body {
+        Ok(match self.job(&self.space().resolve(settings)?)?.stages.body {
             Body::Launches(program) => program.text(),
-            _ => self.export(settings, Some(&Settings::default()), &self.c_name())?.files.swap_remove(0).1,
+            _ => {
+                let general = self.design().map(|design| design.space().settings(&design.default_config()));
+                self.export(settings, general.as_ref(), &self.c_name())?.swap_remove(0).text
+            }
         })
     }
 
-    fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Export, Error> {
-        let device = format!("{} ({})", self.device.info.name, self.device.info.isa);
-        let label = ExportLabel { name, device: &device, input: &self.input.name };
-        let general = general.map(|general| self.space().resolve(general)).transpose()?;
-        Ok(self.design.export(&self.space().resolve(settings)?, general.as_ref(), label)?)
+    fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Vec<ExportedFile>, Error> {
+        let (device, config) =
+            (format!("{} ({})", self.device.info.name, self.device.info.isa), self.space().resolve(settings)?);
+        match &self.subject {
+            Subject::Generated(design) => {
+                let label =
+                    ExportLabel { name, device: &device, input: self.input.as_ref().map_or("", |input| &input.name) };
+                let general = general.map(|general| design.space().resolve(general)).transpose()?;
+                let file = |(extension, text)| ExportedFile {
+                    path: Path::new(name).with_extension(extension),
+                    text,
+                    original: None,
+                };
+                Ok(design.export(&config, general.as_ref(), label)?.files.into_iter().map(file).collect())
+            }
+            Subject::Written(kernel) => {
+                let remark = format!("{}: {}, for {device}.", Export::SIGNATURE, self.task.label());
+                Ok(kernel.program()?.export(&kernel.space, &config, name, &remark))
+            }
+        }
+    }
+
+    fn source(&self) -> Option<&Path> {
+        if let Subject::Written(kernel) = &self.subject { kernel.program().ok().map(|own| own.source()) } else { None }
     }
 
     fn c_name(&self) -> String {
-        let name = self.task.kernel.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let name = self
+            .source()
+            .and_then(Path::file_stem)
+            .map_or(self.task.kernel.as_str().into(), |stem| stem.to_string_lossy());
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         if is_c_name(&name) { name } else { format!("kernel_{name}") }
     }
 }

@@ -65,19 +65,19 @@ impl Entrant {
 
 /// The baseline is the default, or else the fastest trial that still verifies.
 pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool) -> Result<Verdict, Error> {
-    let default = run.workload.design.default_config();
+    let default = run.workload.default_config();
     let mut finals = Finals { run, stop, started: Instant::now(), disqualified: Vec::new() };
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
-            let failures = count_failures(finals.run.known.iter().filter_map(|(_, outcome)| outcome.failure()));
+            let failures = count_failures(finals.run.search.known.iter().filter_map(|(_, outcome)| outcome.failure()));
             return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
         };
         let default_failed =
-            finals.run.known.iter().any(|(config, outcome)| *config == default && outcome.timing().is_none());
+            finals.run.search.known.iter().any(|(config, outcome)| *config == default && outcome.timing().is_none());
         let baseline = if default_failed { fastest } else { &default };
         match finals.hold(baseline, &ranked)? {
-            Ok((baseline, winner)) => return Ok(finals.verdict(&baseline, winner.as_ref())),
+            Ok((baseline, winner)) => return finals.verdict(&baseline, winner.as_ref()),
             Err(failure) => finals.disqualify(baseline, failure)?,
         }
     }
@@ -100,8 +100,12 @@ pub(crate) static NEVER: AtomicBool = AtomicBool::new(false);
 impl Finals<'_, '_> {
     /// The verified configurations, fastest first.
     fn ranked(&self) -> Vec<(f64, Config)> {
-        let timed =
-            self.run.known.iter().filter_map(|(config, outcome)| Some((outcome.timing()?.ratio(), config.clone())));
+        let timed = self
+            .run
+            .search
+            .known
+            .iter()
+            .filter_map(|(config, outcome)| Some((outcome.timing()?.ratio(), config.clone())));
         let mut ranked: Vec<_> = timed.collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
         ranked
@@ -116,7 +120,7 @@ impl Finals<'_, '_> {
     }
 
     fn enter(&mut self, config: &Config) -> Result<Entrant, Error> {
-        let built = self.run.bench.workshop().build([&self.run.workload.design.job(config)?.stages], &NEVER)?.remove(0);
+        let built = self.run.bench.workshop().build([&self.run.workload.job(config)?.stages], &NEVER)?.remove(0);
         Ok(Entrant { config: config.clone(), built, race: Race::default() })
     }
 
@@ -179,9 +183,22 @@ impl Finals<'_, '_> {
         Ok(Ok((baseline, winner)))
     }
 
-    fn verdict(self, baseline: &Entrant, winner: Option<&Entrant>) -> Verdict {
-        let design = &self.run.workload.design;
-        let (space, default) = (design.space(), design.default_config());
+    /// A verified configuration that fits every matrix. A narrowed space may have none, and then the whole one's default serves.
+    fn general(&mut self, baseline: &Config) -> Result<Option<Config>, Error> {
+        let workload = self.run.workload;
+        let Some(design) = workload.design() else { return Ok(None) };
+        let mut verified = [baseline.clone()].into_iter().chain(self.ranked().into_iter().map(|(_, config)| config));
+        match verified.find(|config| design.is_general(config)) {
+            None if workload.is_narrowed => {
+                let Entrant { config, built, .. } = self.enter(&design.default_config())?;
+                Ok(self.run.bench.measure(&built, None, &NEVER)?.timing().map(|_| config))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn verdict(mut self, baseline: &Entrant, winner: Option<&Entrant>) -> Result<Verdict, Error> {
+        let (space, default) = (self.run.workload.space(), self.run.workload.default_config());
         let finalist = |config: &Config, samples: &[f64]| {
             let timed = !samples.is_empty();
             let (time_ms, spread_ms) =
@@ -194,16 +211,12 @@ impl Finals<'_, '_> {
         let standard_error = winner.map_or(0.0, |winner| winner.speedup().standard_error);
 
         let has_default = baseline.config == default;
-        let verified = [baseline.config.clone()].into_iter().chain(self.ranked().into_iter().map(|(_, config)| config));
-        Verdict {
+        Ok(Verdict {
             default: finalist(&default, if has_default { baseline_ms } else { &[] }),
             best: finalist(&winner.unwrap_or(baseline).config, best_ms),
             speedup: has_default.then_some(Speedup { factor, standard_error }),
-            general: verified
-                .into_iter()
-                .find(|config| design.is_general(config))
-                .map(|config| space.settings(&config)),
+            general: self.general(&baseline.config)?.map(|config| space.settings(&config)),
             disqualified: self.disqualified,
-        }
+        })
     }
 }

@@ -31,7 +31,7 @@ pub(crate) fn load(name: &str) -> Result<NamedKernel, Error> {
         let guess = nearest_name(name, names).map_or(String::new(), |nearest| format!(". Did you mean `{nearest}`?"));
         return Err(Error::UnknownKernel {
             name: name.to_owned(),
-            hint: format!("give {}, or a .ft file{guess}", names.join(", ")),
+            hint: format!("give {}, a .ft file, a kernel.toml or a T1 .json file{guess}", names.join(", ")),
         });
     }
     let read = || {

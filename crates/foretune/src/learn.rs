@@ -2,15 +2,18 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use foretune_data::{read_records, write_atomically};
-use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainOptions, TrainProgress, Trained, Validation};
+use foretune_data::{Sources, ensure_replaceable, write_atomically, write_table};
+use foretune_model::{
+    Accuracy, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Trained, Validation,
+};
 use serde::Serialize;
+use serde_json::json;
 
 use crate::Error;
-use crate::export::ensure_writable;
+use crate::export::{ensure_not_among, ensure_writable};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TrainReport {
@@ -24,25 +27,20 @@ pub struct TrainReport {
 
 /// Any earlier file at `output` is replaced only by a whole new model.
 pub fn train(
-    data: &[PathBuf],
+    Sources { paths: data, records, .. }: &Sources,
     output: &Path,
     options: &TrainOptions,
     stop: &AtomicBool,
     progress: impl FnMut(TrainProgress),
 ) -> Result<TrainReport, Error> {
     let unwritable = |cause| Error::Write { path: output.to_owned(), cause };
-    let records = read_records(data)?;
+
     if output.is_dir() {
         return Err(unwritable(io::ErrorKind::IsADirectory.into()));
     }
-    if data
-        .iter()
-        .any(|source| source.canonicalize().is_ok_and(|source| output.canonicalize().is_ok_and(|own| own == source)))
-    {
-        return Err(unwritable(io::Error::other("it is the training data")));
-    }
+    ensure_not_among(output, data, "the training data")?;
     ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
-    let Trained { model, validation, accuracy, rounds } = foretune_model::train(&records, options, stop, progress)?;
+    let Trained { model, validation, accuracy, rounds } = foretune_model::train(records, options, stop, progress)?;
     let bytes = model.to_bytes().map_err(|cause| Error::Model { path: output.to_owned(), cause })?;
     write_atomically(output, |file| file.write_all(&bytes)).map_err(unwritable)?;
     Ok(TrainReport { provenance: model.provenance().clone(), validated_on: validation, validation: accuracy, rounds })
@@ -53,6 +51,43 @@ pub fn load_model(path: &Path) -> Result<Model, Error> {
     Model::from_bytes(&bytes).map_err(|cause| Error::Model { path: path.to_owned(), cause })
 }
 
-pub fn evaluate(data: &[PathBuf], model: &Model) -> Result<Evaluation, Error> {
-    Ok(foretune_model::evaluate(model, &read_records(data)?)?)
+/// Whose predictions are evaluated.
+#[derive(Clone, Copy)]
+pub enum Judged<'a> {
+    /// A split only groups the figures.
+    Model(&'a Model, Option<Split>),
+    /// Models that are each trained on the rest of the data.
+    HeldOut(Split, &'a TrainOptions),
+}
+
+/// `predictions` is a table to write, with each trial's measured and predicted time.
+pub fn evaluate(
+    Sources { paths: data, records, .. }: &Sources,
+    judged: Judged<'_>,
+    predictions: Option<&Path>,
+    stop: &AtomicBool,
+) -> Result<Evaluation, Error> {
+    predictions.iter().try_for_each(|output| ensure_not_among(output, data, "the data"))?;
+    predictions.map(ensure_replaceable).transpose()?;
+
+    let evaluation = match judged {
+        Judged::Model(model, split) => foretune_model::evaluate(model, records, split)?,
+        Judged::HeldOut(split, options) => foretune_model::cross_validate(records, split, options, stop)?,
+    };
+    let rows = records.trials.iter().zip(&evaluation.predicted_ratios).map(|(trial, ratio)| {
+        let timing = trial.outcome.timing();
+        let cells = [
+            ("kernel", json!(trial.task.label())),
+            ("input", json!(records.inputs.get(&trial.task.input_id).map(|input| &input.name))),
+            ("device", json!(records.devices.get(&trial.task.device_id).map(|device| &device.name))),
+            ("outcome", json!(trial.outcome.name())),
+            ("time_ms", json!(timing.map(|timing| timing.time_ms()))),
+            ("predicted_time_ms", json!(timing.map(|timing| ratio * timing.control_ms))),
+            ("predicted_ratio", json!(ratio)),
+        ];
+        let parameters = trial.settings.iter().map(|(name, value)| (format!("config.{name}"), json!(value)));
+        cells.map(|(name, cell)| (name.to_owned(), cell)).into_iter().chain(parameters)
+    });
+    predictions.map(|output| write_table(rows, output)).transpose()?;
+    Ok(evaluation)
 }

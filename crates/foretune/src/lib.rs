@@ -18,10 +18,14 @@ mod compare;
 mod error;
 mod export;
 mod finals;
+mod import;
 mod kernel;
 mod learn;
 mod predict;
+mod replay;
+mod request;
 mod run;
+mod search;
 mod summary;
 mod tune;
 mod workload;
@@ -34,15 +38,19 @@ pub use export::Destination;
 pub use finals::{Finalist, Speedup};
 pub use foretune_core::{
     CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Outcome, Records,
-    Settings, Space, Task, Timer, Timing, Trial, Value, stats,
+    Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
 };
-pub use foretune_data::{Dataset, export as export_records, read_records};
+pub use foretune_data::{Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
+pub use foretune_kernel::Language;
 pub use foretune_measure::{Device, DeviceChoice, DeviceError, Toolchain, WORKER_COMMAND, serve};
-pub use foretune_model::{Accuracy, Evaluation, Model, Provenance, TrainOptions, TrainProgress, Validation};
+pub use foretune_model::{Accuracy, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation};
 pub use foretune_search::StrategyKind;
-pub use learn::{TrainReport, evaluate, load_model, train};
-pub use predict::{Predicted, Predictions, predict};
+pub use import::{FileReport, import, kernel_name};
+pub use learn::{Judged, TrainReport, evaluate, load_model, train};
+pub use predict::{Predicted, Predictions, Wanted, predict};
+pub use replay::{ReplayReport, replay};
+pub use request::Request;
 pub use run::{Environment, Event, default_cache_folder, default_dataset, measure};
-pub use summary::{FailureCount, TaskSummary, count_failures, summarize};
+pub use summary::{FailureCount, Suspect, TaskSummary, count_failures, summarize, suspects};
 pub use tune::{StopReason, TuneOptions, TuneReport, tune};
-pub use workload::{Request, Workload};
+pub use workload::Workload;

@@ -1,11 +1,15 @@
-//! The configurations that the model expects to be fastest, with nothing measured.
+//! What the model expects, with nothing measured.
+
+use std::path::Path;
 
 use foretune_core::{Settings, Surrogate};
-use foretune_data::Dataset;
+use foretune_data::{Dataset, write_table};
 use foretune_model::Model;
 use foretune_search::best_predicted;
 use serde::Serialize;
+use serde_json::json;
 
+use crate::export::ensure_not_among;
 use crate::run::in_space;
 use crate::{Error, Workload};
 
@@ -18,9 +22,30 @@ pub struct Predicted {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Predictions {
-    /// Fastest first.
+    /// Fastest first, or in the order of a list.
     pub predictions: Vec<Predicted>,
     pub stored_trials: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Wanted<'a> {
+    Fastest(usize),
+    /// The configurations in this file.
+    Listed(&'a Path),
+}
+
+impl Predictions {
+    /// Writes CSV, Parquet or JSON, with a column for each parameter.
+    pub fn write(&self, output: &Path, wanted: Wanted<'_>) -> Result<(), Error> {
+        if let Wanted::Listed(list) = wanted {
+            ensure_not_among(output, &[list], "the list of configurations")?;
+        }
+        let rows = self.predictions.iter().map(|own| {
+            let parameters = own.config.iter().map(|(name, value)| (name.to_owned(), json!(value)));
+            parameters.chain([("predicted_time_ms".to_owned(), json!(own.time_ms))])
+        });
+        Ok(write_table(rows, output)?)
+    }
 }
 
 /// The dataset's trials of this task, if one is given, correct the model. With no model it is the analytical estimate.
@@ -28,17 +53,29 @@ pub fn predict(
     workload: &Workload,
     model: Option<&Model>,
     dataset: Option<&Dataset>,
-    top: usize,
+    wanted: Wanted<'_>,
     seed: u64,
 ) -> Result<Predictions, Error> {
     let stored = in_space(workload, dataset.map_or(Ok(Vec::new()), |dataset| dataset.trials_of(&workload.task))?);
     let mut surrogate = workload.surrogate(model);
     stored.iter().for_each(|(config, trial)| surrogate.observe(config, &trial.outcome));
 
-    let default = workload.design.default_config();
+    let default = workload.default_config();
     let control_ms = surrogate.control_ms(&default);
     let default_mean = surrogate.score(&[default])[0].mean;
-    let mut predictions: Vec<Predicted> = best_predicted(workload.space(), &mut surrogate, top, seed)
+    let scored = match wanted {
+        Wanted::Fastest(top) => {
+            let mut best = best_predicted(workload.space(), &mut surrogate, top, seed);
+            best.sort_by(|a, b| a.1.mean.total_cmp(&b.1.mean));
+            best
+        }
+        Wanted::Listed(path) => {
+            let configs = workload.read_configs(path)?;
+            let scores = surrogate.score(&configs);
+            configs.into_iter().zip(scores).collect()
+        }
+    };
+    let predictions = scored
         .into_iter()
         .map(|(config, score)| Predicted {
             config: workload.space().settings(&config),
@@ -46,6 +83,6 @@ pub fn predict(
             speedup_over_default: (default_mean - score.mean).exp(),
         })
         .collect();
-    predictions.sort_by(|a, b| a.time_ms.total_cmp(&b.time_ms));
+
     Ok(Predictions { predictions, stored_trials: stored.len() })
 }

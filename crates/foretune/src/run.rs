@@ -1,21 +1,17 @@
-//! The one loop: ask a strategy, compile its batch, measure each candidate, and record it before going on.
+//! Measuring one workload on its device, and storing each trial before it is reported.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant, SystemTime};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, SystemTime};
 
-use foretune_core::{
-    Config, Failure, Featurizer, Job, Outcome, Settings, Surrogate, Timing, Trial, Verification, digest,
-};
+use foretune_core::{Config, Failure, Featurizer, Job, Outcome, Settings, Surrogate, Trial, digest};
 use foretune_data::{Dataset, Writer};
 use foretune_measure::{Bench, BenchOptions, Built, Toolchain};
-use foretune_search::{Context, Proposal, Strategy};
+use foretune_search::{Proposal, Strategy};
 
+use crate::search::{Deferred, Lab, Limits, Search};
 use crate::{Error, StopReason, Workload};
-
-/// A candidate this many times slower than the best so far is a clear loser, and is not timed in full.
-const LOSING_FACTOR: f64 = 1.6;
 
 /// Where measurements run and are kept.
 #[derive(Clone, Debug)]
@@ -46,8 +42,7 @@ impl Environment {
     }
 
     pub(crate) fn bench<'a>(&self, workload: &'a Workload) -> Result<Bench<'a>, Error> {
-        workload.ensure_room()?;
-        let Workload { task, device, design, .. } = workload;
+        let (Workload { task, device, .. }, (problem, blobs)) = (workload, workload.problem()?);
         let options = BenchOptions {
             worker: self.worker.clone(),
             cache_folder: self.cache_folder.clone(),
@@ -55,7 +50,7 @@ impl Environment {
             cache: task.cache,
             timeout: self.timeout,
         };
-        Ok(Bench::open(device, &self.toolchain, options, design.problem(), design.blobs().into(), &self.stop)?)
+        Ok(Bench::open(device, &self.toolchain, options, problem, blobs, &self.stop)?)
     }
 }
 
@@ -73,8 +68,8 @@ pub fn default_dataset() -> Result<Dataset, Error> {
 pub enum Event<'a> {
     /// `collect` has found so many inputs.
     Inputs(usize),
-    /// Work on an input begins, with so many stored trials in hand.
-    Started { workload: &'a Workload, stored: usize },
+    /// Work on an input begins, with so many stored trials in hand. `collect` says how many it wants in all.
+    Started { workload: &'a Workload, stored: usize, wanted: Option<usize> },
     /// A trial is on disk.
     Trial(&'a Trial),
     /// The finalists are being timed against the default.
@@ -84,15 +79,6 @@ pub enum Event<'a> {
     /// `collect` passes over an input.
     Skipped(&'a Error),
 }
-
-#[derive(Clone, Copy)]
-pub(crate) struct Limits {
-    pub trials: usize,
-    pub until: Option<Instant>,
-}
-
-/// Proposals that have been compiled.
-type Batch = Vec<(Proposal, Job, Built)>;
 
 /// The measurements of one workload in one run.
 pub(crate) struct Run<'a> {
@@ -104,12 +90,7 @@ pub(crate) struct Run<'a> {
     seed: u64,
     /// Equal measurements by concurrent runs get one id, and so count as one trial.
     shares_ids: bool,
-    tried: HashSet<Config>,
-    /// Every outcome that the search may rank, stored or new.
-    pub known: Vec<(Config, Outcome)>,
-    best_ratio: Option<f64>,
-    /// What this run measured.
-    trials: Vec<Trial>,
+    pub search: Search,
 }
 
 impl<'a> Run<'a> {
@@ -120,31 +101,12 @@ impl<'a> Run<'a> {
         shares_ids: bool,
     ) -> Result<Self, Error> {
         let (bench, name) = (environment.bench(workload)?, format!("{:032x}", rand::random::<u128>()));
-        let writer = environment.dataset.writer(&workload.task, &workload.input, &workload.device.info, &name)?;
-        let (tried, known, trials) = Default::default();
-        Ok(Self {
-            workload,
-            bench,
-            environment,
-            writer,
-            name,
-            seed,
-            shares_ids,
-            tried,
-            known,
-            best_ratio: None,
-            trials,
-        })
+        let writer =
+            environment.dataset.writer(&workload.task, workload.input.as_ref(), &workload.device.info, &name)?;
+        Ok(Self { workload, bench, environment, writer, name, seed, shares_ids, search: Search::default() })
     }
 
-    /// Takes a stored outcome as if it had been measured.
-    pub fn adopt(&mut self, config: Config, outcome: Outcome) {
-        self.tried.insert(config.clone());
-        self.best_ratio = self.best_ratio.into_iter().chain(outcome.timing().map(Timing::ratio)).reduce(f64::min);
-        self.known.push((config, outcome));
-    }
-
-    /// Measures `first`, unless it is known, and then what the strategy proposes.
+    /// See [`Search::run`].
     pub fn search(
         &mut self,
         first: Option<Config>,
@@ -153,115 +115,24 @@ impl<'a> Run<'a> {
         limits: Limits,
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<StopReason, Error> {
-        let mut first = first.filter(|config| !self.tried.contains(config));
-        let (mut taught, mut ahead) = (0, Batch::new());
-        loop {
-            for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
-                model.observe(config, outcome);
-                strategy.tell(config, outcome.timing().map(|timing| timing.ratio().ln()));
-            }
-            if let Some(reason) = self.reason_to_stop(limits) {
-                return Ok(reason);
-            }
-            let mut round = || {
-                let mut batch = std::mem::take(&mut ahead);
-                let mut room = limits.trials - self.trials.len();
-                if batch.is_empty() {
-                    let proposals = match first.take() {
-                        Some(config) => vec![Proposal { config, uniform: false }],
-                        None => strategy.ask(&mut Context { tried: &self.tried, model }, room),
-                    };
-                    batch = self.compiler(proposals)?()?;
-                }
-                // Where the device is not this machine's cores, they compile the next batch meanwhile.
-                room -= batch.len();
-                let looks_ahead = room > 0 && self.bench.may_compile_while_timing() && strategy.is_blind();
-                let next = if looks_ahead {
-                    strategy.ask(&mut Context { tried: &self.tried, model }, room)
-                } else {
-                    Vec::new()
-                };
-                let (compile_next, is_used_up) = (self.compiler(next)?, batch.is_empty());
-                ahead = std::thread::scope(|scope| {
-                    let compiling = scope.spawn(compile_next);
-                    self.measure(batch, limits, observe).and(compiling.join().expect("compiling does not panic"))
-                })?;
-                Ok::<_, Error>(is_used_up)
-            };
-            match round() {
-                Ok(false) => {}
-                Ok(true) => return Ok(StopReason::SpaceExhausted),
-                Err(error) if error.is_interruption() => return Ok(StopReason::Interrupted),
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// Claims the proposals and generates their code. What it returns compiles that, on any thread.
-    fn compiler(
-        &mut self,
-        proposals: Vec<Proposal>,
-    ) -> Result<impl FnOnce() -> Result<Batch, Error> + Send + use<'a>, Error> {
-        self.tried.extend(proposals.iter().map(|proposal| proposal.config.clone()));
-        let jobs = proposals
-            .iter()
-            .map(|proposal| self.workload.design.job(&proposal.config))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (workshop, stop) = (self.bench.workshop(), &self.environment.stop);
-        Ok(move || {
-            let built = workshop.build(jobs.iter().map(|job| &job.stages), stop)?;
-            Ok(proposals
-                .into_iter()
-                .zip(jobs)
-                .zip(built)
-                .map(|((proposal, job), built)| (proposal, job, built))
-                .collect())
-        })
-    }
-
-    fn reason_to_stop(&self, limits: Limits) -> Option<StopReason> {
-        if self.environment.stop.load(Ordering::Relaxed) {
-            Some(StopReason::Interrupted)
-        } else if self.trials.len() >= limits.trials {
-            Some(StopReason::Budget)
-        } else {
-            // However short the time, there must be something to report.
-            limits
-                .until
-                .is_some_and(|until| Instant::now() >= until && !self.known.is_empty())
-                .then_some(StopReason::Time)
-        }
-    }
-
-    fn measure(&mut self, batch: Batch, limits: Limits, observe: &mut dyn FnMut(Event<'_>)) -> Result<(), Error> {
-        let stop = &self.environment.stop;
-        self.bench.start_batch();
-        for (proposal, job, built) in batch {
-            if self.reason_to_stop(limits).is_some() {
-                break;
-            }
-            let outcome = self.bench.measure(&built, self.best_ratio.map(|best| LOSING_FACTOR * best), stop)?;
-            let trial = self.trial(&proposal, &job, outcome.clone());
-            self.writer.append(&trial)?;
-            observe(Event::Trial(&trial));
-            self.trials.push(trial);
-            self.adopt(proposal.config, outcome);
-        }
-        Ok(())
+        let mut search = std::mem::take(&mut self.search);
+        let reason = search.run(self, first, strategy, model, limits, observe);
+        self.search = search;
+        reason
     }
 
     fn trial(&self, Proposal { config, uniform }: &Proposal, job: &Job, outcome: Outcome) -> Trial {
-        let Workload { task, design, device, .. } = self.workload;
+        let Workload { task, device, .. } = self.workload;
         let (program, toolchain) = (job.program_hash(), device.toolchain_id(&self.environment.toolchain));
         let run = if self.shares_ids { "" } else { &self.name };
-        let settings = design.space().settings(config);
+        let settings = self.workload.space().settings(config);
         Trial {
             id: digest([&task.id(), &settings.key(), &program, &toolchain, &outcome.name(), run]),
             task: task.clone(),
             settings,
-            features: design.features(config),
+            features: self.workload.features(config),
             outcome,
-            verification: Verification::Independent,
+            verification: self.workload.verification(),
             program,
             toolchain,
             uniform: *uniform,
@@ -275,17 +146,55 @@ impl<'a> Run<'a> {
     /// Records that a configuration which had passed has now failed. The later trial is the one that other runs reuse.
     pub fn disqualify(&mut self, config: &Config, failure: Failure) -> Result<Trial, Error> {
         let (proposal, outcome) = (Proposal { config: config.clone(), uniform: false }, Outcome::Failed(failure));
-        let trial = self.trial(&proposal, &self.workload.design.job(config)?, outcome.clone());
+        let trial = self.trial(&proposal, &self.workload.job(config)?, outcome.clone());
         self.writer.append(&trial)?;
-        self.known.retain(|(known, _)| known != config);
-        self.known.push((proposal.config, outcome));
+        self.search.known.retain(|(known, _)| known != config);
+        self.search.known.push((proposal.config, outcome));
         Ok(trial)
     }
 
     /// Publishes the journal, and returns what this run measured.
     pub fn close(self) -> Result<Vec<Trial>, Error> {
         self.writer.close()?;
-        Ok(self.trials)
+        Ok(self.search.trials)
+    }
+}
+
+impl<'a> Lab<'a> for Run<'a> {
+    type Ready = (Job, Built);
+
+    fn stop(&self) -> &AtomicBool {
+        &self.environment.stop
+    }
+
+    fn compiler(&self, proposals: &[Proposal]) -> Result<Deferred<'a, Vec<Self::Ready>>, Error> {
+        let jobs =
+            proposals.iter().map(|proposal| self.workload.job(&proposal.config)).collect::<Result<Vec<_>, _>>()?;
+        let (workshop, stop) = (self.bench.workshop(), &self.environment.stop);
+        Ok(Box::new(move || {
+            let built = workshop.build(jobs.iter().map(|job| &job.stages), stop)?;
+            Ok(jobs.into_iter().zip(built).collect())
+        }))
+    }
+
+    fn may_compile_while_timing(&self) -> bool {
+        self.bench.may_compile_while_timing()
+    }
+
+    fn start_batch(&mut self) {
+        self.bench.start_batch();
+    }
+
+    fn measure(
+        &mut self,
+        proposal: &Proposal,
+        (job, built): Self::Ready,
+        losing_ratio: Option<f64>,
+    ) -> Result<Trial, Error> {
+        let outcome = self.bench.measure(&built, losing_ratio, &self.environment.stop)?;
+        let trial = self.trial(proposal, &job, outcome);
+        self.writer.append(&trial)?;
+        Ok(trial)
     }
 }
 
@@ -302,7 +211,8 @@ pub(crate) fn in_space(workload: &Workload, stored: Vec<Trial>) -> Vec<(Config, 
 pub fn measure(workload: &Workload, environment: &Environment, settings: &Settings, seed: u64) -> Result<Trial, Error> {
     let config = workload.space().resolve(settings)?;
     let mut run = Run::open(workload, environment, seed, false)?;
-    let batch = run.compiler(vec![Proposal { config, uniform: false }])?()?;
-    run.measure(batch, Limits { trials: 1, until: None }, &mut |_| {})?;
-    run.close()?.pop().ok_or(Error::NothingMeasured)
+    let proposals = [Proposal { config, uniform: false }];
+    let ready = run.compiler(&proposals)?()?.remove(0);
+    let trial = run.measure(&proposals[0], ready, None)?;
+    run.close().map(|_| trial)
 }

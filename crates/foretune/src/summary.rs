@@ -1,9 +1,9 @@
 //! Counting what trials came to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use foretune_core::{Failure, FailureKind, Records, Settings, Task};
+use foretune_core::{Failure, FailureKind, Outcome, Records, Settings, Task, Trial, Value};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,6 +29,62 @@ pub fn count_failures<'a>(failures: impl IntoIterator<Item = &'a Failure>) -> Ve
     counts.into_values().collect()
 }
 
+/// Values of one parameter that gave wrong results, and never a right one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Suspect {
+    pub parameter: String,
+    pub values: BTreeSet<Value>,
+    pub wrong_results: usize,
+}
+
+impl fmt::Display for Suspect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { parameter, values, wrong_results } = self;
+        let values = values.iter().map(Value::to_string).collect::<Vec<_>>().join(" or ");
+        write!(
+            f,
+            "Wrong results follow `{parameter}`: {wrong_results} came with {parameter}={values}, and no right one did."
+        )
+    }
+}
+
+/// The parameters that best account for the wrong results. One that may do so by chance is left out.
+pub fn suspects<'a>(trials: impl Iterator<Item = (Settings, &'a Outcome)>) -> Vec<Suspect> {
+    let (mut right, mut wrong) = (BTreeMap::<String, BTreeSet<Value>>::new(), Vec::new());
+    for (settings, outcome) in trials {
+        match outcome.failure().map(|failure| failure.kind) {
+            None => settings
+                .iter()
+                .for_each(|(name, value)| _ = right.entry(name.to_owned()).or_default().insert(value.clone())),
+            Some(FailureKind::WrongResult) => wrong.push(settings),
+            Some(_) => {}
+        }
+    }
+    let mut found = Vec::new();
+    loop {
+        let accuse = |(parameter, cleared): (&String, &BTreeSet<Value>)| {
+            let values =
+                wrong.iter().filter_map(|own: &Settings| own.get(parameter)).filter(|value| !cleared.contains(value));
+            Suspect {
+                parameter: parameter.clone(),
+                wrong_results: values.clone().count(),
+                values: values.cloned().collect(),
+            }
+        };
+        let accused: Vec<Suspect> = right.iter().map(accuse).filter(|own| own.wrong_results > 0).collect();
+        let is_alone = accused.len() == 1;
+        let is_credible =
+            |own: &Suspect| own.wrong_results >= 2 * own.values.len() || (is_alone && own.wrong_results == wrong.len());
+        let strongest = accused
+            .into_iter()
+            .filter(is_credible)
+            .max_by_key(|own| (own.wrong_results, usize::MAX - own.values.len()));
+        let Some(suspect) = strongest else { return found };
+        wrong.retain(|own| own.get(&suspect.parameter).is_none_or(|value| !suspect.values.contains(value)));
+        found.push(suspect);
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TaskSummary {
     #[serde(flatten)]
@@ -37,9 +93,17 @@ pub struct TaskSummary {
     pub device: String,
     pub trials: usize,
     pub failed: usize,
+    /// How many trials have each.
+    pub outcomes: BTreeMap<String, usize>,
     /// Of the trial with the best ratio to its control.
     pub best_time_ms: Option<f64>,
     pub best_config: Option<Settings>,
+}
+
+pub(crate) fn count_outcomes<'a>(trials: impl IntoIterator<Item = &'a Trial>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    trials.into_iter().for_each(|trial| *counts.entry(trial.outcome.name()).or_default() += 1);
+    counts
 }
 
 /// One line for each task, by kernel and then by input.
@@ -50,10 +114,11 @@ pub fn summarize(records: &Records) -> Vec<TaskSummary> {
         let best = timed.clone().min_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio()));
         summaries.push(TaskSummary {
             task: task.clone(),
-            input: records.inputs.get(&task.input_id).map_or(&task.input_id, |input| &input.name).clone(),
+            input: records.inputs.get(&task.input_id).map_or("-", |input| &input.name).to_owned(),
             device: records.devices.get(&task.device_id).map_or(&task.device_id, |device| &device.name).clone(),
             trials: trials.len(),
             failed: trials.len() - timed.count(),
+            outcomes: count_outcomes(trials.iter().copied()),
             best_time_ms: best.map(|(timing, _)| timing.time_ms()),
             best_config: best.map(|(_, settings)| settings.clone()),
         });

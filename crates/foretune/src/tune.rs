@@ -9,8 +9,9 @@ use serde::Serialize;
 
 use crate::compare::{self, Comparison};
 use crate::finals::{self, Finalist, Speedup};
-use crate::run::{Limits, Run, in_space};
-use crate::{Environment, Error, Event, Workload};
+use crate::run::{Run, in_space};
+use crate::search::Limits;
+use crate::{Environment, Error, Event, Suspect, Workload, suspects};
 
 /// With neither a budget nor a time.
 const DEFAULT_BUDGET: usize = 64;
@@ -35,6 +36,13 @@ impl TuneOptions<'_> {
     /// `None` where only the time limits the search.
     pub fn effective_budget(&self) -> Option<usize> {
         self.budget.or(self.time.is_none().then_some(DEFAULT_BUDGET))
+    }
+
+    pub(crate) fn limits(&self, started: Instant) -> Limits {
+        Limits {
+            trials: self.effective_budget().unwrap_or(usize::MAX),
+            until: self.time.and_then(|time| started.checked_add(time)),
+        }
     }
 }
 
@@ -62,6 +70,8 @@ pub struct TuneReport {
     pub general: Option<Settings>,
     /// If it was asked for. An error means that none of the library's algorithms gave a verified result.
     pub comparison: Option<Result<Comparison, Failure>>,
+    /// Parameters that wrong results follow, in stored trials too.
+    pub suspects: Vec<Suspect>,
     pub stored_trials: usize,
     pub stop_reason: StopReason,
     pub search_time: Duration,
@@ -81,19 +91,17 @@ pub fn tune(
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
     let mut run = Run::open(workload, environment, options.seed, false)?;
-    stored.into_iter().for_each(|(config, trial)| run.adopt(config, trial.outcome));
-    observe(Event::Started { workload, stored: stored_trials });
+    stored.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
+    observe(Event::Started { workload, stored: stored_trials, wanted: None });
 
-    let limits = Limits {
-        trials: options.effective_budget().unwrap_or(usize::MAX),
-        until: options.time.and_then(|time| started.checked_add(time)),
-    };
+    let limits = options.limits(started);
     let mut strategy = options.strategy.start(workload.space(), options.seed);
     let mut model = workload.surrogate(options.model.filter(|_| options.strategy.uses_model()));
-    let stop_reason =
-        run.search(Some(workload.design.default_config()), &mut *strategy, &mut model, limits, &mut observe)?;
+    let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut model, limits, &mut observe)?;
     let search_time = started.elapsed();
 
+    let suspects =
+        suspects(run.search.known.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
     observe(Event::Finals);
     let verdict = finals::decide(&mut run, &environment.stop);
     let winner = verdict.as_ref().ok().filter(|_| options.compare).map(|verdict| &verdict.best.config);
@@ -109,6 +117,7 @@ pub fn tune(
         disqualified,
         general,
         comparison,
+        suspects,
         stored_trials,
         stop_reason,
         search_time,
@@ -121,7 +130,7 @@ fn reusable(workload: &Workload, environment: &Environment) -> Result<Vec<(Confi
     let toolchain = workload.device.toolchain_id(&environment.toolchain);
     let mut stored = environment.dataset.trials_of(&workload.task)?;
     stored.retain(|trial| {
-        let job = || workload.design.job(&workload.space().find(&trial.settings)?).ok();
+        let job = || workload.job(&workload.space().find(&trial.settings)?).ok();
         trial.toolchain == toolchain && job().is_some_and(|job| job.program_hash() == trial.program)
     });
     // A busy machine, or one short of memory, causes these too. So they are tried again.

@@ -1,156 +1,171 @@
-//! From what a user names to something that can be tuned: a kernel on one input and one device.
+//! Something that can be tuned: a generated or a user's kernel, on one input and one device.
 
-use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
-use foretune_compiler::{Design, Instance, Target};
-use foretune_core::{CacheMode, DType, Hardware, InputInfo, Space, Task};
+use foretune_compiler::Design;
+use foretune_core::{
+    Config, Features, Featurizer, Hardware, InputInfo, Job, Problem, Settings, Space, Task, Verification,
+};
+use foretune_kernel::{Language, UserKernel};
 use foretune_measure::Device;
 use foretune_model::{Model, OnlineModel};
-use foretune_tensor::{Pattern, Source, ensure_memory, summarize};
+use foretune_tensor::ensure_memory;
 
-use crate::Error;
-use crate::kernel::{self, NamedKernel};
+use crate::{Error, Request};
 
-/// The input of a built-in kernel that is given none.
-const GENERATED_INPUT: &str = "rmat:scale=13,degree=16";
-
-#[derive(Clone, Debug, Default)]
-pub struct Request {
-    /// A built-in name, or the path of a `.ft` file.
-    pub kernel: String,
-    /// A file or a generator, by operand. Of a dense operand only the shape is used.
-    pub inputs: BTreeMap<String, String>,
-    pub sizes: BTreeMap<String, u64>,
-    pub dtype: DType,
-    /// For the CPU. By default, the physical cores that the process may use.
-    pub threads: Option<std::num::NonZeroUsize>,
-    pub cache: CacheMode,
-}
-
-impl Request {
-    pub fn new(kernel: impl Into<String>) -> Self {
-        Self { kernel: kernel.into(), ..Self::default() }
-    }
-
-    pub fn input(mut self, operand: &str, source: impl Into<String>) -> Self {
-        self.inputs.insert(operand.to_owned(), source.into());
-        self
-    }
-
-    /// Finds every mistake that needs no sparse input to be read.
-    pub(crate) fn resolve(&self) -> Result<Resolved<'_>, Error> {
-        let named = kernel::load(&self.kernel)?;
-        let (kernel, sparse) = (&named.kernel, named.kernel.sparse_name());
-        let mut shapes = BTreeMap::new();
-        for (name, source) in self.inputs.iter().filter(|(name, _)| *name != sparse) {
-            if kernel.dense_names().all(|dense| dense != name) {
-                let known = [sparse].into_iter().chain(kernel.dense_names()).collect::<Vec<_>>().join(", ");
-                return Err(Error::UnknownOperand { kernel: named.name, name: name.clone(), known });
-            }
-            shapes.insert(name.clone(), shape(&Source::parse(source)?.load()?));
-        }
-        let source = match (
-            self.inputs.get(sparse),
-            kernel.sparse_sizes().map(|name| self.sizes.get(&name).copied().or(kernel.default_size(&name))),
-        ) {
-            (Some(source), _) => source.clone(),
-            (None, [None, None]) if named.built_in => GENERATED_INPUT.to_owned(),
-            (None, [None, None]) => return Err(Error::MissingInput { operand: sparse.to_owned(), kernel: named.name }),
-            (None, [Some(rows), Some(cols)]) => format!("uniform:rows={rows},cols={cols},degree=16"),
-            (None, [Some(side), None] | [None, Some(side)]) => format!("uniform:rows={side},degree=16"),
-        };
-        let resolved = Resolved { request: self, source: Source::parse(&source)?, shapes, named };
-        resolved.instance(&resolved.source, None)?;
-        Ok(resolved)
-    }
-}
-
-fn shape(pattern: &Pattern) -> [u64; 2] {
-    [pattern.rows() as u64, pattern.cols() as u64]
-}
-
-pub(crate) struct Resolved<'a> {
-    request: &'a Request,
-    named: NamedKernel,
-    /// Of the dense inputs.
-    shapes: BTreeMap<String, [u64; 2]>,
-    /// Of the sparse operand. It may be a folder.
-    pub source: Source,
-}
-
-impl Resolved<'_> {
-    fn instance(&self, source: &Source, pattern: Option<&Pattern>) -> Result<Instance, Error> {
-        let mut shapes = self.shapes.clone();
-        shapes.extend(pattern.map(|pattern| (self.named.kernel.sparse_name().to_owned(), shape(pattern))));
-        Instance::new(&self.named.kernel, self.request.dtype, &shapes, &self.request.sizes)
-            .map_err(|cause| Error::Size { kernel: self.named.name.clone(), input: source.name(), cause: cause.into() })
-    }
-
-    pub fn load(&self, source: &Source, device: &Device) -> Result<Workload, Error> {
-        let pattern = source.load()?;
-        let instance = self.instance(source, Some(&pattern))?;
-        let input = summarize(&source.name(), &pattern);
-        let (target, threads) = match device.info.hardware {
-            Hardware::Cpu(processor) => {
-                let threads = self.request.threads.map_or_else(|| device.host.default_threads(), usize::from);
-                (Target::Cpu { processor, threads }, threads)
-            }
-            Hardware::Gpu(gpu) => (Target::Gpu(gpu), 0),
-        };
-        let task = Task {
-            kernel: self.named.name.clone(),
-            kernel_id: self.named.kernel.id(),
-            sizes: instance.sizes().clone(),
-            dtype: self.request.dtype,
-            input_id: input.id.clone(),
-            device_id: device.info.id.clone(),
-            threads,
-            cache: self.request.cache,
-        };
-
-        let design = Design::new(instance, target, Arc::new(pattern), &input.id)?;
-        let input_is_default = !self.request.inputs.contains_key(self.named.kernel.sparse_name());
-        Ok(Workload { task: task.into(), input, input_is_default, device: device.clone(), design })
-    }
+pub(crate) enum Subject {
+    Generated(Box<Design>),
+    Written(Box<UserKernel>),
 }
 
 pub struct Workload {
     pub task: Arc<Task>,
-    pub input: InputInfo,
+    /// The sparse operand. A user's kernel has none.
+    pub input: Option<InputInfo>,
     /// No sparse input was given, so one was generated.
     pub input_is_default: bool,
     pub device: Device,
-    pub(crate) design: Design,
+    pub(crate) subject: Subject,
+    /// As the request narrowed it. Its configurations are those of the whole space too.
+    pub(crate) space: Space,
+    pub(crate) default: Config,
+    pub(crate) is_narrowed: bool,
+}
+
+impl Subject {
+    pub fn space(&self) -> &Space {
+        match self {
+            Self::Generated(design) => design.space(),
+            Self::Written(kernel) => &kernel.space,
+        }
+    }
 }
 
 impl Workload {
     pub fn load(request: &Request, device: &Device) -> Result<Self, Error> {
+        if request.is_users() {
+            return request.load_users(device);
+        }
         let resolved = request.resolve()?;
         resolved.load(&resolved.source, device)
     }
 
+    pub(crate) fn new(
+        request: &Request,
+        task: Task,
+        input: Option<InputInfo>,
+        device: &Device,
+        subject: Subject,
+    ) -> Result<Self, Error> {
+        let space = subject.space().narrowed(&request.fixed, &request.conditions)?;
+        let default = space.starting_point().expect("an empty space is refused when it is made");
+        let is_narrowed = !(request.fixed.is_empty() && request.conditions.is_empty());
+        Ok(Self {
+            task: task.into(),
+            input,
+            input_is_default: false,
+            device: device.clone(),
+            subject,
+            space,
+            default,
+            is_narrowed,
+        })
+    }
+
     pub fn space(&self) -> &Space {
-        self.design.space()
+        &self.space
     }
 
-    pub fn expression(&self) -> String {
-        self.design.instance().kernel().to_string()
+    /// The first trial of a search.
+    pub fn default_settings(&self) -> Settings {
+        self.space.settings(&self.default)
     }
 
-    /// Refuses what the device or the host has no room for, before any of it is allocated.
-    pub(crate) fn ensure_room(&self) -> Result<(), Error> {
-        let (kernel, input) = (self.task.label(), self.input.name.clone());
+    pub fn expression(&self) -> Option<String> {
+        self.design().map(|design| design.instance().kernel().to_string())
+    }
+
+    /// What the user should know about how a kernel's file was read.
+    pub fn notes(&self) -> &[String] {
+        if let Subject::Written(kernel) = &self.subject { &kernel.notes } else { &[] }
+    }
+
+    /// What results are compared with.
+    pub fn verification(&self) -> Verification {
+        match &self.subject {
+            Subject::Generated(_) => Verification::Independent,
+            Subject::Written(kernel) => kernel.program().map_or(Verification::Default, |program| program.verification),
+        }
+    }
+
+    pub(crate) fn design(&self) -> Option<&Design> {
+        if let Subject::Generated(design) = &self.subject { Some(design) } else { None }
+    }
+
+    pub(crate) fn default_config(&self) -> Config {
+        self.default.clone()
+    }
+
+    pub(crate) fn job(&self, config: &Config) -> Result<Job, Error> {
+        Ok(match &self.subject {
+            Subject::Generated(design) => design.job(config)?,
+            Subject::Written(kernel) => kernel.program()?.job(&kernel.space, config)?,
+        })
+    }
+
+    /// The configurations that a file lists, in its order. Parameters that it leaves out take their defaults.
+    pub(crate) fn read_configs(&self, path: &Path) -> Result<Vec<Config>, Error> {
+        let names: Vec<&str> = self.space.parameters().iter().map(|own| own.name.as_str()).collect();
+        let listed = foretune_data::read_configs(path, &names)?;
+        let resolve = |(settings, number)| {
+            self.space.resolve(settings).map_err(|cause| Error::Listed {
+                path: path.to_owned(),
+                number,
+                cause: cause.into(),
+            })
+        };
+        listed.iter().zip(1..).map(resolve).collect()
+    }
+
+    /// With the bytes of its blobs. It refuses what the device or the host cannot take, before any of it is allocated.
+    pub(crate) fn problem(&self) -> Result<(&Problem, Vec<&[u8]>), Error> {
+        match &self.subject {
+            Subject::Generated(design) => {
+                self.ensure_room(design.problem(), design.kernel_bytes(), design.worker_bytes())?;
+                Ok((design.problem(), design.blobs().into()))
+            }
+            Subject::Written(kernel) => {
+                let program = kernel.program()?;
+                let needed = match program.language() {
+                    Language::C => "cpu",
+                    Language::Cuda => "cuda",
+                    Language::Wgsl => "wgpu",
+                };
+                if self.device.info.kind != needed {
+                    return Err(Error::WrongDevice { source_file: program.source().to_owned(), needed });
+                }
+                // An output is held here, and in the worker as it starts, as it is, and as it should be.
+                let bytes: u128 = program.problem.operands.iter().map(|operand| operand.bytes() as u128).sum();
+                self.ensure_room(&program.problem, bytes, 4 * bytes)?;
+                Ok((&program.problem, program.blobs()))
+            }
+        }
+    }
+
+    fn ensure_room(&self, problem: &Problem, device_bytes: u128, host_bytes: u128) -> Result<(), Error> {
+        let (kernel, input) =
+            (self.task.label(), self.input.as_ref().map_or("its arguments", |input| &input.name).to_owned());
         if let Hardware::Gpu(gpu) = self.device.info.hardware {
             // A packed buffer is a few elements longer than the caller's.
-            let buffers = self.design.problem().operands.iter().map(|operand| {
+            let buffers = problem.operands.iter().map(|operand| {
                 (
                     format!("the buffer `{}`", operand.name.trim_start_matches("op_")),
                     operand.bytes() as u128 + 64,
                     gpu.max_buffer_bytes,
                 )
             });
-            let whole = gpu.memory_bytes.map(|limit| ("it".to_owned(), self.design.kernel_bytes(), limit));
+            let whole = gpu.memory_bytes.map(|limit| ("it".to_owned(), device_bytes, limit));
             if let Some((what, needed, limit)) =
                 buffers.chain(whole).find(|(_, needed, limit)| *needed > u128::from(*limit))
             {
@@ -164,10 +179,17 @@ impl Workload {
                 });
             }
         }
-        ensure_memory(self.design.worker_bytes()).map_err(|cause| Error::TooLarge { kernel, input, cause })
+        ensure_memory(host_bytes).map_err(|cause| Error::TooLarge { kernel, input, cause })
     }
 
     pub(crate) fn surrogate<'a>(&'a self, model: Option<&'a Model>) -> OnlineModel<'a> {
-        OnlineModel::new(self.space(), &self.design, &self.input.summary, model)
+        OnlineModel::new(self.space(), self, self.input.as_ref().map(|input| &input.summary), model)
+    }
+}
+
+/// Nothing is known of a user's kernel but its configuration.
+impl Featurizer for Workload {
+    fn features(&self, config: &Config) -> Features {
+        self.design().map(|design| design.features(config)).unwrap_or_default()
     }
 }

@@ -8,25 +8,23 @@ use crate::output::{headline, print, print_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
-pub fn collect(Collect { work, samples, sampling, guide, deadline }: Collect) -> Result<(), Error> {
+pub fn collect(Collect { work, samples, sampling, configs, guide, deadline }: Collect) -> Result<(), Error> {
     let (request, model) = (work.request(), guide.load()?);
     let (device, environment) = work.environment(&deadline)?;
-    let options = CollectOptions { samples, sampling, model: model.as_ref(), seed: work.seed };
+    let options =
+        CollectOptions { samples, sampling, configs: configs.as_deref(), model: model.as_ref(), seed: work.seed };
 
     setup::stop_on_signals(&environment.stop)?;
     let (bar, started) = (progress::bar(Some(samples), "trials"), Instant::now());
-    let (mut inputs, mut done) = (0, 0);
+    let (mut inputs, mut done, mut samples) = (0usize, 0, samples);
     let report = foretune::collect(&request, &device, &environment, &options, |event| {
         match event {
-            Event::Inputs(count) => {
-                inputs = count;
-                bar.set_length(count.saturating_mul(samples) as u64);
-            }
-            Event::Started { workload, stored } => {
-                if workload.input_is_default {
-                    note_above(&bar, setup::generated_input(workload));
-                }
-                let drawn_on = guide.describe(model.as_ref(), workload, stored);
+            Event::Inputs(count) => inputs = count,
+            Event::Started { workload, stored, wanted } => {
+                samples = wanted.unwrap_or(samples);
+                bar.set_length(inputs.saturating_mul(samples) as u64);
+                setup::remarks(workload).for_each(|remark| note_above(&bar, remark));
+                let drawn_on = guide.describe(model.as_ref(), &workload.task, stored);
                 note_above(&bar, format!("[{}/{inputs}] {}. {drawn_on}", done + 1, headline(workload)));
                 bar.inc(stored.min(samples) as u64);
             }
@@ -49,6 +47,7 @@ pub fn collect(Collect { work, samples, sampling, guide, deadline }: Collect) ->
             "new_trials": report.new_trials,
             "stored_trials": report.stored_trials,
             "failures": report.failures,
+            "suspects": report.suspects,
             "skipped": report.skipped.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "interrupted": report.interrupted,
             "seconds": seconds,
@@ -60,6 +59,7 @@ pub fn collect(Collect { work, samples, sampling, guide, deadline }: Collect) ->
             dataset.display()
         ))?;
         report.failures.iter().try_for_each(|count| print(format!("  {count}")))?;
+        report.suspects.iter().try_for_each(print)?;
         if report.interrupted {
             print("Interrupted. The same command goes on from here.")?;
         }

@@ -3,11 +3,28 @@ use serde_json::json;
 
 use crate::Error;
 use crate::args::{Data, Location};
-use crate::output::{print, print_json, table, time};
+use crate::output::{note, print, print_json, table, time};
 
 pub fn data(command: Data) -> Result<(), Error> {
     match command {
         Data::Show { location, format } => show(&location, format.json),
+        Data::Import { files, origin, location, format } => {
+            let dataset = location.dataset()?;
+            let reports = foretune::import(&files, &origin.options()?, &dataset)?;
+            reports.iter().for_each(|own| own.notes.iter().for_each(|text| note(format!("{}: {text}", own.file))));
+            let new_trials: usize = reports.iter().map(|own| own.new_trials).sum();
+            if format.json {
+                return Ok(print_json(
+                    &json!({"dataset": dataset.root().to_string_lossy(), "new_trials": new_trials, "files": reports}),
+                )?);
+            }
+            for own in &reports {
+                let outcomes: Vec<String> =
+                    own.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();
+                print(format!("{}: {}; {} new", own.file, outcomes.join(", "), own.new_trials))?;
+            }
+            Ok(print(format!("Stored {new_trials} new trials in {}.", dataset.root().display()))?)
+        }
         Data::Export { output, location, format } => {
             let (folder, records) = read(&location)?;
             if records.trials.is_empty() {

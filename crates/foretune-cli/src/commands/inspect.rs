@@ -9,7 +9,15 @@ use crate::output::{headline, merge, print, print_json, table, workload_json};
 
 /// A language with no device named stands for any device that runs it.
 fn device_for(target: Option<Language>, work: &Work) -> Result<Device, Error> {
-    Ok(match (target, work.device) {
+    let own = work.request().language()?.map(|language| match language {
+        foretune::Language::C => Language::C,
+        foretune::Language::Cuda => Language::Cuda,
+        foretune::Language::Wgsl => Language::Wgsl,
+    });
+    if let Some((target, own)) = target.zip(own).filter(|(target, own)| target != own) {
+        return Err(Error::OtherLanguage { target, own });
+    }
+    Ok(match (target.or(own), work.device) {
         (None | Some(Language::C), DeviceChoice::Auto | DeviceChoice::Cpu) => Device::cpu(),
         (Some(Language::Cuda), DeviceChoice::Auto) => Device::absent(GpuLanguage::Cuda, "any"),
         (Some(Language::Wgsl), DeviceChoice::Auto) => Device::absent(GpuLanguage::Wgsl, "any"),
@@ -44,8 +52,9 @@ pub fn space(SpaceArgs { work, target }: SpaceArgs) -> Result<(), Error> {
             "expression": workload.expression(),
             "parameters": parameters.collect::<Vec<_>>(),
             "constraints": rules().collect::<Vec<_>>(),
-            "points": points,
-            "valid": valid,
+            "default": workload.default_settings(),
+            "points": u64::try_from(points).map_or_else(|_| json!(points as f64), |points| json!(points)),
+            "valid": u64::try_from(valid).map_or_else(|_| json!(valid as f64), |valid| json!(valid)),
             "exact": exact,
         });
         return Ok(print_json(&workload_json(&workload, fields))?);
@@ -60,7 +69,8 @@ pub fn space(SpaceArgs { work, target }: SpaceArgs) -> Result<(), Error> {
             own.active_when.clone().unwrap_or_default(),
         ]
     });
-    print(format!("{}\n{}\n", workload.expression(), headline(&workload)))?;
+    workload.expression().map(print).transpose()?;
+    print(headline(&workload) + "\n")?;
     print(table(["parameter", "values", "default", "meaning", "only when"], parameters) + "\n")?;
     print(table(["constraint", "reason"], rules().map(|rule| [rule.condition.clone(), rule.reason.clone()])))?;
     Ok(print(format!(
@@ -111,6 +121,7 @@ fn describe(device: &Device) -> String {
             let [l1, l2, l3] = [caches.l1_bytes, caches.l2_bytes, caches.l3_bytes].map(|bytes| bytes >> 10);
             facts.push(format!("{} cores, caches of {l1}, {l2} and {l3} KiB", device.host.default_threads()));
         }
+        Hardware::Unknown {} => {}
         Hardware::Gpu(gpu) => {
             facts.extend(gpu.multiprocessors.map(|count| format!("{count} multiprocessors")));
             facts.extend(gpu.memory_bytes.map(|bytes| format!("{:.1} GB", bytes as f64 / 1e9)));

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use foretune::{Accuracy, DType, DeviceChoice, TrainOptions, Validation};
+use foretune::{Accuracy, DType, DeviceChoice, Judged, Split, TrainOptions, Validation, Wanted};
 use serde_json::json;
 
 use crate::args::{Evaluate, Predict, Train};
@@ -10,7 +10,7 @@ use crate::output::{headline, merge, note, print, print_json, table, time, workl
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
-pub fn train(Train { data, output, device, rounds, seed, format }: Train) -> Result<(), Error> {
+pub fn train(Train { data, origin, output, device, rounds, seed, format }: Train) -> Result<(), Error> {
     let adapter = match device {
         // The network is too small for a GPU to be the better choice unasked.
         DeviceChoice::Auto | DeviceChoice::Cpu => None,
@@ -20,7 +20,7 @@ pub fn train(Train { data, output, device, rounds, seed, format }: Train) -> Res
     let place = adapter.as_ref().map_or("the CPU", |adapter| &adapter.name).to_owned();
     let options = TrainOptions { seed, adapter, most_rounds: rounds };
     note(format!("Training on {place}."));
-    let (data, stop) = (setup::data_or_default(data)?, Default::default());
+    let (data, stop) = (setup::read_sources(data, origin)?, Default::default());
     setup::stop_on_signals(&stop)?;
     let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
     let report = foretune::train(&data, &output, &options, &stop, |progress| {
@@ -60,16 +60,26 @@ pub fn train(Train { data, output, device, rounds, seed, format }: Train) -> Res
     Ok(())
 }
 
-pub fn evaluate(Evaluate { data, model, format }: Evaluate) -> Result<(), Error> {
-    let evaluation = foretune::evaluate(&setup::data_or_default(data)?, &foretune::load_model(&model)?)?;
+pub fn evaluate(Evaluate { data, origin, model, split, predictions, seed, format }: Evaluate) -> Result<(), Error> {
+    let (model, stop) = (model.as_deref().map(foretune::load_model).transpose()?, Default::default());
+    let options = TrainOptions { seed, adapter: None, most_rounds: None };
+    let judged = match &model {
+        Some(model) => Judged::Model(model, split),
+        None => Judged::HeldOut(split.unwrap_or(Split::Input), &options),
+    };
+    if let Judged::HeldOut(split, _) = judged {
+        note(format!("Splitting the data by {split}, and training a model without each part."));
+    }
+    let data = setup::read_sources(data, origin)?;
+    let evaluation = foretune::evaluate(&data, judged, predictions.as_deref(), &stop)?;
     if let seen @ 1.. = evaluation.inputs_seen_in_training {
         note(format!("warning: the model was trained on {seen} of these inputs, so the figures flatter it"));
     }
     if format.json {
         return Ok(print_json(&json!(evaluation))?);
     }
-    let kernels = evaluation.kernels.iter().map(|(label, accuracy)| (label.as_str(), accuracy));
-    let overall = (evaluation.kernels.len() > 1).then_some(("all", &evaluation.overall));
+    let kernels = evaluation.groups.iter().map(|(label, accuracy)| (label.as_str(), accuracy));
+    let overall = (evaluation.groups.len() > 1).then_some(("all", &evaluation.overall));
     Ok(print(accuracy_table(kernels.chain(overall)))?)
 }
 
@@ -90,21 +100,31 @@ fn accuracy_table<'a>(rows: impl IntoIterator<Item = (&'a str, &'a Accuracy)>) -
     table(["", "tasks", "trials", "top-1", "top-5", "rank correlation", "among fastest tenth", "relative error"], rows)
 }
 
-pub fn predict(Predict { work, top, guide, isolated }: Predict) -> Result<(), Error> {
+pub fn predict(Predict { work, top, configs, output, guide, isolated }: Predict) -> Result<(), Error> {
     let (model, workload) = (guide.load()?, work.workload(&work.described_device()?)?);
     let dataset = (!isolated).then(|| work.location.dataset()).transpose()?;
-    let found = foretune::predict(&workload, model.as_ref(), dataset.as_ref(), top, work.seed)?;
+    let wanted = configs.as_deref().map_or(Wanted::Fastest(top), Wanted::Listed);
+    let found = foretune::predict(&workload, model.as_ref(), dataset.as_ref(), wanted, work.seed)?;
     note(format!(
         "Predicting {}\n{}",
         headline(&workload),
-        guide.describe(model.as_ref(), &workload, found.stored_trials)
+        guide.describe(model.as_ref(), &workload.task, found.stored_trials)
     ));
     if model.is_none() && found.stored_trials == 0 {
-        note("These times are only the analytical estimate. Give --model for better ones.");
+        match workload.input {
+            Some(_) => note("These times are only the analytical estimate. Give --model for better ones."),
+            None => note(
+                "warning: nothing is known of this kernel, so all times are equal and mean nothing. Give --model, or collect trials.",
+            ),
+        }
     }
+    output.as_ref().map(|output| found.write(output, wanted)).transpose()?;
     if work.format.json {
         let model = json!({"model": guide.path().map(|path| path.to_string_lossy())});
         return Ok(print_json(&workload_json(&workload, merge(json!(found), model)))?);
+    }
+    if let Some(output) = output {
+        return Ok(print(format!("Wrote {} predictions to {}.", found.predictions.len(), output.display()))?);
     }
     let rows = found
         .predictions

@@ -3,6 +3,7 @@ mod data;
 mod inspect;
 mod learn;
 mod measure;
+mod replay;
 mod tune;
 
 use crate::Error;
@@ -10,7 +11,10 @@ use crate::args::Command;
 
 pub fn run(command: Command) -> Result<(), Error> {
     match command {
-        Command::Tune(args) => tune::tune(args),
+        Command::Tune(args) => match args.replay.clone() {
+            Some(file) => replay::replay(&file, args),
+            None => tune::tune(args),
+        },
         Command::Collect(args) => collect::collect(args),
         Command::Train(args) => learn::train(args),
         Command::Evaluate(args) => learn::evaluate(args),

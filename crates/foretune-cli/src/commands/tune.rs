@@ -1,6 +1,8 @@
 use std::path::PathBuf;
 
-use foretune::{Destination, Event, Finalist, StopReason, Timer, TuneOptions, TuneReport, Workload, count_failures};
+use foretune::{
+    Destination, Event, Finalist, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload, count_failures,
+};
 use serde_json::json;
 
 use crate::args::Tune;
@@ -9,7 +11,7 @@ use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
 pub fn tune(
-    Tune { work, budget, time: limit, guide, strategy, isolated, compare, export, name, deadline }: Tune,
+    Tune { work, budget, time: limit, guide, strategy, isolated, compare, export, name, deadline, .. }: Tune,
 ) -> Result<(), Error> {
     let model = guide.load()?.filter(|_| strategy.uses_model());
     let (device, environment) = work.environment(&deadline)?;
@@ -22,10 +24,10 @@ pub fn tune(
     let bar = progress::bar(options.effective_budget(), "trials");
     let mut best_ratio = f64::INFINITY;
     let report = foretune::tune(&workload, &environment, &options, |event| match event {
-        Event::Started { workload, stored } => {
+        Event::Started { workload, stored, .. } => {
             note_above(
                 &bar,
-                format!("Tuning {}\n{}", headline(workload), guide.describe(model.as_ref(), workload, stored)),
+                format!("Tuning {}\n{}", headline(workload), guide.describe(model.as_ref(), &workload.task, stored)),
             );
         }
         Event::Trial(trial) => {
@@ -53,6 +55,8 @@ pub fn tune(
         "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
         "disqualified": report.disqualified.iter().map(trial_json).collect::<Vec<_>>(),
         "comparison": report.comparison.as_ref().map(|own| own.as_ref().map_or_else(|failure| json!(failure), |own| json!(own))),
+        "suspects": report.suspects,
+        "verification": workload.verification().to_string(),
         "strategy": strategy.to_string(),
         "seed": work.seed,
         "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
@@ -63,6 +67,15 @@ pub fn tune(
         "exported": files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
     Ok(print_json(&workload_json(&workload, fields))?)
+}
+
+pub fn explain(reason: StopReason) -> &'static str {
+    match reason {
+        StopReason::Budget => "the budget was used",
+        StopReason::Time => "the time was up",
+        StopReason::SpaceExhausted => "every configuration has been tried",
+        StopReason::Interrupted => "it was interrupted",
+    }
 }
 
 fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> String {
@@ -102,12 +115,7 @@ fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> Strin
                 .to_owned(),
         );
     }
-    let reason = match report.stop_reason {
-        StopReason::Budget => "the budget was used",
-        StopReason::Time => "the time was up",
-        StopReason::SpaceExhausted => "every configuration has been tried",
-        StopReason::Interrupted => "it was interrupted",
-    };
+    let reason = explain(report.stop_reason);
     let seconds = (report.search_time + report.finals_time).as_secs_f64();
     lines.push(format!(
         "Measured {} configurations in {seconds:.1} s, and stopped because {reason}.",
@@ -115,9 +123,21 @@ fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> Strin
     ));
     let failures = count_failures(report.trials.iter().filter_map(|trial| trial.outcome.failure()));
     lines.extend(failures.iter().map(|count| format!("  {count}")));
+    lines.extend(report.suspects.iter().map(ToString::to_string));
+    if workload.input.is_none() {
+        lines.push(
+            match workload.verification() {
+                Verification::Default => {
+                    "Results were compared with the default configuration's, since no reference was given."
+                }
+                _ => "Results were compared with the reference.",
+            }
+            .to_owned(),
+        );
+    }
     let failed_again = report.disqualified.iter().filter_map(|trial| Some((&trial.settings, trial.outcome.failure()?)));
     lines.extend(failed_again.map(|(settings, failure)| format!("The finalist {settings} failed with {failure}")));
-    if !files.is_empty() && report.general.is_none() {
+    if !files.is_empty() && workload.input.is_some() && report.general.is_none() {
         lines.push(
             "No general variant was verified, so prepare returns NULL where the tuned format does not fit.".to_owned(),
         );

@@ -68,7 +68,7 @@ impl CpuBackend {
         let source = text.replace(print::PLACEHOLDER, &name)
             + &format!("\nconst char *{entry}(void *const *arguments) {{\n    {name}({passed});\n    return 0;\n}}\n");
         let arguments = program.arguments().map(|argument| argument.name.clone()).collect();
-        CFunction { prelude: self.prelude.clone(), source, entry, arguments }
+        CFunction { prelude: self.prelude.clone(), source, entry, arguments, recipe: None }
     }
 }
 

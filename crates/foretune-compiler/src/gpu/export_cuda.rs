@@ -95,7 +95,8 @@ fn call(interface: &Interface<'_>, variant: &Variant, condition: &str, launches:
         format!("&{}{}", if operands.contains(&argument.name) { "" } else { "plan->" }, argument.name)
     };
     let arguments = variant.program.arguments().map(address).collect::<Vec<_>>().join(", ");
-    let launch = |Launch { entry, block, grid: [blocks, tiles] }: &Launch| {
+    let launch = |Launch { entry, block, grid, .. }: &Launch| {
+        let (block, blocks, tiles) = (block[0], &grid[0], &grid[1]);
         format!(
             "        if (!error) error = ft_launch({entry}, plan->{blocks}, {tiles}, {block}, arguments, stream);\n"
         )

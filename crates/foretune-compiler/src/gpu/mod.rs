@@ -90,6 +90,7 @@ impl GpuBackend {
             source,
             arguments: arguments.collect(),
             launches: launches(program, &name),
+            recipe: None,
         }
     }
 }
@@ -100,8 +101,8 @@ fn launches(program: &Validated, name: &str) -> Vec<Launch> {
         let (Distribution::Grid { threads, tiles }, Expr::Scalar(blocks)) = (launch.distribution, &launch.parts) else {
             unreachable!("the packer counts the blocks of each grid")
         };
-        let grid = [program.arguments[*blocks].name.clone(), tiles.to_string()];
-        Launch { entry: print::entry_name(name, number), block: threads as u32, grid }
+        let grid = vec![program.arguments[*blocks].name.clone(), tiles.to_string()];
+        Launch { entry: print::entry_name(name, number), block: vec![threads as u32], grid, shared_bytes: None }
     };
     program.launches.iter().enumerate().map(describe).collect()
 }

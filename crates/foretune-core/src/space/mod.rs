@@ -2,27 +2,45 @@
 //!
 //! A parameter that has no effect is pinned to its default, so that each program has exactly one [`Config`].
 
+mod build;
 mod sample;
 #[cfg(test)]
 mod tests;
 mod walk;
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
-use crate::{Condition, ConditionError, Settings, Value, nearest_name};
+pub use self::build::MOST_VALUES;
+use crate::{Constants, Expression, ExpressionError, Settings, Value, nearest_name};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum SpaceError {
     #[error(transparent)]
-    Condition(#[from] ConditionError),
+    Expression(#[from] ExpressionError),
+    #[error("no valid configuration was found once the constraint `{constraint}` is added{}", because(.reason))]
+    Empty { constraint: String, reason: String },
+    #[error(
+        "the records do not all have the same parameters; --ignore leaves out a column that only some of them fill"
+    )]
+    UnlikeRows,
+    #[error("`{0}` has more than {MOST_VALUES} values")]
+    TooManyValues(String),
+    #[error("that configuration was not recorded")]
+    NotRecorded,
     #[error("there is no parameter `{name}`; {hint}")]
     UnknownParameter { name: String, hint: String },
     #[error("`{name}` cannot be {value} here; its values are {allowed}")]
     UnknownValue { name: String, value: String, allowed: String },
     #[error("`{name}` has an effect only when `{condition}`")]
     Inactive { name: String, condition: String },
-    #[error("the configuration breaks the constraint `{constraint}`: {reason}")]
+    #[error("the configuration breaks the constraint `{constraint}`{}", because(.reason))]
     Broken { constraint: String, reason: String },
+}
+
+fn because(reason: &str) -> String {
+    if reason.is_empty() { String::new() } else { format!(": {reason}") }
 }
 
 /// A knob and the values it can take. Numbers are listed in ascending order.
@@ -42,7 +60,7 @@ impl Parameter {
     /// The first value is the default until [`Self::preferring`] says otherwise.
     pub fn new<V: Into<Value>>(name: &str, about: &str, values: impl IntoIterator<Item = V>) -> Self {
         let values: Vec<Value> = values.into_iter().map(Into::into).collect();
-        assert!((1..=usize::from(u16::MAX)).contains(&values.len()), "`{name}` has {} values", values.len());
+        assert!((1..=MOST_VALUES).contains(&values.len()), "`{name}` has {} values", values.len());
         Self { name: name.to_owned(), about: about.to_owned(), values, default: 0, active_when: None }
     }
 
@@ -50,6 +68,13 @@ impl Parameter {
     pub fn preferring(mut self, wanted: usize) -> Self {
         self.default = self.values.iter().rposition(|value| *value <= wanted.into()).unwrap_or(0);
         self
+    }
+
+    /// Sorts the values and drops repeats. The default is the given one, which must be among them.
+    pub fn sorted(name: &str, mut values: Vec<Value>, default: &Value) -> Self {
+        values.sort();
+        values.dedup();
+        Self { default: values.partition_point(|value| value < default), ..Self::new(name, "", values) }
     }
 
     pub fn when(mut self, condition: impl Into<String>) -> Self {
@@ -78,7 +103,7 @@ impl Rule {
 #[derive(Clone, Debug)]
 pub struct Constraint {
     pub rule: Rule,
-    condition: Condition,
+    condition: Expression,
 }
 
 /// A valid point of one [`Space`]: for each parameter, the position of its value.
@@ -106,28 +131,20 @@ pub struct Count {
 #[derive(Clone, Debug)]
 pub struct Space {
     parameters: Vec<Parameter>,
-    activations: Vec<Option<Condition>>,
+    activations: Vec<Option<Expression>>,
     /// Each constraint stands at the last parameter that it names, where it can first be decided.
     constraints: Vec<Vec<Constraint>>,
+    constants: Constants,
+    /// In a recorded space, the only valid points, in order.
+    rows: Option<Arc<[Config]>>,
+    /// For each parameter, the positions that the constraints on it alone allow.
+    viable: Vec<Vec<u16>>,
+    /// Sets of parameters that no condition ties to any other.
+    parts: Vec<Vec<usize>>,
+    every_depth: Vec<usize>,
 }
 
 impl Space {
-    /// A space has at least one parameter.
-    pub fn new(parameters: Vec<Parameter>, rules: Vec<Rule>) -> Result<Self, SpaceError> {
-        assert!(!parameters.is_empty(), "a space needs a parameter");
-        let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name.as_str()).collect();
-        let activation = |(depth, parameter): (usize, &Parameter)| {
-            parameter.active_when.as_ref().map(|text| Condition::parse(text, &names[..depth])).transpose()
-        };
-        let activations = parameters.iter().enumerate().map(activation).collect::<Result<_, _>>()?;
-        let mut constraints = vec![Vec::new(); parameters.len()];
-        for rule in rules {
-            let condition = Condition::parse(&rule.condition, &names)?;
-            constraints[condition.last_parameter()].push(Constraint { rule, condition });
-        }
-        Ok(Self { parameters, activations, constraints })
-    }
-
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
@@ -141,10 +158,18 @@ impl Space {
         self.parameters.iter().fold(1, |product, parameter| product.saturating_mul(parameter.values.len() as u128))
     }
 
-    /// Every parameter at its default, if that is legal.
-    pub fn default_config(&self) -> Option<Config> {
-        let positions: Vec<u16> = self.parameters.iter().map(|parameter| parameter.default as u16).collect();
-        self.first_broken(&positions).is_none().then_some(Config(positions))
+    pub fn constants(&self) -> &Constants {
+        &self.constants
+    }
+
+    /// The first constraint that the parameters' own defaults break.
+    pub fn broken_by_default(&self) -> Option<&Rule> {
+        self.first_broken(&self.defaults()).map(|constraint| &constraint.rule)
+    }
+
+    /// The value of the parameter at a position, for evaluating an [`Expression`] at a point.
+    pub fn value_of<'a>(&'a self, config: &Config) -> impl Fn(usize) -> &'a Value {
+        move |depth| self.value(depth, &config.0)
     }
 
     pub fn settings(&self, config: &Config) -> Settings {
@@ -164,13 +189,7 @@ impl Space {
         let mut given = vec![None; self.parameters.len()];
         for (name, value) in settings.iter() {
             let depth = self.depth_of(name)?;
-            let values = &self.parameters[depth].values;
-            let position = values.iter().position(|known| known == value).ok_or_else(|| SpaceError::UnknownValue {
-                name: name.to_owned(),
-                value: if let Value::Word(word) = value { format!("{word:?}") } else { value.to_string() },
-                allowed: values.iter().map(Value::to_string).collect::<Vec<_>>().join(", "),
-            })?;
-            given[depth] = Some(position as u16);
+            given[depth] = Some(self.position_of(depth, value)?);
         }
         let wanted = |depth: usize| given[depth].unwrap_or(self.parameters[depth].default as u16);
         let mut literal = Vec::new();
@@ -187,7 +206,8 @@ impl Space {
             (None, Some(Constraint { rule, .. })) => {
                 SpaceError::Broken { constraint: rule.condition.clone(), reason: rule.reason.clone() }
             }
-            (None, None) => return Ok(Config(literal)),
+            (None, None) if self.is_recorded(&literal) => return Ok(Config(literal)),
+            (None, None) => SpaceError::NotRecorded,
         };
         // A knob that was named must have its effect. Only one at its default may lose it, as that changes nothing.
         let matters = |depth: usize| self.is_active(depth, &literal) || literal[depth] != wanted(depth);
@@ -205,6 +225,37 @@ impl Space {
                 None => format!("the parameters are {}", names().collect::<Vec<_>>().join(", ")),
             },
         })
+    }
+
+    /// Files that know no booleans write them as 0 and 1.
+    fn position_of(&self, depth: usize, value: &Value) -> Result<u16, SpaceError> {
+        let Parameter { name, values, .. } = &self.parameters[depth];
+        let as_flag = || {
+            values.iter().position(|known| matches!(known, Value::Bool(flag) if *value == usize::from(*flag).into()))
+        };
+        let position = values.iter().position(|known| known == value).or_else(as_flag);
+        position.map(|position| position as u16).ok_or_else(|| SpaceError::UnknownValue {
+            name: name.clone(),
+            value: if let Value::Word(word) = value { format!("{word:?}") } else { value.to_string() },
+            allowed: values.iter().take(50).map(Value::to_string).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    fn defaults(&self) -> Vec<u16> {
+        self.parameters.iter().map(|parameter| parameter.default as u16).collect()
+    }
+
+    /// Whether some recorded row begins so.
+    fn is_recorded(&self, prefix: &[u16]) -> bool {
+        let first_match = |rows: &Arc<[Config]>| {
+            rows.get(rows.partition_point(|row| row.0[..] < *prefix)).is_some_and(|row| row.0.starts_with(prefix))
+        };
+        self.rows.as_ref().is_none_or(first_match)
+    }
+
+    /// Needs the positions up to `depth`.
+    fn is_legal_at(&self, depth: usize, positions: &[u16]) -> bool {
+        self.broken_at(depth, positions).is_none() && self.is_recorded(&positions[..=depth])
     }
 
     fn value(&self, depth: usize, positions: &[u16]) -> &Value {
@@ -225,13 +276,17 @@ impl Space {
         (0..positions.len()).find_map(|depth| self.broken_at(depth, positions))
     }
 
-    fn all_positions(&self, depth: usize) -> Vec<u16> {
-        (0..self.parameters[depth].values.len() as u16).collect()
+    fn nearest_first(&self, depth: usize, origin: u16) -> Vec<u16> {
+        self.outward(depth, origin).collect()
     }
 
-    fn nearest_first(&self, depth: usize, origin: u16) -> Vec<u16> {
-        let mut positions = self.all_positions(depth);
-        positions.sort_by_key(|position| position.abs_diff(origin));
-        positions
+    /// Of two positions that are equally far, the lower comes first.
+    fn outward(&self, depth: usize, origin: u16) -> impl Iterator<Item = u16> {
+        let (below, above) = self.viable[depth].split_at(self.viable[depth].partition_point(|own| *own < origin));
+        let (mut below, mut above) = (below.iter().rev().copied().peekable(), above.iter().copied().peekable());
+        std::iter::from_fn(move || match (below.peek(), above.peek()) {
+            (Some(low), Some(high)) if origin - low > high - origin => above.next(),
+            _ => below.next().or_else(|| above.next()),
+        })
     }
 }

@@ -25,7 +25,7 @@ fn a_knob_without_effect_adds_no_points() {
     let space = formats();
     assert_eq!(space.count(), Count { valid: 9, exact: true });
     assert_eq!(space.iter().map(|config| space.settings(&config).key()).collect::<HashSet<_>>().len(), 9);
-    assert_eq!(space.settings(&space.default_config().unwrap()).to_string(), "format=plain vector=1");
+    assert_eq!(space.settings(&space.starting_point().unwrap()).to_string(), "format=plain vector=1");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn samples_are_uniform_over_valid_points() {
 #[test]
 fn moves_reach_every_valid_point_and_no_other() {
     let (space, mut rng) = (formats(), SeededRng::seed_from_u64(2));
-    let mut here = space.default_config().unwrap();
+    let mut here = space.starting_point().unwrap();
     let mut visited = HashSet::new();
     for _ in 0..500 {
         let next = space.neighbour(&here, &mut rng).unwrap();
@@ -56,9 +56,17 @@ fn moves_reach_every_valid_point_and_no_other() {
 #[test]
 fn a_huge_space_is_estimated() {
     let parameters = (0..15).map(|n| Parameter::new(&format!("p{n}"), "", 0..10usize)).collect();
-    let count = Space::new(parameters, vec![Rule::new("p0 < p14", "")]).unwrap().count();
+    let count = Space::new(
+        parameters,
+        vec![Rule::new(
+            "p0 + p1 + p2 + p3 + p4 + p5 + p6 + p7 <= 35 or p0 + p1 + p2 + p3 + p4 + p5 + p6 + p7 == 36 and p0 < 5",
+            "",
+        )],
+    )
+    .unwrap()
+    .count();
     assert!(!count.exact);
-    assert!((count.valid as f64 / 4.5e14 - 1.0).abs() < 0.02, "{count:?}");
+    assert!((count.valid as f64 / 5e14 - 1.0).abs() < 0.02, "{count:?}");
 }
 
 #[test]
@@ -79,4 +87,61 @@ fn wrong_settings_are_explained() {
     assert!(error(&[("format", "plain".into()), ("height", 4.into())]).starts_with("`height` has an effect only when"));
     let broken = error(&[("format", "sliced".into()), ("height", 2.into()), ("vector", 4.into())]);
     assert!(broken.ends_with("vectors span rows"), "{broken}");
+}
+
+fn digits(count: usize, conditions: &[String]) -> Result<Space, SpaceError> {
+    let parameters = (0..count).map(|n| Parameter::new(&format!("p{n}"), "", 0..10usize)).collect();
+    Space::checked(parameters, conditions.iter().map(|condition| Rule::new(condition, "")).collect(), Constants::new())
+}
+
+#[test]
+fn points_too_rare_to_hit_are_still_found() {
+    let space =
+        digits(15, &(0..14).map(|n| format!("p{n} <= p{}", n + 1)).chain(["p3 > 1".to_owned()]).collect::<Vec<_>>())
+            .unwrap();
+    let mut rng = SeededRng::seed_from_u64(0);
+    assert_eq!(space.sample(&mut rng), None);
+    assert!((0..20).all(|_| space.scatter(&mut rng).unwrap().positions().is_sorted()));
+}
+
+#[test]
+fn the_constraint_that_empties_a_space_is_named() {
+    let error = digits(12, &["p0 > p11", "p1 > 2", "p11 == 9", "p2 > 0"].map(String::from)).unwrap_err();
+    assert_eq!(error.to_string(), "no valid configuration was found once the constraint `p11 == 9` is added");
+}
+
+#[test]
+fn an_illegal_default_gives_way_to_the_nearest_point() {
+    let space = digits(3, &["3 * p0 + p1 >= 6".to_owned()]).unwrap();
+    assert_eq!(space.starting_point().unwrap().positions(), [2, 0, 0]);
+    assert_eq!(space.broken_by_default().unwrap().condition, "3 * p0 + p1 >= 6");
+
+    let wide = (0..5).map(|number| Parameter::new(&format!("p{number}"), "", 1..=1000)).collect();
+    let rules =
+        ["p0 % p1 == 0", "p1 * p2 <= 1024", "p3 * p4 == 720", "p2 < p3"].map(|condition| Rule::new(condition, ""));
+    let space = Space::new(wide, rules.into()).unwrap();
+    assert_eq!(space.settings(&space.starting_point().unwrap()).to_string(), "p0=1 p1=1 p2=1 p3=24 p4=30");
+}
+
+#[test]
+fn fixing_a_knob_also_switches_it_on() {
+    let space = formats().narrowed(&[("height".to_owned(), "1".to_owned())], &["vector < 4".to_owned()]).unwrap();
+    assert_eq!(
+        space.iter().map(|config| space.settings(&config).to_string()).collect::<Vec<_>>(),
+        ["format=sliced height=1 vector=1"]
+    );
+}
+
+#[test]
+fn a_recorded_space_has_only_its_rows() {
+    let rows =
+        [(4, "b"), (1, "a"), (4, "c"), (2, "c")].map(|(n, word)| settings(&[("n", n.into()), ("word", word.into())]));
+    let (space, mut rng) = (Space::of_rows(rows.iter()).unwrap(), SeededRng::seed_from_u64(0));
+    assert_eq!(space.count().valid, 4);
+    for _ in 0..50 {
+        let here = space.scatter(&mut rng).unwrap();
+        assert!(rows.contains(&space.settings(&space.neighbour(&here, &mut rng).unwrap())));
+    }
+    assert_eq!(space.find(&settings(&[("n", 1.into()), ("word", "b".into())])), None);
+    assert_eq!(space.narrowed(&[], &["n == 4".to_owned()]).unwrap().count().valid, 2);
 }

@@ -8,14 +8,18 @@ use crate::SeededRng;
 
 /// Spaces of up to this many points are counted one by one.
 const EXACT_POINTS: u128 = 10_000_000;
-/// A larger space is still counted if pruning gets through it in this many steps.
+/// A part of a larger space is still counted if pruning gets through it in this many steps.
 const COUNT_STEPS: u64 = 3_000_000;
-const ESTIMATE_PROBES: u32 = 50_000;
-/// The most values that completing one configuration may try.
-const COMPLETE_STEPS: u64 = 100_000;
+/// An estimate takes so many random paths, or fewer if they would try more values than this in all.
+const ESTIMATE_PROBES: usize = 50_000;
+const ESTIMATE_STEPS: usize = 25_000_000;
+/// The most values that completing one part may try.
+pub(super) const COMPLETE_STEPS: u64 = 100_000;
 
-struct Walk<'a, Choices> {
+/// Changes only the parameters at `depths`, which are whole parts of the space.
+pub(super) struct Walk<'a, Choices> {
     space: &'a Space,
+    depths: &'a [usize],
     /// The values to try for an active parameter, in order.
     choices: Choices,
     /// Parameters that must be active.
@@ -26,15 +30,27 @@ struct Walk<'a, Choices> {
 }
 
 impl<'a, Choices: FnMut(usize) -> Vec<u16>> Walk<'a, Choices> {
-    fn new(space: &'a Space, required: &'a [usize], choices: Choices, steps_left: u64) -> Self {
-        let positions = vec![0; space.parameters.len()];
-        let mut walk = Self { space, choices, required, positions, untried: Vec::new(), steps_left };
+    pub fn new(
+        space: &'a Space,
+        depths: &'a [usize],
+        origin: Vec<u16>,
+        required: &'a [usize],
+        choices: Choices,
+        steps: u64,
+    ) -> Self {
+        let mut walk =
+            Self { space, depths, choices, required, positions: origin, untried: Vec::new(), steps_left: steps };
         walk.descend();
         walk
     }
 
+    /// Whether it has seen everything, as against having run out of steps.
+    pub fn is_finished(&self) -> bool {
+        self.untried.is_empty()
+    }
+
     fn descend(&mut self) {
-        let depth = self.untried.len();
+        let depth = self.depths[self.untried.len()];
         let choices = if self.space.is_active(depth, &self.positions) {
             (self.choices)(depth)
         } else if self.required.contains(&depth) {
@@ -51,17 +67,17 @@ impl<Choices: FnMut(usize) -> Vec<u16>> Iterator for Walk<'_, Choices> {
 
     fn next(&mut self) -> Option<Config> {
         loop {
-            let depth = self.untried.len().checked_sub(1)?;
-            let Some(position) = self.untried[depth].next() else {
+            let level = self.untried.len().checked_sub(1)?;
+            self.steps_left = self.steps_left.checked_sub(1)?;
+            let Some(position) = self.untried[level].next() else {
                 self.untried.pop();
                 continue;
             };
-            self.steps_left = self.steps_left.checked_sub(1)?;
-            self.positions[depth] = position;
-            if self.space.broken_at(depth, &self.positions).is_some() {
+            self.positions[self.depths[level]] = position;
+            if !self.space.is_legal_at(self.depths[level], &self.positions) {
                 continue;
             }
-            if depth + 1 == self.positions.len() {
+            if level + 1 == self.depths.len() {
                 return Some(Config(self.positions.clone()));
             }
             self.descend();
@@ -72,31 +88,33 @@ impl<Choices: FnMut(usize) -> Vec<u16>> Iterator for Walk<'_, Choices> {
 impl Space {
     /// Every valid configuration, lazily, in a fixed order.
     pub fn iter(&self) -> impl Iterator<Item = Config> + '_ {
-        Walk::new(self, &[], |depth| self.all_positions(depth), u64::MAX)
+        Walk::new(self, &self.every_depth, self.defaults(), &[], |depth| self.viable[depth].clone(), u64::MAX)
     }
 
     pub fn count(&self) -> Count {
         let steps = if self.points() <= EXACT_POINTS { u64::MAX } else { COUNT_STEPS };
-        let mut walk = Walk::new(self, &[], |depth| self.all_positions(depth), steps);
-        let valid = walk.by_ref().count() as u128;
-        if walk.untried.is_empty() {
-            return Count { valid, exact: true };
-        }
-        let mut rng = SeededRng::seed_from_u64(0);
-        let total: f64 = (0..ESTIMATE_PROBES).map(|_| self.probe(&mut rng)).sum();
-        Count { valid: (total / f64::from(ESTIMATE_PROBES)) as u128, exact: false }
+        self.parts.iter().fold(Count { valid: 1, exact: true }, |count, part| {
+            let mut walk = Walk::new(self, part, self.defaults(), &[], |depth| self.viable[depth].clone(), steps);
+            let (mut valid, mut rng) = (walk.by_ref().count() as u128, SeededRng::seed_from_u64(0));
+            if !walk.is_finished() {
+                let values: usize = part.iter().map(|&depth| self.viable[depth].len()).sum();
+                let probes = (ESTIMATE_STEPS / values.max(1)).clamp(1, ESTIMATE_PROBES);
+                let total: f64 = (0..probes).map(|_| self.probe(part, &mut rng)).sum();
+                valid = valid.max((total / probes as f64) as u128);
+            }
+            Count { valid: count.valid.saturating_mul(valid), exact: count.exact && walk.is_finished() }
+        })
     }
 
     /// Knuth's unbiased estimate of a tree's leaves: the product of the branchings along one random path.
-    fn probe(&self, rng: &mut SeededRng) -> f64 {
-        let mut positions = vec![0; self.parameters.len()];
-        let mut leaves = 1.0;
-        for depth in 0..positions.len() {
-            let default = self.parameters[depth].default as u16;
-            let mut legal = if self.is_active(depth, &positions) { self.all_positions(depth) } else { vec![default] };
+    fn probe(&self, part: &[usize], rng: &mut SeededRng) -> f64 {
+        let (mut positions, mut leaves) = (self.defaults(), 1.0);
+        for &depth in part {
+            let mut legal =
+                if self.is_active(depth, &positions) { self.viable[depth].clone() } else { vec![positions[depth]] };
             legal.retain(|&position| {
                 positions[depth] = position;
-                self.broken_at(depth, &positions).is_none()
+                self.is_legal_at(depth, &positions)
             });
             let Some(&chosen) = legal.choose(rng) else { return 0.0 };
             positions[depth] = chosen;
@@ -106,7 +124,55 @@ impl Space {
     }
 
     /// The first valid configuration in the order that `choices` gives, with the `required` parameters active.
-    pub(super) fn complete(&self, required: &[usize], choices: impl FnMut(usize) -> Vec<u16>) -> Option<Config> {
-        Walk::new(self, required, choices, COMPLETE_STEPS).next()
+    pub(super) fn complete(&self, required: &[usize], mut choices: impl FnMut(usize) -> Vec<u16>) -> Option<Config> {
+        let completed = |Config(origin), part: &Vec<usize>| {
+            Walk::new(self, part, origin, required, &mut choices, COMPLETE_STEPS).next()
+        };
+        self.parts.iter().try_fold(Config(self.defaults()), completed)
+    }
+
+    /// Gives a part the valid values that lie the fewest places from their defaults. Where proving that takes too long, they
+    /// are the nearest that were found.
+    pub(super) fn nearest_in(&self, part: &[usize], Config(mut positions): Config) -> Option<Config> {
+        let (mut steps, furthest) =
+            (COMPLETE_STEPS, part.iter().map(|&depth| self.parameters[depth].values.len()).sum());
+        let first = (0..=furthest)
+            .map_while(|distance| self.within(part, &mut positions, distance, &mut steps))
+            .find(|found| *found);
+        if first.is_some() {
+            return Some(Config(positions));
+        }
+        // So come from the other side: from any valid point, to ever nearer ones.
+        let mut steps = COMPLETE_STEPS;
+        let mut nearest = match self.within(part, &mut positions, furthest, &mut steps) {
+            Some(found) => found.then(|| Config(positions.clone()))?,
+            None => self.scatter_in(part, Config(positions.clone()), &mut SeededRng::seed_from_u64(0))?,
+        };
+        let distance = |point: &Config| {
+            part.iter()
+                .map(|&depth| usize::from(point.0[depth]).abs_diff(self.parameters[depth].default))
+                .sum::<usize>()
+        };
+        while self.within(part, &mut positions, distance(&nearest).saturating_sub(1), &mut steps) == Some(true) {
+            nearest = Config(positions.clone());
+        }
+        Some(nearest)
+    }
+
+    /// Whether it found valid values within so many places of the defaults. `None` once the steps are used up.
+    fn within(&self, part: &[usize], positions: &mut [u16], distance: usize, steps: &mut u64) -> Option<bool> {
+        let Some((&depth, rest)) = part.split_first() else { return Some(true) };
+        let (default, is_active) = (self.parameters[depth].default as u16, self.is_active(depth, positions));
+        let choices = self.outward(depth, default).take_while(|_| is_active).chain((!is_active).then_some(default));
+        for (position, left) in
+            choices.map_while(|position| Some((position, distance.checked_sub(position.abs_diff(default).into())?)))
+        {
+            *steps = steps.checked_sub(1)?;
+            positions[depth] = position;
+            if self.is_legal_at(depth, positions) && self.within(rest, positions, left, steps)? {
+                return Some(true);
+            }
+        }
+        Some(false)
     }
 }

@@ -3,7 +3,7 @@
 use foretune_core::{Failure, stats};
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Handle, Memory, Module, Stream};
+use super::driver::{Handle, Memory, Module, Shape, Stream};
 use super::nvrtc;
 
 /// The buffers are so many times the L2 cache, so that it does not help.
@@ -44,22 +44,26 @@ pub(super) fn calibrate(ordinal: usize, architecture: &str) -> Result<Calibratio
     let (stream, device) = (Stream::open(ordinal)?, Handle::new(ordinal)?);
     let cache = device.attribute(cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
     let bytes = (CACHES * cache).min(device.memory_bytes()? / 16).max(LINE_BYTES).next_power_of_two();
-    let (from, to, module) =
-        (Memory::new(bytes)?, Memory::new(bytes)?, Module::load(&nvrtc::compile(KERNELS, architecture)?)?);
+    let (from, to, module) = (
+        Memory::new(bytes)?,
+        Memory::new(bytes)?,
+        Module::load(&nvrtc::compile(KERNELS, architecture, None, &[])?.cubin)?,
+    );
     let (link, copy, chase) = (module.kernel("link_lines")?, module.kernel("copy_chunks")?, module.kernel("chase")?);
     let (lines, chunks) = ((bytes / LINE_BYTES) as u64, bytes as u64 / 16);
-    let grid = |threads: u64| [threads.div_ceil(THREADS.into()) as u32, 1];
+    let grid = |threads: u64| Shape::flat(threads.div_ceil(THREADS.into()) as u32, THREADS);
     stream.fill(&from, 0..bytes, 0)?;
-    stream.launch(&link, grid(lines), THREADS, &[from.address, lines])?;
+    stream.launch(&link, grid(lines), &[from.address, lines])?;
 
-    let copying = || stream.launch(&copy, grid(chunks), THREADS, &[from.address, to.address, chunks]);
+    let copying = || stream.launch(&copy, grid(chunks), &[from.address, to.address, chunks]);
     let (mut copies_ms, mut chases_ms) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
         // The untimed work before each keeps the device busy while the timed work is queued, and empties the cache.
         copying()?;
         copies_ms.push(stream.time(copying)?);
         stream.fill(&to, 0..bytes, 0)?;
-        chases_ms.push(stream.time(|| stream.launch(&chase, [1, 1], 1, &[from.address, to.address, CHASED_LINES]))?);
+        chases_ms
+            .push(stream.time(|| stream.launch(&chase, Shape::flat(1, 1), &[from.address, to.address, CHASED_LINES]))?);
     }
     Ok(Calibration {
         bandwidth_gbs: 2.0 * bytes as f64 / stats::median(&copies_ms).max(1e-6) / 1e6,

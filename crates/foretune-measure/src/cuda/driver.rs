@@ -156,24 +156,47 @@ impl Stream {
         unsafe { call!(cuGraphLaunch(graph.0, self.raw)) }
     }
 
-    /// Each argument is 64 bits: a device pointer or a `long long`.
-    pub fn launch(&self, kernel: &Kernel, [x, y]: [u32; 2], threads: u32, arguments: &[u64]) -> Result<(), Failure> {
+    /// An argument of fewer than 64 bits lies in the first bytes of its number.
+    pub fn launch(&self, kernel: &Kernel, shape: Shape, arguments: &[u64]) -> Result<(), Failure> {
+        let Shape { grid: [x, y, z], block: [width, height, depth], shared_bytes } = shape;
         let mut addresses: Vec<*mut c_void> =
             arguments.iter().map(|argument| std::ptr::from_ref(argument).cast_mut().cast()).collect();
         // SAFETY: the driver copies one value for each of the kernel's parameters before it returns, and the job lists
         // them all. A job that lies about that takes down only this worker.
         unsafe {
-            call!(cuLaunchKernel(kernel.0, x, y, 1, threads, 1, 1, 0, self.raw, addresses.as_mut_ptr(), null_mut()))
+            call!(cuLaunchKernel(
+                kernel.0,
+                x,
+                y,
+                z,
+                width,
+                height,
+                depth,
+                shared_bytes,
+                self.raw,
+                addresses.as_mut_ptr(),
+                null_mut()
+            ))
         }
     }
 
     pub fn upload(&self, bytes: &[u8]) -> Result<Memory, Failure> {
         let memory = Memory::new(bytes.len())?;
+        self.write(memory.address, bytes).map(|()| memory)
+    }
+
+    pub fn write(&self, address: CUdeviceptr, bytes: &[u8]) -> Result<(), Failure> {
         if !bytes.is_empty() {
-            // SAFETY: both sides have so many bytes, and the copy has ended before the host's are given back.
-            unsafe { call!(cuMemcpyHtoDAsync_v2(memory.address, bytes.as_ptr().cast(), bytes.len(), self.raw)) }?;
+            // SAFETY: the copy has ended before the host's bytes are given back. A bad address is the driver's error.
+            unsafe { call!(cuMemcpyHtoDAsync_v2(address, bytes.as_ptr().cast(), bytes.len(), self.raw)) }?;
         }
-        self.finish().map(|()| memory)
+        self.finish()
+    }
+
+    /// Queues a copy of all of `from`.
+    pub fn copy(&self, from: &Memory, to: CUdeviceptr) -> Result<(), Failure> {
+        // SAFETY: no host memory is involved. A bad address is the driver's error.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to, from.address, from.bytes, self.raw)) }
     }
 
     pub fn download(&self, memory: &Memory, offset: usize, into: &mut [u8]) -> Result<(), Failure> {
@@ -199,6 +222,19 @@ impl Stream {
         }
         // SAFETY: the range lies within the allocation.
         unsafe { call!(cuMemsetD8Async(memory.address + bytes.start as u64, value, bytes.len(), self.raw)) }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+impl Shape {
+    pub fn flat(blocks: u32, threads: u32) -> Self {
+        Self { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: 0 }
     }
 }
 
@@ -243,6 +279,25 @@ impl Module {
         let (mut function, name) = (null_mut(), CString::new(name).unwrap_or_default());
         // SAFETY: the module is live, and the name ends in a NUL.
         unsafe { call!(cuModuleGetFunction(&mut function, self.0, name.as_ptr())) }.map(|()| Kernel(function))
+    }
+
+    /// The address and the bytes of a `__constant__` or `__device__` variable, if there is one of that name.
+    pub fn variable(&self, name: &str) -> Result<Option<(CUdeviceptr, usize)>, Failure> {
+        let (mut address, mut bytes, name) = (0, 0, CString::new(name).unwrap_or_default());
+        // SAFETY: the module is live, the name ends in a NUL, and the pointers are to live integers.
+        match unsafe { sys::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.0, name.as_ptr()) } {
+            CUresult::CUDA_ERROR_NOT_FOUND => Ok(None),
+            result => check("cuModuleGetGlobal", result).map(|()| Some((address, bytes))),
+        }
+    }
+}
+
+impl Kernel {
+    /// With its static shared memory, a block gets more than 48 KiB only by asking.
+    pub fn allow_shared(&self, bytes: u32) -> Result<(), Failure> {
+        let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the kernel's module is live.
+        unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes.try_into().unwrap_or(i32::MAX))) }
     }
 }
 

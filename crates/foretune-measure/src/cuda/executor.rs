@@ -6,28 +6,32 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
-use foretune_core::{Failure, FailureKind, GpuProgram, Passing, Timer};
+use foretune_core::{Failure, FailureKind, GpuArgument, GpuProgram, Passing, Timer};
 
 use super::cusparse::Product;
-use super::driver::{Graph, Kernel, Memory, Module, Stream};
+use super::driver::{Graph, Kernel, Memory, Module, Shape, Stream};
+use super::fenced::Fenced;
+use super::nvrtc::Compiled;
 use crate::protocol::Runnable;
-use crate::worker::{Buffer, Executor, OVERRUN, Operands, POISON, Packed, Plan, SLOW_CALL_MS, misplaced};
+use crate::worker::{
+    Buffer, Executor, Operands, POISON, Packed, Plan, SLOW_CALL_MS, input_written, misplaced, overrun,
+};
 
-/// Poisoned bytes on either side of the output. A multiple of the allocator's alignment, which the output so keeps.
-const GUARD: usize = 1024;
 /// A graph repeats the call for about this long, so that the cost of launching it hides nothing.
 const GRAPH_MS: f64 = 0.3;
 const MOST_GRAPH_CALLS: usize = 100;
 
 pub(crate) struct CudaExecutor {
     shared: Rc<Shared>,
-    /// Each goes to the device when a candidate first needs it.
-    inputs: RefCell<BTreeMap<String, Memory>>,
 }
 
 struct Shared {
     stream: Stream,
-    output: Memory,
+    /// Each goes to the device when a candidate first needs it.
+    inputs: RefCell<BTreeMap<String, Fenced>>,
+    outputs: Vec<Fenced>,
+    /// The first contents of each in-place operand, and where they go.
+    restored: Vec<(Memory, u64)>,
     /// For a cold cache, this is written before each call.
     evicted: Option<Memory>,
 }
@@ -35,43 +39,72 @@ struct Shared {
 impl CudaExecutor {
     pub fn new(ordinal: usize, operands: &Operands, evicted_bytes: Option<usize>) -> Result<Self, Failure> {
         let stream = Stream::open(ordinal)?;
-        let (output, evicted) =
-            (Memory::new(operands.output.bytes() + 2 * GUARD)?, evicted_bytes.map(Memory::new).transpose()?);
-        Ok(Self { shared: Rc::new(Shared { stream, output, evicted }), inputs: RefCell::default() })
+        let outputs =
+            operands.outputs.iter().map(|output| Fenced::new(output.bytes())).collect::<Result<Vec<_>, _>>()?;
+        let places = operands.in_place().filter_map(|name| Some((name, outputs[operands.output(name)?].address())));
+        let restored = places.map(|(name, address)| Ok((stream.upload(operands.input(name)?)?, address)));
+        let (restored, evicted) =
+            (restored.collect::<Result<_, Failure>>()?, evicted_bytes.map(Memory::new).transpose()?);
+        Ok(Self { shared: Rc::new(Shared { stream, inputs: RefCell::default(), outputs, restored, evicted }) })
     }
 
     fn address(&self, name: &str, operands: &Operands) -> Result<u64, Failure> {
-        if name == operands.output.name {
-            return Ok(self.shared.output.address + GUARD as u64);
+        if let Some(place) = operands.output(name) {
+            return Ok(self.shared.outputs[place].address());
         }
-        let mut inputs = self.inputs.borrow_mut();
+        let mut inputs = self.shared.inputs.borrow_mut();
         if !inputs.contains_key(name) {
-            inputs.insert(name.to_owned(), self.shared.stream.upload(operands.input(name)?)?);
+            let bytes = operands.input(name)?;
+            let input = Fenced::new(bytes.len())?;
+            input.reset(&self.shared.stream, POISON, Some(bytes))?;
+            inputs.insert(name.to_owned(), input);
         }
-        Ok(inputs[name].address)
+        Ok(inputs[name].address())
+    }
+
+    /// An operand that is passed as well needs no symbol.
+    fn fill_constant(&self, module: &Module, name: &str, bytes: &[u8], is_passed: bool) -> Result<(), Failure> {
+        let refuse = |why| Err(FailureKind::RuntimeError.because(format!("`__constant__ {name}` {why}")));
+        match module.variable(name)? {
+            Some((address, room)) if bytes.len() <= room => self.shared.stream.write(address, bytes),
+            Some((_, room)) => refuse(format!("has {room} bytes, and its argument has {}", bytes.len())),
+            None if is_passed => Ok(()),
+            None => refuse("is not in the source, outside any namespace".to_owned()),
+        }
     }
 
     fn kernels(
         &self,
         program: &GpuProgram,
-        cubin: &Path,
+        file: &Path,
         operands: &Operands,
         packed: &Packed,
     ) -> Result<Work, Failure> {
-        let unreadable = |cause| FailureKind::RuntimeError.because(format!("cannot read {}: {cause}", cubin.display()));
-        let (module, scalars) = (Module::load(&fs::read(cubin).map_err(unreadable)?)?, operands.scalars(packed));
+        let unreadable = |cause| FailureKind::RuntimeError.because(format!("cannot read {}: {cause}", file.display()));
+        let Compiled { symbol, cubin } = Compiled::from_bytes(&fs::read(file).map_err(unreadable)?);
+        let (module, scalars) = (Module::load(&cubin)?, operands.scalars(packed));
         let (mut arguments, mut buffers) = (Vec::new(), Vec::new());
-        for argument in &program.arguments {
-            arguments.push(match (argument.passing, packed.bytes(&argument.name)) {
-                (Passing::Scalar, _) => scalars.get(&argument.name)? as u64,
+        for GpuArgument { name, passing } in &program.arguments {
+            arguments.push(match (passing, packed.bytes(name)) {
+                (Passing::Constant, _) => {
+                    let is_passed = program.arguments.iter().any(|own| own.name == *name && own.passing != *passing);
+                    self.fill_constant(&module, name, operands.input(name)?, is_passed)?;
+                    continue;
+                }
+                (Passing::Scalar, _) => scalars.get(name)? as u64,
+                (Passing::Value, _) => {
+                    operands.input(name)?.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+                }
                 (_, Some(bytes)) => buffers.push_mut(self.shared.stream.upload(bytes)?).address,
-                (_, None) => self.address(&argument.name, operands)?,
+                (_, None) => self.address(name, operands)?,
             });
         }
-        let launches = scalars
-            .launches(program)?
-            .into_iter()
-            .map(|(launch, grid)| Ok((module.kernel(&launch.entry)?, grid, launch.block)));
+        let launches = scalars.launches(program)?.into_iter().map(|(launch, grid)| {
+            let kernel = module.kernel(if symbol.is_empty() { &launch.entry } else { &symbol })?;
+            launch.shared_bytes.map(|bytes| kernel.allow_shared(bytes)).transpose()?;
+            let block = [0, 1, 2].map(|axis| launch.block.get(axis).copied().unwrap_or(1));
+            Ok((kernel, Shape { grid, block, shared_bytes: launch.shared_bytes.unwrap_or(0) }))
+        });
         Ok(Work::Kernels {
             launches: launches.collect::<Result<_, Failure>>()?,
             arguments,
@@ -103,7 +136,7 @@ impl Executor for CudaExecutor {
 }
 
 enum Work {
-    Kernels { launches: Vec<(Kernel, [u32; 2], u32)>, arguments: Vec<u64>, _module: Module, _buffers: Vec<Memory> },
+    Kernels { launches: Vec<(Kernel, Shape)>, arguments: Vec<u64>, _module: Module, _buffers: Vec<Memory> },
     Vendor(Product),
 }
 
@@ -124,9 +157,9 @@ struct Repeated {
 impl CudaPlan {
     fn enqueue(&self) -> Result<(), Failure> {
         match &self.work {
-            Work::Kernels { launches, arguments, .. } => launches
-                .iter()
-                .try_for_each(|(kernel, grid, threads)| self.shared.stream.launch(kernel, *grid, *threads, arguments)),
+            Work::Kernels { launches, arguments, .. } => {
+                launches.iter().try_for_each(|(kernel, shape)| self.shared.stream.launch(kernel, *shape, arguments))
+            }
             Work::Vendor(product) => product.enqueue(),
         }
     }
@@ -137,40 +170,69 @@ impl CudaPlan {
         }
         let stream = &self.shared.stream;
         // The first run also loads the kernels, which the driver puts off until then.
+        self.shared.before_call()?;
         self.enqueue()?;
+        self.shared.before_call()?;
         let once_ms = stream.time(|| self.enqueue())?;
-        let calls =
-            if self.shared.evicted.is_some() { 1 } else { ((GRAPH_MS / once_ms) as usize).clamp(1, MOST_GRAPH_CALLS) };
+        let calls = if self.shared.takes_single_calls() {
+            1
+        } else {
+            ((GRAPH_MS / once_ms) as usize).clamp(1, MOST_GRAPH_CALLS)
+        };
         let graph = stream.capture(|| (0..calls).try_for_each(|_| self.enqueue()))?;
+        self.shared.before_call()?;
         stream.replay(&graph)?;
+        self.shared.before_call()?;
         let milliseconds = stream.time(|| stream.replay(&graph))?;
         Ok(self.repeated.get_or_init(|| Repeated { graph, calls, milliseconds }))
     }
 }
 
+impl Shared {
+    fn takes_single_calls(&self) -> bool {
+        self.evicted.is_some() || !self.restored.is_empty()
+    }
+
+    /// Queues what must precede each timed call.
+    fn before_call(&self) -> Result<(), Failure> {
+        self.restored.iter().try_for_each(|(first, output)| self.stream.copy(first, *output))?;
+        self.evicted.iter().try_for_each(|evicted| self.stream.fill(evicted, 0..evicted.bytes, 0))
+    }
+}
+
 impl Plan for CudaPlan {
-    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure> {
-        let Shared { stream, output: memory, .. } = &*self.shared;
-        let (data, mut guards) = (GUARD..memory.bytes - GUARD, [[0; GUARD]; 2]);
-        stream.fill(memory, 0..memory.bytes, POISON)?;
-        if matches!(self.work, Work::Vendor(_)) {
-            // cuSPARSE may scale the old output by zero, which would keep a NaN. This fills it with a finite value.
-            stream.fill(memory, data.clone(), 0x3f)?;
+    fn run_into(&self, operands: &Operands, results: &mut [Buffer]) -> Result<(), Failure> {
+        let Shared { stream, inputs, outputs, .. } = &*self.shared;
+        for (operand, output) in operands.outputs.iter().zip(outputs) {
+            output.reset(stream, operands.poison, operands.input(&operand.name).ok())?;
+            if matches!(self.work, Work::Vendor(_)) {
+                // cuSPARSE may scale the old output by zero, which would keep a NaN. This fills it with a finite value.
+                output.fill(stream, 0x3f)?;
+            }
         }
         self.enqueue()?;
         stream.finish()?;
-        stream.download(memory, data.start, output.bytes_mut())?;
-        guards.iter_mut().zip([0, data.end]).try_for_each(|(guard, offset)| stream.download(memory, offset, guard))?;
-        if guards == [[POISON; GUARD]; 2] { Ok(()) } else { Err(FailureKind::WrongResult.because(OVERRUN)) }
+        for ((operand, output), result) in operands.outputs.iter().zip(outputs).zip(results) {
+            if !output.download(stream, operands.poison, result.bytes_mut())? {
+                return Err(overrun(&operand.name));
+            }
+        }
+        for (name, input) in inputs.borrow().iter().filter(|_| operands.are_users) {
+            let given = operands.input(name)?;
+            let mut found = vec![0; given.len()];
+            if !input.download(stream, POISON, &mut found)? || found != given {
+                return Err(input_written(name));
+            }
+        }
+        Ok(())
     }
 
     fn sample(&self, span_ms: f64) -> Result<f64, Failure> {
-        let (Shared { stream, evicted, .. }, Repeated { graph, calls, milliseconds }) =
-            (&*self.shared, self.repeated()?);
+        let (stream, Repeated { graph, calls, milliseconds }) = (&self.shared.stream, self.repeated()?);
         // Whatever is queued before the first event keeps the device busy while the host queues the rest.
         let mut replays = 1;
-        if let Some(evicted) = evicted {
-            stream.fill(evicted, 0..evicted.bytes, 0)?;
+        if self.shared.takes_single_calls() {
+            self.shared.before_call()?;
         } else if *milliseconds < SLOW_CALL_MS {
             stream.replay(graph)?;
             replays = ((span_ms / milliseconds) as usize).clamp(1, MOST_GRAPH_CALLS);

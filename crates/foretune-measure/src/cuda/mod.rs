@@ -6,6 +6,7 @@ mod calibrate;
 mod cusparse;
 mod driver;
 mod executor;
+mod fenced;
 mod nvrtc;
 
 use std::ffi::OsString;
@@ -21,7 +22,7 @@ pub(crate) use self::executor::CudaExecutor;
 use crate::device::Address;
 use crate::{Device, DeviceError};
 
-/// The worker's errands: `compile ARCHITECTURE OUTPUT INPUT`, and `calibrate ORDINAL ARCHITECTURE`.
+/// The worker's errands: `compile ARCHITECTURE OUTPUT INPUT [ENTRY FLAG...]`, and `calibrate ORDINAL ARCHITECTURE`.
 pub(crate) const COMPILE: &str = "compile";
 pub(crate) const CALIBRATE: &str = "calibrate";
 const OLDEST_CUDA: u32 = 12;
@@ -79,10 +80,18 @@ fn describe(ordinal: usize, driver_version: u32) -> Result<Device, DeviceError> 
 pub(crate) fn run_errand(arguments: &[OsString]) -> io::Result<()> {
     let failed = |failure: foretune_core::Failure| io::Error::other(failure.message);
     match arguments {
-        [errand, architecture, output, input] if errand == COMPILE => fs::write(
-            output,
-            nvrtc::compile(&fs::read_to_string(input)?, &architecture.to_string_lossy()).map_err(failed)?,
-        ),
+        [errand, architecture, output, input, more @ ..] if errand == COMPILE => {
+            let mut more = more.iter().map(|word| word.to_string_lossy().into_owned());
+            let entry = more.next();
+            // A user's kernel may include the toolkit's headers, such as `cuda_fp16.h`.
+            let headers = homes().map(|home| home.join("include")).filter(|folder| entry.is_some() && folder.is_dir());
+            let flags: Vec<String> = more.chain(headers.map(|folder| format!("-I{}", folder.display()))).collect();
+            let (source, architecture) = (fs::read_to_string(input)?, architecture.to_string_lossy());
+            fs::write(
+                output,
+                nvrtc::compile(&source, &architecture, entry.as_deref(), &flags).map_err(failed)?.to_bytes(),
+            )
+        }
         [errand, ordinal, architecture] if errand == CALIBRATE => {
             let ordinal = ordinal.to_string_lossy().parse().map_err(io::Error::other)?;
             let calibration = calibrate::calibrate(ordinal, &architecture.to_string_lossy()).map_err(failed)?;
@@ -92,17 +101,17 @@ pub(crate) fn run_errand(arguments: &[OsString]) -> io::Result<()> {
     }
 }
 
+/// Where a toolkit may be.
+fn homes() -> impl Iterator<Item = PathBuf> {
+    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from).chain(["/usr/local/cuda".into()])
+}
+
 /// Whether cudarc will find a library, which it must be asked before any call: without it a call panics.
 ///
 /// The system's search path comes first. After it, a toolkit's copy is loaded by its path, so that cudarc then finds it
 /// by its name. So is `companion`, which the library opens by name and does not look for beside itself.
 fn find_library(name: &str, companion: &str, is_present: unsafe fn() -> bool) -> bool {
-    let homes = ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .map(PathBuf::from)
-        .chain(["/usr/local/cuda".into()]);
-    let folders = homes.flat_map(|home| ["lib64", "lib"].map(|folder| home.join(folder)));
+    let folders = homes().flat_map(|home| ["lib64", "lib"].map(|folder| home.join(folder)));
     let files = folders.flat_map(|folder| [13, 12].map(|version| folder.join(format!("lib{name}.so.{version}"))));
     // SAFETY: loading one of NVIDIA's libraries runs only its initialisers, which need nothing of the caller.
     let keep_loaded = |file: &Path| unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok();

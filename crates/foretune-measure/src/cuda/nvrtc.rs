@@ -40,21 +40,49 @@ impl Drop for Program {
     }
 }
 
-/// A real architecture, such as `sm_90`, is the only option. It gives machine code, which an older driver of the same
-/// major version can load, as it could not newer PTX.
-pub(super) fn compile(source: &str, architecture: &str) -> Result<Vec<u8>, Failure> {
+pub(super) struct Compiled {
+    /// The mangled name of the entry point, if one was asked for.
+    pub symbol: String,
+    pub cubin: Vec<u8>,
+}
+
+impl Compiled {
+    /// The symbol on a line of its own, and then the cubin.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [self.symbol.as_bytes(), b"\n", &self.cubin].concat()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
+        let symbol = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+        Self { symbol, cubin: parts.next().unwrap_or_default().to_vec() }
+    }
+}
+
+/// A real architecture, such as `sm_90`, gives machine code, which an older driver of the same major version can load,
+/// as it could not newer PTX. `entry` is a kernel's C++ name, which is instantiated if it is a template's.
+pub(super) fn compile(
+    source: &str,
+    architecture: &str,
+    entry: Option<&str>,
+    flags: &[String],
+) -> Result<Compiled, Failure> {
     if !super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present) {
         return Err(FailureKind::CompileError.because("NVRTC was not found; put libnvrtc's folder on LD_LIBRARY_PATH"));
     }
     let text =
         |text: &str| CString::new(text).map_err(|_| FailureKind::CompileError.because("the source holds a NUL byte"));
-    let (source, option) = (text(source)?, text(&format!("--gpu-architecture={architecture}"))?);
+    let (source, entry, target) =
+        (text(source)?, entry.map(text).transpose()?, format!("--gpu-architecture={architecture}"));
+    let options = [&target].into_iter().chain(flags).map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
+    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let (mut raw, mut length) = (null_mut(), 0);
     // SAFETY: every string ends in a NUL and outlives its call, and each buffer has the length that NVRTC asked for.
     unsafe {
         check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null()))?;
         let program = Program(raw);
-        if let Err(failure) = check(sys::nvrtcCompileProgram(program.0, 1, &option.as_ptr())) {
+        entry.iter().try_for_each(|entry| check(sys::nvrtcAddNameExpression(program.0, entry.as_ptr())))?;
+        if let Err(failure) = check(sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr())) {
             check(sys::nvrtcGetProgramLogSize(program.0, &mut length))?;
             let mut log = vec![0u8; length.max(1)];
             check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
@@ -64,6 +92,8 @@ pub(super) fn compile(source: &str, architecture: &str) -> Result<Vec<u8>, Failu
         check(sys::nvrtcGetCUBINSize(program.0, &mut length))?;
         let mut cubin = vec![0u8; length];
         check(sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()))?;
-        Ok(cubin)
+        let mut symbol = c"".as_ptr();
+        entry.iter().try_for_each(|entry| check(sys::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut symbol)))?;
+        Ok(Compiled { symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned(), cubin })
     }
 }

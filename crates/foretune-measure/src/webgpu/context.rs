@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
 use foretune_core::{AdapterAddress, Failure, FailureKind, Timer};
-use wgpu::{BufferUsages, ErrorFilter};
+use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use crate::worker::milliseconds;
 
@@ -32,7 +32,8 @@ impl Context {
     pub fn open(address: &AdapterAddress) -> Result<Self, Failure> {
         let adapter = super::adapters().into_iter().find(|(own, _)| own == address);
         let (_, adapter) = adapter.ok_or_else(|| failed(format!("the adapter {} is no longer there", address.name)))?;
-        let required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
+        let required_features =
+            adapter.features() & (Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::SUBGROUP);
         let wanted =
             wgpu::DeviceDescriptor { required_features, required_limits: adapter.limits(), ..Default::default() };
         let (device, queue) = pollster::block_on(adapter.request_device(&wanted)).map_err(failed)?;
@@ -41,7 +42,7 @@ impl Context {
         device.set_device_lost_callback(move |_, why| _ = report.lock().map(|mut lost| *lost = Some(why)));
 
         let mut context = Self { device, queue, lost, timestamps: None, timer: Cell::new(Timer::Host) };
-        if !required_features.is_empty() {
+        if required_features.contains(Features::TIMESTAMP_QUERY) {
             let queries = context.device.create_query_set(&wgpu::QuerySetDescriptor {
                 label: None,
                 ty: wgpu::QueryType::Timestamp,
@@ -79,7 +80,8 @@ impl Context {
 
     /// The length is a multiple of four, as that of any array of `i32` or `f32` is.
     pub fn upload(&self, bytes: &[u8], usage: BufferUsages) -> wgpu::Buffer {
-        let length = if usage == BufferUsages::UNIFORM { bytes.len().next_multiple_of(GRANULE) } else { bytes.len() };
+        let length =
+            if usage.contains(BufferUsages::UNIFORM) { bytes.len().next_multiple_of(GRANULE) } else { bytes.len() };
         let buffer = self.buffer(length, usage | BufferUsages::COPY_DST);
         self.queue.write_buffer(&buffer, 0, bytes);
         buffer

@@ -2,17 +2,22 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::rc::Rc;
 
-use foretune_core::{AdapterAddress, Failure, FailureKind, GpuProgram, Passing, Timer};
+use foretune_core::{AdapterAddress, Failure, FailureKind, GpuArgument, GpuProgram, Passing, Timer};
 use wgpu::{BufferBindingType, BufferUsages};
 
 use super::context::Context;
 use crate::protocol::Runnable;
-use crate::worker::{Buffer, Executor, Operands, Packed, Plan, misplaced};
+use crate::worker::{Buffer, Executor, Operands, Packed, Plan, input_written, misplaced};
 
 /// The most calls in one timed pass.
 const MOST_CALLS: usize = 200;
+
+/// A user's kernel may declare an operand either way, and any of them is read back.
+const USAGE: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::UNIFORM).union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 pub(crate) struct WgpuExecutor {
     shared: Rc<Shared>,
@@ -22,7 +27,9 @@ pub(crate) struct WgpuExecutor {
 
 struct Shared {
     context: Context,
-    output: wgpu::Buffer,
+    outputs: Vec<wgpu::Buffer>,
+    /// The first contents of each in-place operand, and where they go.
+    restored: Vec<(wgpu::Buffer, wgpu::Buffer)>,
     /// For a cold cache, this is written before each call.
     evicted: Option<wgpu::Buffer>,
 }
@@ -30,48 +37,58 @@ struct Shared {
 impl WgpuExecutor {
     pub fn new(adapter: &AdapterAddress, operands: &Operands, evicted_bytes: Option<usize>) -> Result<Self, Failure> {
         let context = Context::open(adapter)?;
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let (output, evicted) = context.scoped(|| {
-            Ok((
-                context.buffer(operands.output.bytes(), usage),
-                evicted_bytes.map(|bytes| context.buffer(bytes, usage)),
-            ))
+        let (outputs, restored, evicted) = context.scoped(|| {
+            let outputs: Vec<_> = operands.outputs.iter().map(|output| context.buffer(output.bytes(), USAGE)).collect();
+            let places = operands.in_place().filter_map(|name| Some((name, outputs[operands.output(name)?].clone())));
+            let restored = places.map(|(name, output)| Ok((context.upload(operands.input(name)?, USAGE), output)));
+            let restored = restored.collect::<Result<_, Failure>>()?;
+            Ok((outputs, restored, evicted_bytes.map(|bytes| context.buffer(bytes, USAGE))))
         })?;
-        Ok(Self { shared: Rc::new(Shared { context, output, evicted }), inputs: RefCell::default() })
+        Ok(Self { shared: Rc::new(Shared { context, outputs, restored, evicted }), inputs: RefCell::default() })
     }
 
-    fn operand(&self, name: &str, operands: &Operands) -> Result<wgpu::Buffer, Failure> {
-        if name == operands.output.name {
-            return Ok(self.shared.output.clone());
+    /// With its length, which the buffer's own may exceed.
+    fn operand(&self, name: &str, operands: &Operands) -> Result<(wgpu::Buffer, usize), Failure> {
+        if let Some(place) = operands.output(name) {
+            return Ok((self.shared.outputs[place].clone(), operands.outputs[place].bytes()));
         }
         let (mut inputs, bytes) = (self.inputs.borrow_mut(), operands.input(name)?);
-        Ok(inputs
-            .entry(name.to_owned())
-            .or_insert_with(|| self.shared.context.upload(bytes, BufferUsages::STORAGE))
-            .clone())
+        let buffer = inputs.entry(name.to_owned()).or_insert_with(|| self.shared.context.upload(bytes, USAGE));
+        Ok((buffer.clone(), bytes.len()))
     }
 
     fn build(&self, program: &GpuProgram, operands: &Operands, packed: &Packed) -> Result<WgpuPlan, Failure> {
         let (context, scalars) = (&self.shared.context, operands.scalars(packed));
-        let (mut buffers, mut uniform) = (Vec::new(), Vec::new());
-        for argument in &program.arguments {
-            let (name, kind) =
-                (&argument.name, BufferBindingType::Storage { read_only: argument.passing == Passing::Read });
-            match (argument.passing, packed.bytes(name)) {
+        let declared = program.recipe.as_ref().map(|_| super::declared_bindings(&program.source)).unwrap_or_default();
+        let (mut buffers, mut uniform, mut writable_inputs) = (Vec::new(), Vec::new(), Vec::new());
+        for GpuArgument { name, passing } in &program.arguments {
+            let listed = BufferBindingType::Storage { read_only: *passing != Passing::ReadWrite };
+            let kind = declared.get(&(buffers.len() as u32)).copied().unwrap_or(listed);
+            match (passing, packed.bytes(name)) {
                 (Passing::Scalar, _) => uniform.push(
                     i32::try_from(scalars.get(name)?)
                         .map_err(|_| FailureKind::RuntimeError.because(format!("`{name}` does not fit an i32")))?,
                 ),
-                (_, Some(bytes)) => buffers.push((kind, context.upload(bytes, BufferUsages::STORAGE))),
-                (_, None) => buffers.push((kind, self.operand(name, operands)?)),
+                (_, Some(bytes)) => buffers.push((kind, context.upload(bytes, BufferUsages::STORAGE), None)),
+                (_, None) => {
+                    let (buffer, bytes) = self.operand(name, operands)?;
+                    if kind == (BufferBindingType::Storage { read_only: false }) && *passing != Passing::ReadWrite {
+                        writable_inputs.push((name.clone(), buffer.clone()));
+                    }
+                    // `arrayLength` must give an operand's own.
+                    let size = NonZeroU64::new(bytes as u64).filter(|_| kind != BufferBindingType::Uniform);
+                    buffers.push((kind, buffer, size));
+                }
             }
         }
-        buffers
-            .push((BufferBindingType::Uniform, context.upload(bytemuck::cast_slice(&uniform), BufferUsages::UNIFORM)));
+        if !uniform.is_empty() {
+            let buffer = context.upload(bytemuck::cast_slice(&uniform), BufferUsages::UNIFORM);
+            buffers.push((BufferBindingType::Uniform, buffer, None));
+        }
 
         // The layout is spelt out, because a derived one leaves out what each entry point does not use.
         let device = &context.device;
-        let describe = |(binding, (ty, _)): (u32, &(BufferBindingType, _))| wgpu::BindGroupLayoutEntry {
+        let describe = |(binding, (ty, ..)): (u32, &(BufferBindingType, _, _))| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer { ty: *ty, has_dynamic_offset: false, min_binding_size: None },
@@ -82,7 +99,10 @@ impl WgpuExecutor {
             device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let entries: Vec<_> = (0..)
             .zip(&buffers)
-            .map(|(binding, (_, own))| wgpu::BindGroupEntry { binding, resource: own.as_entire_binding() })
+            .map(|(binding, (_, buffer, size))| wgpu::BindGroupEntry {
+                binding,
+                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset: 0, size: *size }),
+            })
             .collect();
         let bindings =
             device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &layout, entries: &entries });
@@ -97,7 +117,7 @@ impl WgpuExecutor {
         });
 
         let most = device.limits().max_compute_workgroups_per_dimension;
-        let launches = scalars.launches(program)?.into_iter().map(|(launch, [x, y])| {
+        let launches = scalars.launches(program)?.into_iter().map(|(launch, [x, y, z])| {
             let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: None,
                 layout: Some(&layout),
@@ -106,13 +126,14 @@ impl WgpuExecutor {
                 compilation_options: Default::default(),
                 cache: None,
             });
-            let folds = x.div_ceil(most);
-            (pipeline, [x.div_ceil(folds), y, folds])
+            let folds = if launch.grid.len() < 3 { x.div_ceil(most) } else { 1 };
+            (pipeline, [x.div_ceil(folds), y, z * folds])
         });
         Ok(WgpuPlan {
             shared: self.shared.clone(),
             launches: launches.collect(),
             bindings,
+            writable_inputs,
             call_ms: Cell::new(f64::INFINITY),
         })
     }
@@ -133,6 +154,8 @@ struct WgpuPlan {
     shared: Rc<Shared>,
     launches: Vec<(wgpu::ComputePipeline, [u32; 3])>,
     bindings: wgpu::BindGroup,
+    /// Inputs that a user's kernel declares as `read_write`.
+    writable_inputs: Vec<(String, wgpu::Buffer)>,
     /// The latest sample, which sizes the next.
     call_ms: Cell<f64>,
 }
@@ -149,23 +172,38 @@ impl WgpuPlan {
 }
 
 impl Plan for WgpuPlan {
-    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure> {
-        let Shared { context, output: buffer, .. } = &*self.shared;
-        output.poison();
+    fn run_into(&self, operands: &Operands, results: &mut [Buffer]) -> Result<(), Failure> {
+        let Shared { context, outputs, .. } = &*self.shared;
+        operands.reset(results);
         context.scoped(|| {
-            context.queue.write_buffer(buffer, 0, output.bytes());
+            outputs
+                .iter()
+                .zip(&*results)
+                .for_each(|(output, first)| context.queue.write_buffer(output, 0, first.bytes()));
             context.submit(|encoder| self.record(&mut encoder.begin_compute_pass(&Default::default()), 1))?;
-            context.download(buffer, output.bytes_mut())
+            for (name, input) in &self.writable_inputs {
+                let given = operands.input(name)?;
+                let mut found = vec![0; given.len()];
+                context.download(input, &mut found)?;
+                if found != given {
+                    return Err(input_written(name));
+                }
+            }
+            outputs.iter().zip(results).try_for_each(|(output, result)| context.download(output, result.bytes_mut()))
         })
     }
 
     fn sample(&self, span_ms: f64) -> Result<f64, Failure> {
-        let Shared { context, evicted, .. } = &*self.shared;
-        let calls = if evicted.is_some() { 1 } else { ((span_ms / self.call_ms.get()) as usize).clamp(1, MOST_CALLS) };
-        let evict = |encoder: &mut wgpu::CommandEncoder| {
+        let Shared { context, restored, evicted, .. } = &*self.shared;
+        let is_single = evicted.is_some() || !restored.is_empty();
+        let calls = if is_single { 1 } else { ((span_ms / self.call_ms.get()) as usize).clamp(1, MOST_CALLS) };
+        let before = |encoder: &mut wgpu::CommandEncoder| {
+            restored
+                .iter()
+                .for_each(|(first, output)| encoder.copy_buffer_to_buffer(first, 0, output, 0, output.size()));
             evicted.iter().for_each(|buffer| encoder.clear_buffer(buffer, 0, None))
         };
-        self.call_ms.set(context.scoped(|| context.time(evict, |pass| self.record(pass, calls)))? / calls as f64);
+        self.call_ms.set(context.scoped(|| context.time(before, |pass| self.record(pass, calls)))? / calls as f64);
         Ok(self.call_ms.get())
     }
 }

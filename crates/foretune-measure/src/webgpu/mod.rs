@@ -3,6 +3,8 @@
 mod context;
 mod executor;
 
+use std::collections::BTreeMap;
+
 use foretune_core::{AdapterAddress, AdapterClass, Failure, FailureKind, Gpu, GpuLanguage};
 use wgpu::naga;
 
@@ -59,16 +61,34 @@ pub(crate) fn devices() -> Result<Vec<Device>, DeviceError> {
         .ok_or(DeviceError::NoAdapter)
 }
 
-/// With no optional capability, so that what passes runs on every adapter.
-pub(crate) fn validate(source: &str) -> Result<(), Failure> {
+/// Generated code gets no optional capability, so that what passes runs on every adapter. A user's may have what the
+/// device has, which shows when it runs.
+pub(crate) fn validate(source: &str, is_users: bool) -> Result<(), Failure> {
+    use naga::valid::{Capabilities, ShaderStages, SubgroupOperationSet, ValidationFlags, Validator};
     let module = naga::front::wgsl::parse_str(source)
         .map_err(|error| FailureKind::CompileError.because(error.emit_to_string(source)))?;
     let mut validator =
-        naga::valid::Validator::new(naga::valid::ValidationFlags::all(), naga::valid::Capabilities::empty());
+        Validator::new(ValidationFlags::all(), if is_users { Capabilities::all() } else { Capabilities::empty() });
+    validator.subgroup_stages(ShaderStages::COMPUTE).subgroup_operations(SubgroupOperationSet::all());
     validator
         .validate(&module)
         .map(drop)
         .map_err(|error| FailureKind::CompileError.because(error.emit_to_string(source)))
+}
+
+/// How the source declares each binding of group 0.
+fn declared_bindings(source: &str) -> BTreeMap<u32, wgpu::BufferBindingType> {
+    let module = naga::front::wgsl::parse_str(source).unwrap_or_default();
+    let declared = module.global_variables.iter().filter_map(|(_, variable)| {
+        let kind = match variable.space {
+            naga::AddressSpace::Storage { access } => {
+                wgpu::BufferBindingType::Storage { read_only: !access.contains(naga::StorageAccess::STORE) }
+            }
+            _ => wgpu::BufferBindingType::Uniform,
+        };
+        variable.binding.as_ref().filter(|binding| binding.group == 0).map(|binding| (binding.binding, kind))
+    });
+    declared.collect()
 }
 
 #[cfg(test)]
@@ -78,9 +98,12 @@ mod tests {
     #[test]
     fn both_syntax_and_types_are_checked() {
         let checked = |body| {
-            validate(&format!(
-                "@group(0) @binding(0) var<storage> x: array<f32>; @compute @workgroup_size(1) fn main() {{ {body} }}"
-            ))
+            validate(
+                &format!(
+                    "@group(0) @binding(0) var<storage> x: array<f32>; @compute @workgroup_size(1) fn main() {{ {body} }}"
+                ),
+                false,
+            )
         };
         assert_eq!(checked("var y = x[0];"), Ok(()));
         assert!(checked("var y = z;").unwrap_err().message.contains("`z`"));

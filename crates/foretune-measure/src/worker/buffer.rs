@@ -8,6 +8,8 @@ use memmap2::MmapMut;
 
 /// As a real of any width this is NaN, and as an index -1.
 pub(crate) const POISON: u8 = 0xff;
+/// As a real this is small and finite. It shows what the first cannot: a -1 that is not written, and a sum onto a margin.
+pub(super) const OTHER_POISON: u8 = 0x3c;
 /// Callers who care for speed align their arrays to a cache line.
 const ALIGNMENT: usize = 64;
 
@@ -16,6 +18,7 @@ pub(crate) struct Buffer {
     mapping: MmapMut,
     accessible: Range<usize>,
     data: Range<usize>,
+    poison: u8,
 }
 
 impl Buffer {
@@ -24,11 +27,15 @@ impl Buffer {
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let accessible = page..page + bytes.next_multiple_of(page);
         let start = accessible.end - bytes.next_multiple_of(ALIGNMENT);
-        let mut buffer =
-            Self { mapping: MmapMut::map_anon(accessible.end + page)?, data: start..start + bytes, accessible };
+        let mut buffer = Self {
+            mapping: MmapMut::map_anon(accessible.end + page)?,
+            data: start..start + bytes,
+            accessible,
+            poison: POISON,
+        };
         buffer.protect(0..page, libc::PROT_NONE)?;
         buffer.protect(buffer.accessible.end..buffer.accessible.end + page, libc::PROT_NONE)?;
-        buffer.poison();
+        buffer.poison(POISON);
         Ok(buffer)
     }
 
@@ -41,8 +48,9 @@ impl Buffer {
     }
 
     /// Not for a read-only buffer.
-    pub fn poison(&mut self) {
-        self.mapping[self.accessible.clone()].fill(POISON);
+    pub fn poison(&mut self, poison: u8) {
+        self.poison = poison;
+        self.mapping[self.accessible.clone()].fill(poison);
     }
 
     pub fn address(&mut self) -> *mut c_void {
@@ -58,9 +66,16 @@ impl Buffer {
         &mut self.mapping[self.data.clone()]
     }
 
+    /// The addresses of the fence before it, of the pages that hold it, and of the fence after it.
+    pub fn regions(&self) -> [Range<usize>; 3] {
+        let [first, start, end, last] = [0, self.accessible.start, self.accessible.end, self.mapping.len()]
+            .map(|offset| self.mapping.as_ptr().addr() + offset);
+        [first..start, start..end, end..last]
+    }
+
     pub fn was_overrun(&self) -> bool {
         let margins = [self.accessible.start..self.data.start, self.data.end..self.accessible.end];
-        margins.into_iter().any(|margin| self.mapping[margin].iter().any(|byte| *byte != POISON))
+        margins.into_iter().any(|margin| self.mapping[margin].iter().any(|byte| *byte != self.poison))
     }
 
     fn protect(&mut self, pages: Range<usize>, access: libc::c_int) -> io::Result<()> {

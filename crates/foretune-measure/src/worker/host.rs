@@ -3,13 +3,13 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use foretune_core::{Failure, FailureKind, Timer};
+use foretune_core::{Failure, Timer, stats};
 
 use super::buffer::Buffer;
 use super::loader::{Bindings, Call, Lifetime, Packed};
 use super::operands::Operands;
 use super::stopwatch::{SLOW_CALL_MS, milliseconds};
-use super::{Executor, Plan, misplaced};
+use super::{Executor, Plan, misplaced, overrun};
 use crate::protocol::{Runnable, Symbol};
 
 /// The clock is read no more often than this, so that it adds nothing to a short kernel.
@@ -45,7 +45,15 @@ impl Executor for Host {
         let mut bindings = operands.bindings.clone();
         bindings.extend(packed.bindings());
         let call = Call::new(symbol, &bindings, &[], Lifetime::Brief)?;
-        Ok(Box::new(HostPlan { call, evictor: self.evictor.clone(), _packed: packed }))
+        let restored = operands
+            .in_place()
+            .map(|name| Ok((std::ptr::from_ref(operands.input(name)?), operands.bindings[name].cast())));
+        Ok(Box::new(HostPlan {
+            call,
+            restored: restored.collect::<Result<_, Failure>>()?,
+            evictor: self.evictor.clone(),
+            _packed: packed,
+        }))
     }
 
     fn timer(&self) -> Timer {
@@ -55,24 +63,34 @@ impl Executor for Host {
 
 struct HostPlan {
     call: Call,
+    /// The first contents of each in-place operand, and where they go.
+    restored: Vec<(*const [u8], *mut u8)>,
     evictor: Option<Rc<Evictor>>,
     _packed: Packed,
 }
 
-impl Plan for HostPlan {
-    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure> {
-        output.poison();
-        self.call.run()?;
-        if output.was_overrun() { Err(FailureKind::WrongResult.because(super::OVERRUN)) } else { Ok(()) }
-    }
-
-    fn sample(&self, span_ms: f64) -> Result<f64, Failure> {
+impl HostPlan {
+    fn time_one_call(&self) -> Result<f64, Failure> {
+        for &(first, output) in &self.restored {
+            // SAFETY: they are two buffers of one length, which the session keeps for longer than any plan.
+            unsafe { output.copy_from_nonoverlapping(first.cast(), first.len()) };
+        }
         self.evictor.as_ref().map(|evictor| evictor.call.run()).transpose()?;
         let started = Instant::now();
-        self.call.run()?;
-        let first_ms = milliseconds(started);
+        self.call.run().map(|()| milliseconds(started))
+    }
+
+    fn time_calls(&self, span_ms: f64) -> Result<f64, Failure> {
+        let (began, first_ms) = (Instant::now(), self.time_one_call()?);
         if self.evictor.is_some() || first_ms > SLOW_CALL_MS {
             return Ok(first_ms);
+        }
+        if !self.restored.is_empty() {
+            let mut times = vec![self.time_one_call()?];
+            while milliseconds(began) < span_ms {
+                times.push(self.time_one_call()?);
+            }
+            return Ok(stats::mean(&times));
         }
         let burst = (CLOCK_INTERVAL_MS / first_ms.max(1e-6)).ceil() as u64;
         let (started, mut calls) = (Instant::now(), 0);
@@ -84,5 +102,17 @@ impl Plan for HostPlan {
                 return Ok(elapsed / calls as f64);
             }
         }
+    }
+}
+
+impl Plan for HostPlan {
+    fn run_into(&self, operands: &Operands, outputs: &mut [Buffer]) -> Result<(), Failure> {
+        operands.reset(outputs);
+        self.call.keeping_openmp_settings(|| self.call.run())?;
+        outputs.iter().position(Buffer::was_overrun).map_or(Ok(()), |place| Err(overrun(&operands.outputs[place].name)))
+    }
+
+    fn sample(&self, span_ms: f64) -> Result<f64, Failure> {
+        self.call.keeping_openmp_settings(|| self.time_calls(span_ms))
     }
 }

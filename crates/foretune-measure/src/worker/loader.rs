@@ -1,7 +1,7 @@
 //! The boundary with compiled C: loading functions, calling them, and owning what `prepare` returns.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 
 use foretune_core::{Failure, FailureKind};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -17,14 +17,14 @@ type Entry = unsafe extern "C" fn(*const *mut c_void) -> *const c_char;
 pub(super) struct Call {
     entry: Entry,
     arguments: Vec<*mut c_void>,
-    _library: Library,
+    library: Library,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lifetime {
     /// Unloaded after use, since a long run loads thousands.
     Brief,
-    /// Never unloaded. That keeps the OpenMP runtime of a packer, whose threads outlive any one library, in place too.
+    /// Never unloaded.
     Resident,
 }
 
@@ -44,11 +44,34 @@ impl Call {
             Library::open(Some(&symbol.library), flags)
                 .and_then(|library| Ok((*library.get::<Entry>(symbol.entry.as_str())?, library)))
         };
-        let (entry, _library) = loaded.map_err(|error| {
+        let (entry, library) = loaded.map_err(|error| {
             let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
             FailureKind::RuntimeError.because(format!("cannot load {}: {cause}", symbol.library.display()))
         })?;
-        Ok(Self { entry, arguments, _library })
+        keep_openmp_loaded();
+        Ok(Self { entry, arguments, library })
+    }
+
+    /// Undoes what `work` sets of OpenMP's threads and schedule, which would otherwise hold for every later candidate.
+    pub fn keeping_openmp_settings<T>(&self, work: impl FnOnce() -> T) -> T {
+        type Get = unsafe extern "C" fn() -> c_int;
+        type Set = unsafe extern "C" fn(c_int);
+        // SAFETY: these are the functions' types in the OpenMP specification, and their runtime stays loaded.
+        unsafe {
+            let setting = |getter: &str, setter: &str| {
+                Some((self.library.get::<Get>(getter).ok()?(), self.library.get::<Set>(setter).ok()?))
+            };
+            let settings =
+                [setting("omp_get_max_threads", "omp_set_num_threads"), setting("omp_get_dynamic", "omp_set_dynamic")];
+            let (mut kind, mut chunk) = (0, 0);
+            let get_schedule = self.library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int)>("omp_get_schedule");
+            get_schedule.into_iter().for_each(|get| get(&mut kind, &mut chunk));
+            let result = work();
+            settings.into_iter().flatten().for_each(|(value, set)| set(value));
+            let set_schedule = self.library.get::<unsafe extern "C" fn(c_int, c_int)>("omp_set_schedule");
+            set_schedule.into_iter().for_each(|set| set(kind, chunk));
+            result
+        }
     }
 
     pub fn run(&self) -> Result<(), Failure> {
@@ -60,6 +83,14 @@ impl Call {
                 refusal => Err(FailureKind::RuntimeError.because(CStr::from_ptr(refusal).to_string_lossy())),
             }
         }
+    }
+}
+
+/// A runtime's threads outlive the library that brought it in, and would crash if it were unloaded with that.
+fn keep_openmp_loaded() {
+    for runtime in ["libgomp.so.1", "libomp.so.5", "libomp.so"] {
+        // SAFETY: this loads nothing, and only marks a library that is there already.
+        _ = unsafe { Library::open(Some(runtime), RTLD_NOW | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
     }
 }
 

@@ -1,6 +1,8 @@
 //! The worker process: it holds one problem's operands, and runs candidates on them.
 
 mod buffer;
+mod comparison;
+mod fence;
 mod host;
 mod loader;
 mod operands;
@@ -10,7 +12,7 @@ mod stopwatch;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::mpsc;
 
 use foretune_core::{Content, Failure, FailureKind, Timer};
@@ -24,7 +26,13 @@ pub(crate) use self::stopwatch::{SLOW_CALL_MS, milliseconds};
 use crate::cuda;
 use crate::protocol::{Reply, Request, Runnable, Setup};
 
-pub(crate) const OVERRUN: &str = "it wrote outside its output";
+pub(crate) fn overrun(name: &str) -> Failure {
+    FailureKind::WrongResult.because(format!("it wrote outside its output `{name}`"))
+}
+
+pub(crate) fn input_written(name: &str) -> Failure {
+    FailureKind::WrongResult.because(format!("it wrote to its input `{name}`"))
+}
 
 /// A back end, inside the worker.
 pub(crate) trait Executor {
@@ -36,10 +44,11 @@ pub(crate) trait Executor {
 
 /// A candidate that is ready to run.
 pub(crate) trait Plan {
-    /// Poisons the output, runs once, and leaves the result here.
-    fn run_into(&self, output: &mut Buffer) -> Result<(), Failure>;
+    /// Resets the outputs, runs once, and leaves the results here.
+    fn run_into(&self, operands: &Operands, outputs: &mut [Buffer]) -> Result<(), Failure>;
 
     /// The time per call, over calls that last about this long. With a cold cache it is that of one call.
+    /// Restoring an in-place operand is never part of it.
     fn sample(&self, span_ms: f64) -> Result<f64, Failure>;
 }
 
@@ -62,7 +71,12 @@ fn answer_requests() -> io::Result<()> {
         // Candidates are expected to crash now and then, and should leave no core files.
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
     }
-    let mut reply = |reply: Reply| replies.write_all((serde_json::to_string(&reply)? + "\n").as_bytes());
+    let descriptor = replies.as_raw_fd();
+    let mut reply = |reply: Reply| {
+        // SAFETY: with NULL it flushes every stream, so that what one candidate printed is not blamed on the next.
+        unsafe { libc::fflush(std::ptr::null_mut()) };
+        replies.write_all((serde_json::to_string(&reply)? + "\n").as_bytes())
+    };
 
     let setup: Setup = read_line()?;
     let mut blobs = Vec::new();
@@ -80,13 +94,16 @@ fn answer_requests() -> io::Result<()> {
         unsafe { libc::_exit(0) }
     });
 
-    let mut session = match Session::open(setup, blobs) {
+    let mut session = match Session::open(setup, blobs, descriptor) {
         Ok(session) => session,
-        Err(failure) => return reply(Reply::Failed(failure)),
+        Err(refusal) => return reply(refusal),
     };
     reply(Reply::Ready { reference_ms: session.reference_ms })?;
     for request in requests {
         reply(match request {
+            Request::Control(candidate) => {
+                session.adopt_control(&candidate).map_or_else(Reply::Failed, |call_ms| Reply::Controlled { call_ms })
+            }
             Request::Measure { candidate, losing_ratio, starts_batch } => {
                 session.measure(&candidate, losing_ratio, starts_batch).map_or_else(Reply::Failed, Reply::Measured)
             }

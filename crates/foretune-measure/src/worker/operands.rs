@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use foretune_core::{
-    Content, DType, Element, Failure, FailureKind, GpuProgram, Operand, Problem, SeededRng, evaluate_size,
+    Access, Check, Constant, Content, Element, Expression, Failure, FailureKind, GpuProgram, Launch, Operand, Problem,
+    SeededRng, Value,
 };
 use rand::{RngExt, SeedableRng};
 
@@ -13,9 +14,14 @@ use super::loader::{Bindings, Packed};
 pub(crate) struct Operands {
     /// The addresses of all of them, and of the scalars, for C.
     pub(super) bindings: Bindings,
+    /// With the first contents of those outputs that have any.
     inputs: BTreeMap<String, Buffer>,
     scalars: BTreeMap<String, i64>,
-    pub output: Operand,
+    pub outputs: Vec<Operand>,
+    /// They are for a user's kernel, which may misuse any of them.
+    pub are_users: bool,
+    /// What outputs are filled with before the next run.
+    pub poison: u8,
 }
 
 pub(crate) fn unbound(name: &str) -> Failure {
@@ -23,30 +29,60 @@ pub(crate) fn unbound(name: &str) -> Failure {
 }
 
 impl Operands {
-    /// Returns the output's buffer apart, since it is the one that changes.
-    pub(super) fn new(problem: &Problem, blobs: Vec<Vec<u8>>) -> Result<(Self, Buffer), Failure> {
+    /// Returns the outputs' buffers apart, since they are the ones that change.
+    pub(super) fn new(problem: &Problem, blobs: Vec<Vec<u8>>) -> Result<(Self, Vec<Buffer>), Failure> {
         let no_memory = |cause| FailureKind::RuntimeError.because(format!("cannot allocate an operand: {cause}"));
-        let (mut inputs, mut output, mut blobs) = (BTreeMap::new(), None, blobs.into_iter());
-        for operand in &problem.operands {
+        let (mut inputs, mut blobs) = (BTreeMap::new(), blobs.into_iter());
+        for operand in problem.operands.iter().filter(|operand| operand.content != Content::Poison) {
             let fill = |bytes: &mut [u8]| match operand.content {
                 Content::Random { seed } => randomize(bytes, operand.element, seed),
                 _ => bytes.copy_from_slice(&blobs.next().unwrap_or_default()),
             };
-            if operand.content == Content::Output {
-                output = Some((operand.clone(), Buffer::poisoned(operand.bytes()).map_err(no_memory)?));
-            } else {
-                inputs.insert(operand.name.clone(), Buffer::read_only(operand.bytes(), fill).map_err(no_memory)?);
-            }
+            inputs.insert(operand.name.clone(), Buffer::read_only(operand.bytes(), fill).map_err(no_memory)?);
         }
         for (name, value) in &problem.scalars {
             let buffer = Buffer::read_only(8, |bytes| bytes.copy_from_slice(&value.to_ne_bytes()));
             inputs.insert(name.clone(), buffer.map_err(no_memory)?);
         }
-        let (output, mut buffer) =
-            output.ok_or_else(|| FailureKind::RuntimeError.because("the problem has no output"))?;
-        let named = inputs.iter_mut().chain([(&output.name, &mut buffer)]);
-        let bindings = named.map(|(name, buffer)| (name.clone(), buffer.address())).collect();
-        Ok((Self { bindings, inputs, scalars: problem.scalars.clone(), output }, buffer))
+        let outputs: Vec<Operand> =
+            problem.operands.iter().filter(|operand| operand.access != Access::In).cloned().collect();
+        let buffers = outputs.iter().map(|output| Buffer::poisoned(output.bytes()));
+        let mut buffers = buffers.collect::<Result<Vec<_>, _>>().map_err(no_memory)?;
+        // An output's buffer comes later, and so takes the name from its first contents.
+        let mut bindings = Bindings::new();
+        for (name, buffer) in inputs.iter_mut().chain(outputs.iter().map(|output| &output.name).zip(&mut buffers)) {
+            bindings.insert(name.clone(), buffer.address());
+        }
+        let are_users = matches!(problem.check, Check::Alike { .. });
+        Ok((
+            Self { bindings, inputs, scalars: problem.scalars.clone(), outputs, are_users, poison: super::POISON },
+            buffers,
+        ))
+    }
+
+    pub(super) fn buffers(&self) -> impl Iterator<Item = (&String, &Buffer)> {
+        self.inputs.iter()
+    }
+
+    /// The place of an output among the others.
+    pub fn output(&self, name: &str) -> Option<usize> {
+        self.outputs.iter().position(|output| output.name == name)
+    }
+
+    /// Poisons each output, and then gives it any first contents.
+    pub fn reset(&self, buffers: &mut [Buffer]) {
+        for (output, buffer) in self.outputs.iter().zip(buffers) {
+            buffer.poison(self.poison);
+            self.inputs
+                .get(&output.name)
+                .into_iter()
+                .for_each(|first| buffer.bytes_mut().copy_from_slice(first.bytes()));
+        }
+    }
+
+    /// The outputs that need their first contents back before every call.
+    pub fn in_place(&self) -> impl Iterator<Item = &String> {
+        self.outputs.iter().filter(|output| output.access == Access::InOut).map(|output| &output.name)
     }
 
     pub fn input(&self, name: &str) -> Result<&[u8], Failure> {
@@ -67,16 +103,18 @@ impl Scalars {
     }
 
     /// The launches that have any blocks, with their grids.
-    pub fn launches<'a>(&self, program: &'a GpuProgram) -> Result<Vec<(&'a foretune_core::Launch, [u32; 2])>, Failure> {
+    pub fn launches<'a>(&self, program: &'a GpuProgram) -> Result<Vec<(&'a Launch, [u32; 3])>, Failure> {
+        let constants = self.0.iter().map(|(name, value)| (name.clone(), Constant::One(Value::Int(*value)))).collect();
         let size = |text: &String| {
-            let size =
-                evaluate_size(text, &self.0).map_err(|cause| FailureKind::RuntimeError.because(cause.to_string()))?;
-            size.and_then(|size| u32::try_from(size).ok()).ok_or_else(|| {
-                FailureKind::RuntimeError.because(format!("`{text}` is not a possible number of blocks"))
-            })
+            let size = Expression::constant_size(text, &constants)
+                .map_err(|cause| FailureKind::RuntimeError.because(cause.to_string()))?;
+            u32::try_from(size)
+                .map_err(|_| FailureKind::RuntimeError.because(format!("`{text}` is not a possible number of blocks")))
         };
-        let sized =
-            program.launches.iter().map(|launch| Ok((launch, [size(&launch.grid[0])?, size(&launch.grid[1])?])));
+        let sized = program.launches.iter().map(|launch| {
+            let [x, y, z] = [0, 1, 2].map(|axis| launch.grid.get(axis).map_or(Ok(1), size));
+            Ok((launch, [x?, y?, z?]))
+        });
         Ok(sized.collect::<Result<Vec<_>, Failure>>()?.into_iter().filter(|(_, grid)| !grid.contains(&0)).collect())
     }
 }
@@ -88,8 +126,8 @@ fn randomize(bytes: &mut [u8], element: Element, seed: u64) {
         centred + 0.5f64.copysign(centred)
     };
     match element {
-        Element::I32 => bytemuck::cast_slice_mut(bytes).fill_with(|| draw().round() as i32),
-        Element::Real(DType::F32) => bytemuck::cast_slice_mut(bytes).fill_with(|| draw() as f32),
-        Element::Real(DType::F64) => bytemuck::cast_slice_mut(bytes).fill_with(draw),
+        Element::F32 => bytemuck::cast_slice_mut(bytes).fill_with(|| draw() as f32),
+        Element::F64 => bytemuck::cast_slice_mut(bytes).fill_with(draw),
+        _ => bytes.chunks_exact_mut(element.bytes()).for_each(|one| _ = element.write(draw(), one)),
     }
 }

@@ -1,64 +1,140 @@
 //! One problem on one device, and the checks that every candidate goes through.
 
-use std::ops::Range;
+use std::os::fd::RawFd;
 use std::thread;
 use std::time::Instant;
 
-use foretune_core::{DType, Element, Failure, FailureKind, Timing};
+use foretune_core::{Check, Expectation, Failure, FailureKind, Operand, Reference, Timing};
 
-use super::buffer::Buffer;
+use super::buffer::{Buffer, OTHER_POISON, POISON};
+use super::comparison::{Expected, objection};
 use super::host::Host;
 use super::loader::{Call, Lifetime, Packed};
 use super::operands::Operands;
 use super::stopwatch::{self, Control, milliseconds};
-use super::{Executor, Plan};
+use super::{Executor, Plan, fence, misplaced};
 use crate::device::Address;
-use crate::protocol::{Candidate, Forfeit, Race, Setup, Side};
+use crate::protocol::{Candidate, Forfeit, Race, Reply, Runnable, Setup, Side, failed};
 use crate::{cuda, webgpu};
-
-/// Fewer outputs than this are not worth a thread of their own.
-const LEAST_SHARE: usize = 1 << 18;
 
 pub(super) struct Session {
     pub reference_ms: f64,
-    control: Control,
+    control: Option<Control>,
+    control_share: f64,
     executor: Box<dyn Executor>,
     operands: Operands,
-    output: Output,
-}
-
-struct Output {
-    buffer: Buffer,
-    expected: Vec<f64>,
-    /// How far each element may lie from the expected one.
-    allowed: Vec<f64>,
+    /// Both follow the order of the operands' outputs.
+    outputs: Vec<Buffer>,
+    expected: Vec<Expected>,
     /// That share a comparison. On the CPU it is one, since others would disturb the candidate's.
     threads: usize,
 }
 
 impl Session {
-    pub fn open(setup: Setup, blobs: Vec<Vec<u8>>) -> Result<Self, Failure> {
-        let Setup { problem, address, reference, control, evicted_bytes, evictor } = setup;
-        let (operands, buffer) = Operands::new(&problem, blobs)?;
-        let threads =
-            if matches!(address, Address::Host) { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
-        let executor: Box<dyn Executor> = match address {
-            Address::Host => Box::new(Host::new(evictor.zip(evicted_bytes))?),
-            Address::Cuda(ordinal) => Box::new(cuda::CudaExecutor::new(ordinal, &operands, evicted_bytes)?),
-            Address::Wgpu(adapter) => Box::new(webgpu::WgpuExecutor::new(&adapter, &operands, evicted_bytes)?),
-            Address::Absent => return Err(FailureKind::RuntimeError.because("the device is only a description")),
+    pub fn open(setup: Setup, blobs: Vec<Vec<u8>>, replies: RawFd) -> Result<Self, Reply> {
+        let Setup { problem, address, reference, evicted_bytes, evictor } = setup;
+        let (operands, outputs) = Operands::new(&problem, blobs).map_err(Reply::Failed)?;
+        let threads = if address == Address::Host { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
+        let open = || -> Result<Box<dyn Executor>, Failure> {
+            Ok(match address {
+                Address::Host => Box::new(Host::new(evictor.zip(evicted_bytes))?),
+                Address::Cuda(ordinal) => Box::new(cuda::CudaExecutor::new(ordinal, &operands, evicted_bytes)?),
+                Address::Wgpu(adapter) => Box::new(webgpu::WgpuExecutor::new(&adapter, &operands, evicted_bytes)?),
+                Address::Absent => return Err(FailureKind::RuntimeError.because("the device is only a description")),
+            })
         };
+        let (executor, control_share) = (open().map_err(Reply::Failed)?, problem.control.share);
+        let mut session = Self {
+            reference_ms: 0.0,
+            control: None,
+            control_share,
+            executor,
+            operands,
+            outputs,
+            expected: Vec::new(),
+            threads,
+        };
+        match &problem.check {
+            Check::Bounded { tolerance, .. } => session.expect_bounded(reference, *tolerance).map_err(Reply::Failed)?,
+            Check::Alike { reference: kind, outputs } => {
+                let named = session.operands.outputs.iter().map(|output| &output.name).zip(&session.outputs);
+                fence::watch(session.operands.buffers().chain(named), replies);
+                session
+                    .expect_alike(reference, *kind == Reference::Control, outputs)
+                    .map_err(Reply::UnusableReference)?;
+                session.ensure_change_shows().map_err(Reply::Unverifiable)?;
+                fence::candidates_follow();
+            }
+        }
+        Ok(session)
+    }
 
-        let (mut expected, mut allowed) = (vec![0.0; operands.output.length], vec![0.0; operands.output.length]);
-        let results = [expected.as_mut_ptr().cast(), allowed.as_mut_ptr().cast()];
-        let reference = Call::new(&reference, &operands.bindings, &results, Lifetime::Brief)?;
+    fn expect_bounded(&mut self, reference: Option<Candidate>, tolerance: f64) -> Result<(), Failure> {
+        let Some(Candidate { body: Runnable::C(reference), .. }) = reference else { return Err(misplaced()) };
+        let length = self.operands.outputs[0].length;
+        let (mut values, mut allowed) = (vec![0.0; length], vec![0.0; length]);
+        let results = [values.as_mut_ptr().cast(), allowed.as_mut_ptr().cast()];
+        let reference = Call::new(&reference, &self.operands.bindings, &results, Lifetime::Brief)?;
         let started = Instant::now();
         reference.run()?;
-        let reference_ms = milliseconds(started);
-        allowed.iter_mut().for_each(|magnitude| *magnitude *= problem.check.tolerance);
+        self.reference_ms = milliseconds(started);
+        allowed.iter_mut().for_each(|magnitude| *magnitude *= tolerance);
+        self.expected = vec![Expected::Bounded { values, allowed }];
+        Ok(())
+    }
 
-        let control = Control::new(plan(&*executor, &operands, &control)?, problem.control.share)?;
-        Ok(Self { reference_ms, control, executor, operands, output: Output { buffer, expected, allowed, threads } })
+    fn expect_alike(
+        &mut self,
+        reference: Option<Candidate>,
+        is_default: bool,
+        expectations: &[Expectation],
+    ) -> Result<(), String> {
+        if let Some(reference) = reference {
+            self.run_reference(&reference, OTHER_POISON).map_err(|failure| failed(&failure))?;
+            let earlier: Vec<Vec<u8>> = self.outputs.iter().map(|output| output.bytes().to_vec()).collect();
+            self.run_reference(&reference, POISON).map_err(|failure| failed(&failure))?;
+            let runs = earlier.iter().zip(&self.outputs).map(|(earlier, output)| [&earlier[..], output.bytes()]);
+            let computed =
+                self.operands.outputs.iter().zip(runs).zip(expectations).filter(|(_, own)| own.operand.is_none());
+            objection(computed.map(|(result, _)| result), is_default).map_or(Ok(()), Err)?;
+        }
+        for ((output, buffer), expectation) in self.operands.outputs.iter().zip(&self.outputs).zip(expectations) {
+            let bytes = expectation.operand.as_ref().map_or(Ok(buffer.bytes()), |name| self.operands.input(name));
+            self.expected.push(Expected::alike(
+                output.element,
+                bytes.map_err(|failure| failure.message)?.to_vec(),
+                expectation,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Otherwise a kernel that does nothing would be right, and win.
+    fn ensure_change_shows(&self) -> Result<(), String> {
+        let passes = |(output, expected): (&Operand, &Expected)| {
+            self.operands.input(&output.name).is_ok_and(|first| expected.compare(output, first, self.threads).is_ok())
+        };
+        let advice = "the outputs pass as they are before the kernel runs, so a kernel that does nothing would too. Give them a smaller `tolerance`, or other data";
+        if self.operands.outputs.iter().zip(&self.expected).all(passes) { Err(advice.to_owned()) } else { Ok(()) }
+    }
+
+    fn run_reference(&mut self, reference: &Candidate, poison: u8) -> Result<(), Failure> {
+        self.operands.poison = poison;
+        let host = Host::new(None)?;
+        let executor = if matches!(reference.body, Runnable::C(_)) { &host } else { &*self.executor };
+        let (plan, started) = (plan(executor, &self.operands, reference)?, Instant::now());
+        plan.run_into(&self.operands, &mut self.outputs)?;
+        self.reference_ms = milliseconds(started);
+        Ok(())
+    }
+
+    /// Returns the time of a call.
+    pub fn adopt_control(&mut self, control: &Candidate) -> Result<f64, Failure> {
+        let plan = plan(&*self.executor, &self.operands, control)?;
+        if self.operands.are_users {
+            self.verify(&*plan, POISON)?;
+        }
+        self.control.insert(Control::new(plan, self.control_share)?).sample()
     }
 
     pub fn measure(
@@ -68,10 +144,10 @@ impl Session {
         starts_batch: bool,
     ) -> Result<Timing, Failure> {
         let plan = plan(&*self.executor, &self.operands, candidate)?;
-        self.verify(&*plan)?;
-        let timing = stopwatch::time(&*plan, &mut self.control, losing_ratio, starts_batch)?;
+        self.verify(&*plan, POISON)?;
+        let timing = stopwatch::time(&*plan, self.control.as_mut(), losing_ratio, starts_batch)?;
         // A candidate that keeps state, or has a race, may be right only at first.
-        self.verify(&*plan)?;
+        self.verify(&*plan, OTHER_POISON)?;
         Ok(Timing { timer: self.executor.timer(), ..timing })
     }
 
@@ -79,18 +155,16 @@ impl Session {
         let first = plan(&*self.executor, &self.operands, first).map_err(Side::First.forfeits())?;
         let second = plan(&*self.executor, &self.operands, second).map_err(Side::Second.forfeits())?;
         let race = stopwatch::race(&*first, &*second).map_err(|failure| Forfeit { side: None, failure })?;
-        self.verify(&*first).map_err(Side::First.forfeits())?;
-        self.verify(&*second).map_err(Side::Second.forfeits())?;
+        self.verify(&*first, POISON).map_err(Side::First.forfeits())?;
+        self.verify(&*second, POISON).map_err(Side::Second.forfeits())?;
         Ok(race)
     }
 
-    fn verify(&mut self, plan: &dyn Plan) -> Result<(), Failure> {
-        plan.run_into(&mut self.output.buffer)?;
-        match self.operands.output.element {
-            Element::I32 => self.output.compare::<i32>(),
-            Element::Real(DType::F32) => self.output.compare::<f32>(),
-            Element::Real(DType::F64) => self.output.compare::<f64>(),
-        }
+    fn verify(&mut self, plan: &dyn Plan, poison: u8) -> Result<(), Failure> {
+        self.operands.poison = poison;
+        plan.run_into(&self.operands, &mut self.outputs)?;
+        let mut results = self.operands.outputs.iter().zip(&self.outputs).zip(&self.expected);
+        results.try_for_each(|((output, found), expected)| expected.compare(output, found.bytes(), self.threads))
     }
 }
 
@@ -101,49 +175,4 @@ fn plan(
 ) -> Result<Box<dyn Plan>, Failure> {
     let packed = prepare.as_ref().map(|(symbol, options)| Packed::prepare(symbol, options, &operands.bindings));
     executor.plan(body, operands, packed.transpose()?.unwrap_or_default())
-}
-
-impl Output {
-    fn compare<T: bytemuck::Pod + Sync + Into<f64>>(&self) -> Result<(), Failure> {
-        let found: &[T] = bytemuck::cast_slice(self.buffer.bytes());
-        // NaN, which an output that was never written holds, is not within any distance.
-        let verdicts = |part: Range<usize>| {
-            let values = found[part.clone()].iter().zip(&self.expected[part.clone()]).zip(&self.allowed[part]);
-            values.map(|((&found, expected), allowed)| (found.into() - expected).abs() <= *allowed)
-        };
-        let share = found.len().div_ceil(self.threads).max(LEAST_SHARE);
-        let count = |start: usize| verdicts(start..found.len().min(start + share)).filter(|right| !right).count();
-        let wrong = thread::scope(|scope| {
-            let others: Vec<_> =
-                (share..found.len()).step_by(share).map(|start| scope.spawn(move || count(start))).collect();
-            count(0) + others.into_iter().map(|other| other.join().expect("comparing does not panic")).sum::<usize>()
-        });
-        let Some(first) = (wrong > 0).then(|| verdicts(0..found.len()).position(|right| !right)).flatten() else {
-            return Ok(());
-        };
-        Err(FailureKind::WrongResult.because(format!(
-            "{wrong} of {} outputs are wrong; element {first} is {:e}, and should be within {:.1e} of {:e}",
-            found.len(),
-            found[first].into(),
-            self.allowed[first],
-            self.expected[first]
-        )))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_shared_comparison_misses_no_element() {
-        let length = 3 * LEAST_SHARE + 5;
-        let buffer = Buffer::poisoned(4 * length).unwrap();
-        let mut output = Output { buffer, expected: vec![0.0; length], allowed: vec![0.0; length], threads: 16 };
-        assert!(output.compare::<f32>().unwrap_err().message.starts_with(&format!("{length} of {length} outputs")));
-        output.buffer.bytes_mut().fill(0);
-        assert_eq!(output.compare::<f32>(), Ok(()));
-        output.expected[length - 1] = 1.0;
-        assert!(output.compare::<f32>().unwrap_err().message.contains(&format!("element {}", length - 1)));
-    }
 }

@@ -46,15 +46,19 @@ impl Control {
         let call_ms = alone(&*plan)?;
         Ok(Self { plan, share, batch_ms: (call_ms > SLOW_CALL_MS).then_some(call_ms) })
     }
+
+    pub fn sample(&self) -> Result<f64, Failure> {
+        Ok(self.batch_ms.map_or_else(|| sample(&*self.plan, SAMPLE_MS), Ok)? / self.share)
+    }
 }
 
 pub(super) fn time(
     plan: &dyn Plan,
-    control: &mut Control,
+    mut control: Option<&mut Control>,
     losing_ratio: Option<f64>,
     starts_batch: bool,
 ) -> Result<Timing, Failure> {
-    if starts_batch && control.batch_ms.is_some() {
+    if let Some(control) = control.as_mut().filter(|control| starts_batch && control.batch_ms.is_some()) {
         control.batch_ms = Some(alone(&*control.plan)?);
     }
     warm_up(plan)?;
@@ -62,8 +66,8 @@ pub(super) fn time(
     let (mut samples_ms, mut controls_ms) = (Vec::new(), Vec::new());
     loop {
         samples_ms.push(sample(plan, SAMPLE_MS)?);
-        controls_ms.push(control.batch_ms.map_or_else(|| sample(&*control.plan, SAMPLE_MS), Ok)?);
-        let (rounds, control_ms) = (samples_ms.len(), stats::median(&controls_ms) / control.share);
+        controls_ms.push(control.as_deref().map_or(Ok(1.0), Control::sample)?);
+        let (rounds, control_ms) = (samples_ms.len(), stats::median(&controls_ms));
         let finished = rounds == ROUNDS || (rounds >= FEWEST_ROUNDS && milliseconds(started) > LONGEST_TIMING_MS);
         // Disturbances only ever add time, so a candidate is judged by its fastest sample.
         let loses = |ratio| samples_ms.iter().all(|sample| sample / control_ms > ratio);

@@ -6,7 +6,7 @@ mod process;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use foretune_core::{Config, Features, Featurizer, Outcome, Score, SeededRng, Space, Surrogate, Value, stats};
+use foretune_core::{Config, Features, Featurizer, Outcome, Score, SeededRng, Space, Surrogate, stats};
 use rand::SeedableRng;
 
 use self::process::{Point, Process, Similarity};
@@ -28,7 +28,7 @@ const FAILURE_PRIOR_WEIGHT: f64 = 0.3;
 pub struct OnlineModel<'a> {
     space: &'a Space,
     featurizer: &'a dyn Featurizer,
-    pattern: &'a Features,
+    pattern: Option<&'a Features>,
     network: Option<&'a Model>,
     /// The features that vary over the space, with their standard deviations.
     scales: Vec<(String, f32)>,
@@ -46,7 +46,7 @@ impl<'a> OnlineModel<'a> {
     pub fn new(
         space: &'a Space,
         featurizer: &'a dyn Featurizer,
-        pattern: &'a Features,
+        pattern: Option<&'a Features>,
         network: Option<&'a Model>,
     ) -> Self {
         let mut rng = SeededRng::seed_from_u64(0);
@@ -60,7 +60,7 @@ impl<'a> OnlineModel<'a> {
         };
         let names = samples.first().into_iter().flat_map(Features::iter).map(|(name, _)| name);
         let scales = names.map(|name| (name.to_owned(), scale(name))).filter(|(_, scale)| *scale > 1e-3).collect();
-        let ordered = space.parameters().iter().map(|parameter| matches!(parameter.values[0], Value::Int(_)));
+        let ordered = space.parameters().iter().map(|parameter| parameter.values[0].number().is_some());
         Self {
             space,
             featurizer,
@@ -91,10 +91,8 @@ impl<'a> OnlineModel<'a> {
         let new: Vec<&Config> = configs.iter().filter(|config| !self.points.contains_key(config)).collect();
         let views: Vec<_> =
             new.iter().map(|config| (self.space.settings(config), self.featurizer.features(config))).collect();
-        let examples: Vec<Example<'_>> = views
-            .iter()
-            .map(|(settings, features)| Example { settings, features, pattern: Some(self.pattern) })
-            .collect();
+        let examples: Vec<Example<'_>> =
+            views.iter().map(|(settings, features)| Example { settings, features, pattern: self.pattern }).collect();
         let priors = match self.network {
             Some(model) => model.predict(&examples),
             None => examples.iter().map(Prediction::analytical).collect(),

@@ -1,0 +1,113 @@
+//! The types of an operand's elements.
+
+use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use crate::DType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Element {
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    U16,
+    U32,
+    U64,
+    F16,
+    Bf16,
+    F32,
+    F64,
+}
+
+impl From<DType> for Element {
+    fn from(dtype: DType) -> Self {
+        match dtype {
+            DType::F32 => Self::F32,
+            DType::F64 => Self::F64,
+        }
+    }
+}
+
+impl Element {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The values that an integer type holds. `None` for a real one.
+    pub fn whole_range(self) -> Option<std::ops::Range<i128>> {
+        let count = 1i128 << (8 * self.bytes());
+        match self {
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => Some(-count / 2..count / 2),
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => Some(0..count),
+            Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => None,
+        }
+    }
+
+    /// `bytes` are one element's, little-endian. It is exact, and `None` for a real type.
+    pub fn read_whole(self, bytes: &[u8]) -> Option<i128> {
+        let (range, bits) = (self.whole_range()?, i128::from(bits(bytes)));
+        Some(if bits < range.end { bits } else { bits + 2 * range.start })
+    }
+
+    /// `bytes` are one element's, little-endian.
+    pub fn read(self, bytes: &[u8]) -> f64 {
+        match self {
+            Self::F16 => f16::from_bits(bits(bytes) as u16).into(),
+            Self::Bf16 => bf16::from_bits(bits(bytes) as u16).into(),
+            Self::F32 => f32::from_bits(bits(bytes) as u32).into(),
+            Self::F64 => f64::from_bits(bits(bytes)),
+            _ => self.read_whole(bytes).unwrap_or_default() as f64,
+        }
+    }
+
+    /// Rounds to a real type. Returns whether the type holds the value, which for an integer type means exactly.
+    pub fn write(self, value: f64, into: &mut [u8]) -> bool {
+        let bits: u64 = match self {
+            Self::F16 => f16::from_f64(value).to_bits().into(),
+            Self::Bf16 => bf16::from_f64(value).to_bits().into(),
+            Self::F32 => (value as f32).to_bits().into(),
+            Self::F64 => value.to_bits(),
+            _ => return value.fract() == 0.0 && self.write_whole(value as i128, into),
+        };
+        into.copy_from_slice(&bits.to_le_bytes()[..into.len()]);
+        self.read(into).is_finite() == value.is_finite()
+    }
+
+    /// As [`Self::write`], with no loss above 2^53.
+    pub fn write_whole(self, value: i128, into: &mut [u8]) -> bool {
+        let Some(range) = self.whole_range() else { return self.write(value as f64, into) };
+        into.copy_from_slice(&value.to_le_bytes()[..into.len()]);
+        range.contains(&value)
+    }
+}
+
+fn bits(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Element::*;
+
+    #[test]
+    fn values_come_back_or_are_refused() {
+        for (element, held, too_large) in
+            [(I8, -128.0, 128.0), (U16, 65535.0, -1.0), (I32, -7.0, 0.5), (F16, -1.5, 1e5), (Bf16, 2.5, 1e39)]
+        {
+            let mut bytes = vec![0; element.bytes()];
+            assert!(element.write(held, &mut bytes) && element.read(&bytes) == held, "{element}");
+            assert!(!element.write(too_large, &mut bytes), "{element}");
+        }
+        assert_eq!((U64.read_whole(&[0xff; 8]), I64.read_whole(&[0xff; 8])), (Some(u64::MAX.into()), Some(-1)));
+    }
+}

@@ -1,0 +1,134 @@
+//! What the cells of one column mean: numbers as any locale writes them, words, and times.
+
+use foretune_core::{Failure, Real, Value};
+
+use super::columns::{Sheet, SheetRow};
+use super::{checked_time, failure_named};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[strum(ascii_case_insensitive)]
+pub enum TimeUnit {
+    #[strum(to_string = "s", serialize = "sec", serialize = "second", serialize = "seconds")]
+    Seconds,
+    /// Kernel Tuner's T4 files spell it with one l.
+    #[strum(to_string = "ms", serialize = "msec", serialize = "milliseconds", serialize = "miliseconds")]
+    Milliseconds,
+    #[strum(to_string = "us", serialize = "µs", serialize = "μs", serialize = "usec", serialize = "microseconds")]
+    Microseconds,
+    #[strum(to_string = "ns", serialize = "nsec", serialize = "nanoseconds")]
+    Nanoseconds,
+}
+
+impl TimeUnit {
+    pub(super) fn to_milliseconds(self, time: f64) -> f64 {
+        match self {
+            Self::Seconds => time * 1e3,
+            Self::Milliseconds => time,
+            Self::Microseconds => time / 1e3,
+            Self::Nanoseconds => time / 1e6,
+        }
+    }
+}
+
+/// Whether every separator stands before three digits, as in `1 024` and `1,024.5`.
+fn is_grouped(text: &str, is_separator: impl Fn(char) -> bool) -> bool {
+    text.split(is_separator).skip(1).all(|group| group.chars().take_while(char::is_ascii_digit).count() == 3)
+}
+
+impl Sheet {
+    /// Each cell of a column that is a number, as Rust reads numbers. `1,024` and `1.024` are settled by their column.
+    fn numerals(&self, column: usize, cell_of: impl Fn(&str) -> &str) -> Result<Vec<Option<String>>, String> {
+        let is_gap = |c: char| c.is_whitespace() || c == '\'' || c == '’';
+        let plain = |row: &SheetRow| {
+            let cell = cell_of(&row.cells[column]).trim_end();
+            let text = cell.replace(is_gap, "").replace('−', "-");
+            let is_number =
+                text.contains(|c: char| c.is_ascii_digit()) && text.replace([',', '.'], "").parse::<f64>().is_ok();
+            (is_number && is_grouped(cell, is_gap)).then_some(text)
+        };
+        let texts: Vec<Option<String>> = self.rows.iter().map(plain).collect();
+        // Whether a number can only have this as its decimal mark.
+        let proves = |mark: char, other: char, text: &String| match text.rsplit_once(mark) {
+            Some((whole, fraction)) if !whole.contains(mark) && !fraction.contains(other) => {
+                fraction.len() != 3
+                    || whole.contains(other)
+                    || !(1..=3).contains(&whole.trim_start_matches(['-', '0']).len())
+            }
+            _ => text.matches(other).count() > 1,
+        };
+        let [comma, point] =
+            [(',', '.'), ('.', ',')].map(|(mark, other)| texts.iter().flatten().any(|text| proves(mark, other, text)));
+        let doubtful = if self.has_decimal_commas { '.' } else { ',' };
+        let mark = match (
+            comma,
+            point,
+            texts.iter().position(|text| text.as_ref().is_some_and(|text| text.contains(doubtful))),
+        ) {
+            (true, true, _) => {
+                return Err(format!("the column `{}` has both decimal commas and decimal points", self.header[column]));
+            }
+            (true, false, _) => ',',
+            (false, true, _) => '.',
+            (.., None) => {
+                if self.has_decimal_commas {
+                    ','
+                } else {
+                    '.'
+                }
+            }
+            (.., Some(row)) => {
+                let SheetRow { line, cells } = &self.rows[row];
+                return Err(format!(
+                    "line {line}: `{}` may have a decimal mark or a thousands separator; save it without separators, and with a decimal point",
+                    cells[column]
+                ));
+            }
+        };
+        let grouping = if mark == ',' { '.' } else { ',' };
+        Ok(texts.into_iter().map(|text| Some(text?.replace(grouping, "").replace(mark, "."))).collect())
+    }
+
+    pub fn values(&self, column: usize) -> Result<Vec<Option<Value>>, String> {
+        // Where other numbers have decimal points, `4,4` is a pair.
+        let has_points = !self.has_decimal_commas
+            && self
+                .rows
+                .iter()
+                .flat_map(|row| &row.cells)
+                .any(|cell| cell.contains('.') && cell.parse::<f64>().is_ok());
+        let has_lists = has_points && self.rows.iter().any(|row| !is_grouped(&row.cells[column], |c| c == ','));
+        let numerals = if has_lists { vec![None; self.rows.len()] } else { self.numerals(column, |cell| cell)? };
+        let mut values: Vec<_> = (self.rows.iter().map(|row| &row.cells[column]).zip(numerals))
+            .map(|(cell, numeral)| (!cell.is_empty()).then(|| Value::parse(numeral.as_ref().unwrap_or(cell))))
+            .collect();
+        // pandas and spreadsheets write whole numbers as 16.0.
+        if values.iter().flatten().filter_map(Value::number).all(|number| number.fract() == 0.0 && number.abs() < 1e15)
+        {
+            for value in values.iter_mut().flatten() {
+                if let Value::Real(Real(real)) = *value {
+                    *value = Value::Int(real as i64);
+                }
+            }
+        }
+        Ok(values)
+    }
+
+    /// A cell may give its own unit. One with no digit in it is a failure.
+    pub fn times(&self, column: usize, unit: TimeUnit) -> Result<Vec<Result<f64, Failure>>, String> {
+        fn without_unit(cell: &str) -> &str {
+            cell.trim_end_matches(char::is_alphabetic)
+        }
+        let time = |(row, numeral): (&SheetRow, Option<String>)| {
+            let cell = &row.cells[column];
+            let own_unit = Some(&cell[without_unit(cell).len()..])
+                .filter(|suffix| !suffix.is_empty())
+                .map_or(Ok(unit), str::parse);
+            match (numeral.and_then(|numeral| numeral.parse().ok()), own_unit) {
+                (Some(time), Ok(unit)) => Ok(checked_time(unit.to_milliseconds(time))),
+                _ if cell.starts_with('#') || !cell.contains(char::is_numeric) => Ok(Err(failure_named(cell))),
+                _ => Err(format!("line {}: `{cell}` is not a time", row.line)),
+            }
+        };
+        self.rows.iter().zip(self.numerals(column, without_unit)?).map(time).collect()
+    }
+}

@@ -1,0 +1,221 @@
+//! One function of a source, with a configuration's values fixed in it.
+
+use foretune_core::{
+    Body, CFunction, Config, Element, Expression, GpuLanguage, GpuProgram, Launch, Passing, Settings, Space, Stages,
+    Value,
+};
+
+use crate::KernelError;
+use crate::arguments::Arguments;
+use crate::draft::{Draft, Shape};
+use crate::source::{Language, Source, is_identifier, is_in_word};
+
+const WRAPPER: &str = "ft_entry";
+/// CUDA takes no macro in `#pragma unroll`, so Kernel Tuner makes constants of parameters with this in their name.
+const UNROLL_FACTOR: &str = "loop_unroll_factor";
+
+/// `None` for C. The error says why a configuration has no launch.
+pub(crate) type Launched = Result<Option<Launch>, String>;
+
+pub(crate) struct Function {
+    pub source: Source,
+    entry: String,
+    /// The block, the grid, and the bytes of shared memory.
+    shape: Option<[Vec<Expression>; 3]>,
+}
+
+impl Function {
+    pub fn new(
+        source: Source,
+        entry: &str,
+        shape: Option<&Shape>,
+        draft: &Draft,
+        space: &Space,
+        default: &Config,
+    ) -> Result<Self, KernelError> {
+        if !is_identifier(entry)
+            && (source.language != Language::Cuda || entry.is_empty() || entry.contains(char::is_control))
+        {
+            return Err(draft.blame(entry, format!("`{entry}` is not the name of a function")));
+        }
+        let parse = |sizes: &[Value]| {
+            let one = |text: String| {
+                Expression::parse(&text, space.parameters(), space.constants())
+                    .map_err(|cause| draft.blame(&text, cause))
+            };
+            sizes.iter().map(Value::to_string).map(one).collect::<Result<Vec<_>, _>>()
+        };
+        let shape =
+            match (source.language, shape) {
+                (Language::C, _) => None,
+                (language, Some(Shape { block, grid, shared_bytes }))
+                    if (1..=3).contains(&grid.len())
+                        && (usize::from(language == Language::Cuda)..=3).contains(&block.len()) =>
+                {
+                    Some([parse(block)?, parse(grid)?, parse(shared_bytes.as_slice())?])
+                }
+                _ => return Err(draft.blame(
+                    "launch",
+                    "a GPU kernel needs `launch = { block = [...], grid = [...] }`, with one to three sizes in each",
+                )),
+            };
+        let function = Self { source, entry: entry.to_owned(), shape };
+        function.launch(space, default).map_err(|why| draft.blame("launch", why))?;
+        Ok(function)
+    }
+
+    pub fn launch(&self, space: &Space, config: &Config) -> Launched {
+        let Some([block, grid, shared]) = &self.shape else { return Ok(None) };
+        let size = |expression: Option<&Expression>, otherwise: u32| {
+            let size = expression
+                .map_or(Ok(otherwise.into()), |own| own.size(&space.value_of(config)))
+                .map_err(|cause| cause.to_string())?;
+            u32::try_from(size).map_err(|_| format!("{size} is too large for a launch"))
+        };
+        let axes = |sizes: &[Expression]| (0..3).map(|axis| size(sizes.get(axis), 1)).collect::<Result<Vec<_>, _>>();
+        let settings = space.settings(config);
+        // NVRTC gets a template's arguments as values.
+        let words = self.entry.split_inclusive(|c| !is_in_word(c)).map(|piece| {
+            let word = piece.trim_end_matches(|c| !is_in_word(c));
+            settings.get(word).map_or_else(|| piece.to_owned(), |value| format!("{value}{}", &piece[word.len()..]))
+        });
+        Ok(Some(Launch {
+            entry: words.collect(),
+            block: axes(block)?,
+            grid: axes(grid)?.iter().map(u32::to_string).collect(),
+            shared_bytes: Some(size(shared.first(), 0)?).filter(|bytes| *bytes > 0),
+        }))
+    }
+
+    /// In C and CUDA, `marker` comes between the definitions and the source.
+    pub fn text(&self, settings: &Settings, launch: &Launched, marker: &str) -> String {
+        let Source { language, text, .. } = &self.source;
+        if *language == Language::Wgsl {
+            // Order does not matter in WGSL, except that `enable` must come first.
+            let refusal = launch.as_ref().err().map(|why| format!("const_assert false; // {why:?}\n"));
+            return format!("{text}\n{}", settings.iter().map(wgsl_constant).chain(refusal).collect::<String>());
+        }
+        let mut lines = vec!["#define kernel_tuner 1".to_owned()];
+        lines.extend(launch.as_ref().err().map(|why| format!("#error {why:?}")));
+        for Launch { block, grid, .. } in launch.iter().flatten() {
+            let sizes =
+                ["x", "y", "z"].into_iter().zip(block.iter().zip(grid)).flat_map(|(axis, (threads, blocks))| {
+                    [(format!("block_size_{axis}"), threads.to_string()), (format!("grid_size_{axis}"), blocks.clone())]
+                });
+            lines.extend(
+                sizes
+                    .filter(|(name, _)| settings.get(name).is_none())
+                    .map(|(name, size)| format!("#define {name} {size}")),
+            );
+        }
+        let is_factor = |name: &str| *language == Language::Cuda && name.contains(UNROLL_FACTOR);
+        lines.extend(settings.iter().map(|(name, value)| match value {
+            _ if is_factor(name) => format!("constexpr int {name} = {value};"),
+            Value::Bool(flag) => format!("#define {name} {}", u8::from(*flag)),
+            _ => format!("#define {name} {value}"),
+        }));
+        // A factor of 0 leaves the choice to the compiler.
+        let is_dropped = |line: &str| {
+            let words: Vec<&str> = line.split(|c| !is_in_word(c)).filter(|word| !word.is_empty()).take(3).collect();
+            matches!(words[..], ["pragma", "unroll", name] if line.trim_start().starts_with('#') && is_factor(name) && settings.is(name, 0))
+        };
+        let kept: Vec<&str> = text.split('\n').map(|line| if is_dropped(line) { "" } else { line }).collect();
+        format!("{}\n{marker}{}\n", lines.join("\n"), kept.join("\n"))
+    }
+
+    pub fn stages(&self, arguments: &Arguments, space: &Space, config: &Config) -> Stages {
+        let (launch, recipe) = (self.launch(space, config), Some(self.source.recipe.clone()));
+        let file = self
+            .source
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .replace(|c| !is_in_word(c) && c != '.', "_");
+        let settings = space.settings(config);
+        let mut source = self.text(&settings, &launch, &format!("#line 1 \"{file}\"\n"));
+        source
+            .extend(settings.iter().filter(|_| self.source.language != Language::Wgsl).filter_map(redefinition_check));
+        let language = match self.source.language {
+            Language::C => {
+                let (wrapper, arguments) = self.wrapper(arguments);
+                let function = CFunction {
+                    prelude: "".into(),
+                    source: source + &wrapper,
+                    entry: WRAPPER.to_owned(),
+                    arguments,
+                    recipe,
+                };
+                return Stages { prepare: None, body: Body::C(function) };
+            }
+            Language::Cuda => GpuLanguage::Cuda,
+            Language::Wgsl => GpuLanguage::Wgsl,
+        };
+        let (arguments, launches) = (arguments.passed.clone(), launch.into_iter().flatten().collect());
+        Stages {
+            prepare: None,
+            body: Body::Launches(GpuProgram { language, prelude: "".into(), source, arguments, launches, recipe }),
+        }
+    }
+
+    /// A C function takes each argument once, even one that CUDA would have in constant memory.
+    fn wrapper(&self, arguments: &Arguments) -> (String, Vec<String>) {
+        let mut passed = arguments.passed.clone();
+        passed.dedup_by(|a, b| a.name == b.name);
+        let values = passed.iter().enumerate().map(|(place, argument)| {
+            match arguments
+                .operands
+                .iter()
+                .find(|own| own.name == argument.name)
+                .filter(|_| argument.passing == Passing::Value)
+            {
+                Some(scalar) => format!("*({} *)ft_arguments[{place}]", c_type(scalar.element)),
+                None => format!("ft_arguments[{place}]"),
+            }
+        });
+        let (entry, values) = (&self.entry, values.collect::<Vec<_>>().join(", "));
+        // Through a volatile pointer, the kernel is compiled as it is in an export, and not into its caller.
+        let wrapper = format!(
+            "\n#line 1 \"the call with the listed arguments\"\n\
+             #pragma GCC diagnostic error \"-Wint-conversion\"\n\
+             __attribute__((visibility(\"default\"))) const char *{WRAPPER}(void *const *ft_arguments) {{\n    \
+             __typeof__({entry}) *volatile ft_kernel = {entry};\n    ft_kernel({values});\n    return 0;\n}}\n"
+        );
+        (wrapper, passed.into_iter().map(|argument| argument.name).collect())
+    }
+}
+
+/// A source's own `#define` draws only a warning, and would make every candidate the same program.
+fn redefinition_check((name, value): (&str, &Value)) -> Option<String> {
+    let number = match value {
+        Value::Int(number) => *number,
+        Value::Bool(flag) => i64::from(*flag),
+        _ => return None,
+    };
+    Some(format!(
+        "#if defined({name}) && ({name}) != {number}\n#error the source defines the parameter {name} itself: put that under #ifndef {name}\n#endif\n"
+    ))
+}
+
+/// With no header, since the source may need to come before any.
+fn c_type(element: Element) -> String {
+    match (element, element.whole_range()) {
+        (_, Some(range)) => format!("__{}INT{}_TYPE__", if range.start < 0 { "" } else { "U" }, 8 * element.bytes()),
+        (Element::F16, _) => "_Float16".to_owned(),
+        (Element::Bf16, _) => "__UINT16_TYPE__".to_owned(),
+        (Element::F32, _) => "float".to_owned(),
+        _ => "double".to_owned(),
+    }
+}
+
+fn wgsl_constant((name, value): (&str, &Value)) -> String {
+    let is_type = |word: &str| {
+        let is_compound =
+            ["vec2", "vec3", "vec4", "mat2", "mat3", "mat4", "array<"].iter().any(|start| word.starts_with(start));
+        ["bool", "f16", "f32", "i32", "u32"].contains(&word) || (is_compound && !word.contains('('))
+    };
+    format!(
+        "{} {name} = {value};\n",
+        if matches!(value, Value::Word(word) if is_type(word)) { "alias" } else { "const" }
+    )
+}

@@ -1,0 +1,161 @@
+//! Reading a `kernel.toml`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use foretune_core::{Access, Element, Value};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::arguments::{Argument, Data, Memory};
+use crate::draft::{Draft, Knob, ReferenceFunction, Shape};
+use crate::error::suggestion;
+use crate::source::{folder_of, read_text};
+use crate::{KernelError, t1};
+
+type Table<T> = BTreeMap<String, Spanned<T>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Manifest {
+    t1: Option<PathBuf>,
+    source: Option<PathBuf>,
+    entry: Option<String>,
+    reference: Option<Spanned<toml::Value>>,
+    #[serde(default)]
+    constraints: Vec<String>,
+    #[serde(default)]
+    sizes: Table<Value>,
+    #[serde(default)]
+    parameters: Table<toml::Value>,
+    flags: Option<Vec<String>>,
+    #[serde(default)]
+    include: Vec<PathBuf>,
+    arguments: Option<Vec<Spanned<ArgumentEntry>>>,
+    launch: Option<Shape>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ArgumentEntry {
+    name: String,
+    #[serde(rename = "type")]
+    element: Element,
+    length: Option<Value>,
+    value: Option<Value>,
+    #[serde(default)]
+    access: Access,
+    file: Option<PathBuf>,
+    fill: Option<Value>,
+    range: Option<[f64; 2]>,
+    #[serde(default)]
+    memory: Memory,
+    expected: Option<PathBuf>,
+    tolerance: Option<f64>,
+    atol: Option<f64>,
+}
+
+pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
+    let (text, folder) = (read_text(path)?, folder_of(path));
+    let error = |offset, message: &str| KernelError::new(path, with_suggestion(message)).at(&text, offset);
+    let manifest: Manifest =
+        toml::from_str(&text).map_err(|cause| error(cause.span().unwrap_or_default().start, cause.message()))?;
+    let mut draft = manifest.t1.map_or_else(|| Ok(Draft::default()), |base| t1::read(&folder.join(base)))?;
+
+    for (name, formula) in in_order(manifest.sizes) {
+        replace_or_add(&mut draft.sizes, (name, formula.into_inner()), |(name, _)| name);
+    }
+    for (name, values) in in_order(manifest.parameters) {
+        let (offset, unfit) = (values.span().start, format!("`{name}` must be a list of numbers, booleans or words"));
+        let values = match values.into_inner() {
+            toml::Value::String(expression) => Err(expression),
+            list => Ok(list.try_into().map_err(|_| error(offset, &unfit))?),
+        };
+        replace_or_add(&mut draft.parameters, Knob { name, values, default: None }, |knob| &knob.name);
+    }
+    if let Some(source) = manifest.source {
+        (draft.source, draft.language) = (Some(folder.join(source)), None);
+    }
+    if let Some(flags) = manifest.flags {
+        (draft.flags, draft.flags_folder) = (flags, folder.to_owned());
+    }
+    if let Some(entries) = manifest.arguments {
+        let argument = |entry: Spanned<ArgumentEntry>| {
+            let offset = entry.span().start;
+            entry.into_inner().resolve(folder).map_err(|why| error(offset, &why))
+        };
+        (draft.arguments, draft.unsupported) = (entries.into_iter().map(argument).collect::<Result<_, _>>()?, None);
+    }
+    if let Some(reference) = manifest.reference {
+        let offset = reference.span().start;
+        let function: ReferenceFunction = match reference.into_inner() {
+            toml::Value::String(entry) => ReferenceFunction { entry, source: None, launch: None },
+            table => table.try_into().map_err(|cause: toml::de::Error| error(offset, cause.message()))?,
+        };
+        draft.reference = Some(ReferenceFunction { source: function.source.map(|own| folder.join(own)), ..function });
+    }
+    draft.constraints.extend(manifest.constraints);
+    draft.include = manifest.include.iter().map(|include| folder.join(include)).collect();
+    (draft.entry, draft.launch) = (manifest.entry.or(draft.entry), manifest.launch.or(draft.launch));
+    draft.files.insert(0, (path.to_owned(), text));
+    Ok(draft)
+}
+
+impl ArgumentEntry {
+    fn resolve(self, folder: &Path) -> Result<Argument, String> {
+        let Self { name, element, length, value, access, file, fill, range, memory, expected, tolerance, atol } = self;
+        let is_scalar = value.is_some();
+        let sources = [
+            value.map(Data::Fill),
+            fill.map(Data::Fill),
+            file.map(|file| Data::Npy(folder.join(file))),
+            range.map(|range| Data::Random(Some(range))),
+        ];
+        let mut sources = sources.into_iter().flatten();
+        let (data, expected) = (sources.next(), expected.map(|file| Data::Npy(folder.join(file))));
+        let objection = match access {
+            _ if sources.next().is_some() => "may have only one of `value`, `fill`, `file` and `range`",
+            _ if is_scalar && (length.is_some() || access != Access::In) => {
+                "has a `value`, so it is a scalar input. An array takes `length` and `fill`"
+            }
+            Access::In if expected.is_some() || tolerance.or(atol).is_some() => {
+                "is an input, and so is not compared. Give it `access = \"out\"` or `\"inout\"`"
+            }
+            _ => {
+                return Ok(Argument {
+                    name,
+                    element,
+                    is_scalar,
+                    length,
+                    access,
+                    data,
+                    memory,
+                    expected,
+                    tolerance,
+                    atol,
+                });
+            }
+        };
+        Err(format!("the argument `{name}` {objection}"))
+    }
+}
+
+fn in_order<T>(table: Table<T>) -> Vec<(String, Spanned<T>)> {
+    let mut entries = Vec::from_iter(table);
+    entries.sort_by_key(|(_, value)| value.span().start);
+    entries
+}
+
+fn replace_or_add<T>(list: &mut Vec<T>, item: T, name: fn(&T) -> &String) {
+    match list.iter().position(|own| name(own) == name(&item)) {
+        Some(place) => list[place] = item,
+        None => list.push(item),
+    }
+}
+
+/// serde quotes an unknown key or word, and then the known ones.
+fn with_suggestion(message: &str) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let typed = quoted.next().filter(|_| message.starts_with("unknown"));
+    format!("{}{}", message.trim_end(), typed.map(|typed| suggestion(typed, quoted)).unwrap_or_default())
+}

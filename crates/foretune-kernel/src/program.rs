@@ -1,0 +1,153 @@
+//! A kernel with its arguments and its reference: the job and the export of each configuration.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foretune_core::{
+    Check, Config, Control, Job, Launch, Passing, Problem, Reference, SeededRng, Space, Verification, digest,
+};
+use rand::SeedableRng;
+
+use crate::KernelError;
+use crate::arguments::Arguments;
+use crate::draft::{Draft, ReferenceFunction};
+use crate::function::Function;
+use crate::source::{Language, Source, folder_of};
+
+/// Configurations to compile the reference with, should the default's values fail.
+const REFERENCE_SPARES: usize = 8;
+
+/// A kernel that can be run.
+pub struct Program {
+    /// A hash of the source, its headers and its flags.
+    pub id: String,
+    /// A hash of the arguments, of how the outputs are judged, and of the default, which is the control.
+    pub input_id: String,
+    pub problem: Arc<Problem>,
+    pub verification: Verification,
+    function: Function,
+    arguments: Arguments,
+}
+
+pub struct ExportedFile {
+    /// Within the export's folder.
+    pub path: PathBuf,
+    pub text: String,
+    /// Of a header that is copied.
+    pub original: Option<PathBuf>,
+}
+
+impl Program {
+    pub(crate) fn new(draft: &Draft, space: &Space, default: &Config) -> Result<Self, KernelError> {
+        let (language, path) = (draft.language()?, draft.source.clone().unwrap_or_default());
+        let entry = draft.entry.as_ref().ok_or_else(|| draft.error("it names no `entry`, the function to run"))?;
+        let function =
+            Function::new(Source::read(&path, language, draft)?, entry, draft.launch.as_ref(), draft, space, default)?;
+        let arguments = Arguments::new(draft, space)?;
+        ensure_passable(&arguments, language, draft)?;
+
+        let has_files = arguments.expectations.iter().all(|output| output.operand.is_some());
+        let reference = match &draft.reference {
+            Some(ReferenceFunction { entry, source, launch }) => {
+                let own = source
+                    .as_ref()
+                    .map_or(Ok(language), |source| Language::of(None, source))
+                    .map_err(|why| draft.error(why))?;
+                if ![language, Language::C].contains(&own) {
+                    return Err(draft.error("the reference must be in C, or in the kernel's own language"));
+                }
+                let source = Source::read(source.as_ref().unwrap_or(&path), own, draft)?;
+                let function =
+                    Function::new(source, entry, launch.as_ref().or(draft.launch.as_ref()), draft, space, default)?;
+                let mut rng = SeededRng::seed_from_u64(0);
+                let configs =
+                    [default.clone()].into_iter().chain((0..REFERENCE_SPARES).filter_map(|_| space.scatter(&mut rng)));
+                Reference::Function(configs.map(|config| function.stages(&arguments, space, &config)).collect())
+            }
+            None if has_files => Reference::Files,
+            None => Reference::Control,
+        };
+        let verification =
+            if reference == Reference::Control { Verification::Default } else { Verification::Independent };
+        let Arguments { operands, expectations, passed, .. } = &arguments;
+        let described = serde_json::json!([operands, expectations, passed, space.settings(default).key()]);
+        let problem = Problem {
+            operands: operands.clone(),
+            scalars: Default::default(),
+            check: Check::Alike { reference, outputs: expectations.clone() },
+            control: Control { stages: function.stages(&arguments, space, default), share: 1.0 },
+        };
+        let id = digest([&function.source.text, entry, &function.source.recipe.hash()]);
+        Ok(Self {
+            id,
+            input_id: digest([described.to_string()]),
+            problem: problem.into(),
+            verification,
+            function,
+            arguments,
+        })
+    }
+
+    pub fn language(&self) -> Language {
+        self.function.source.language
+    }
+
+    pub fn source(&self) -> &Path {
+        &self.function.source.path
+    }
+
+    /// The bytes of the problem's blob operands, in their order. The first call makes them.
+    pub fn blobs(&self) -> Vec<&[u8]> {
+        self.arguments.blobs()
+    }
+
+    pub fn job(&self, space: &Space, config: &Config) -> Result<Job, KernelError> {
+        self.function.source.ensure_unchanged()?;
+        Ok(Job { problem: self.problem.clone(), stages: self.function.stages(&self.arguments, space, config) })
+    }
+
+    /// The source with a configuration's values fixed, and then the headers that lie in its folder. Each begins with `remark`.
+    pub fn export(&self, space: &Space, config: &Config, name: &str, remark: &str) -> Vec<ExportedFile> {
+        let (Function { source, .. }, launch) = (&self.function, self.function.launch(space, config));
+        let comment =
+            |text: &str| format!("// {}\n", text.replace(|c: char| c.is_control() || c == '\\', " ").trim_end());
+        let mut opening = comment(remark) + &comment(&space.settings(config).to_string());
+        if let Ok(Some(Launch { entry, block, grid, shared_bytes })) = &launch {
+            let block =
+                if source.language == Language::Cuda { format!(" of {block:?} threads") } else { String::new() };
+            let shared =
+                shared_bytes.map_or(String::new(), |bytes| format!(", with {bytes} bytes of dynamic shared memory"));
+            opening += &comment(&format!("Launch {entry} on [{}] blocks{block}{shared}.", grid.join(", ")));
+        }
+        let is_copied = source.headers.iter().all(|header| header.path.starts_with(folder_of(&source.path)));
+        let flags = source.recipe.include[usize::from(is_copied)..]
+            .iter()
+            .map(|folder| format!("-I{}", folder.display()))
+            .chain(source.recipe.flags.clone());
+        let usual = (source.language == Language::C).then(|| "-O3 -march=native -fopenmp".to_owned());
+        let flags: Vec<String> = usual.into_iter().chain(flags).collect();
+        opening.extend((!flags.is_empty()).then(|| comment(&format!("Compile with: {}", flags.join(" ")))));
+
+        let path = Path::new(name).with_extension(source.language.extension());
+        let main = ExportedFile {
+            path,
+            text: opening + &self.function.text(&space.settings(config), &launch, ""),
+            original: None,
+        };
+        let headers = source.headers.iter().filter_map(|header| {
+            let path = header.path.strip_prefix(folder_of(&source.path)).ok()?.to_owned();
+            Some(ExportedFile { path, text: comment(remark) + &header.text, original: Some(header.path.clone()) })
+        });
+        [main].into_iter().chain(headers).collect()
+    }
+}
+
+fn ensure_passable(arguments: &Arguments, language: Language, draft: &Draft) -> Result<(), KernelError> {
+    let constant = arguments.passed.iter().find(|own| own.passing == Passing::Constant && language != Language::Cuda);
+    let ragged = arguments.operands.iter().find(|own| own.bytes() % 4 != 0 && language == Language::Wgsl);
+    match (constant.map(|own| &own.name), ragged.map(|own| &own.name)) {
+        (Some(name), _) => Err(draft.blame(name, format!("`{name}` is in constant memory, which only CUDA has"))),
+        (_, Some(name)) => Err(draft.blame(name, format!("in WGSL, `{name}` must take a multiple of 4 bytes"))),
+        (None, None) => Ok(()),
+    }
+}

@@ -1,0 +1,187 @@
+//! Reading a T1 problem file. Published ones stray from the schema, so unknown keys are passed over.
+
+use std::path::Path;
+
+use foretune_core::{Access, Element, Value};
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use crate::KernelError;
+use crate::arguments::{Argument, Data, Memory};
+use crate::draft::{Draft, Knob, PROBLEM_SIZES, Shape};
+use crate::source::{folder_of, read_text};
+
+const AXES: [&str; 3] = ["X", "Y", "Z"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Problem {
+    configuration_space: ConfigurationSpace,
+    /// Read loosely, since a mistake in it must not keep the space from being used.
+    #[serde(default)]
+    kernel_specification: Json,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct ConfigurationSpace {
+    tuning_parameters: Vec<TuningParameter>,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct TuningParameter {
+    name: String,
+    values: Values,
+    #[serde(default)]
+    default: Json,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`Values` must be a list, or the Python text of one")]
+enum Values {
+    Text(String),
+    List(Vec<Value>),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Condition {
+    expression: String,
+}
+
+pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
+    let (text, folder) = (read_text(path)?, folder_of(path));
+    let Problem { configuration_space: space, kernel_specification: kernel } = serde_json::from_str(&text)
+        .map_err(|cause| KernelError::new(path, format!("it is not a T1 problem file: {cause}")))?;
+    let knob = |TuningParameter { name, values, default }| Knob {
+        name,
+        values: match values {
+            Values::Text(text) => Err(text),
+            Values::List(list) => Ok(list),
+        },
+        default: items(&default).into_iter().next(),
+    };
+    let word = |key: &str| kernel[key].as_str().map(str::to_owned);
+    let (problem, listed) = (items(&kernel["ProblemSize"]), kernel["Arguments"].as_array().into_iter().flatten());
+    let sizes = PROBLEM_SIZES.iter().zip(&problem).filter(|(_, size)| size.number().is_some());
+    let arguments =
+        listed.map(|own| argument(own, &kernel["ReferenceArguments"], folder)).collect::<Result<Vec<_>, _>>();
+    Ok(Draft {
+        files: vec![(path.to_owned(), text)],
+        source: word("KernelFile").map(|file| folder.join(file)),
+        language: word("Language"),
+        entry: word("KernelName"),
+        parameters: space.tuning_parameters.into_iter().map(knob).collect(),
+        constraints: space.conditions.into_iter().flatten().map(|condition| condition.expression).collect(),
+        sizes: sizes.map(|(name, size)| ((*name).to_owned(), size.clone())).collect(),
+        flags: items(&kernel["CompilerOptions"]).iter().map(Value::to_string).collect(),
+        flags_folder: folder.to_owned(),
+        unsupported: arguments.as_ref().err().cloned(),
+        arguments: arguments.unwrap_or_default(),
+        launch: Some(shape(&kernel, &problem)),
+        ..Draft::default()
+    })
+}
+
+/// A number may be in quotes.
+fn value(json: &Json) -> Option<Value> {
+    json.as_str().map(Value::parse).or_else(|| Value::deserialize(json).ok())
+}
+
+/// A list's values, or a single one.
+fn items(json: &Json) -> Vec<Value> {
+    json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice).iter().filter_map(value).collect()
+}
+
+/// With a `ProblemSize`, `GlobalSize` is often stale, and Kernel Tuner does not read it.
+fn shape(kernel: &Json, problem: &[Value]) -> Shape {
+    let along = |key: &str, axis: usize| value(&kernel[key][AXES[axis]]).unwrap_or(Value::Int(1));
+    let rounded_up = |size: String, divisor: String| Value::Word(format!("(({size}) + {divisor} - 1) // ({divisor})"));
+    let blocks = |axis: usize| {
+        let divisors = match &kernel[format!("GridDiv{}", AXES[axis])] {
+            Json::Null => vec![along("LocalSize", axis)],
+            listed => items(listed),
+        };
+        let divisor = divisors.iter().fold("1".to_owned(), |product, factor| format!("{product} * ({factor})"));
+        match problem.get(axis) {
+            Some(Value::Word(expression)) => rounded_up(expression.clone(), divisor),
+            Some(_) => rounded_up(PROBLEM_SIZES[axis].to_owned(), divisor),
+            None if !problem.is_empty() => Value::Int(1),
+            None if kernel["GlobalSizeType"] == "OpenCL" => {
+                rounded_up(along("GlobalSize", axis).to_string(), format!("({})", along("LocalSize", axis)))
+            }
+            None => along("GlobalSize", axis),
+        }
+    };
+    Shape {
+        block: (0..3).map(|axis| along("LocalSize", axis)).collect(),
+        grid: (0..3).map(blocks).collect(),
+        shared_bytes: value(&kernel["SharedMemory"]),
+    }
+}
+
+fn argument(json: &Json, references: &Json, folder: &Path) -> Result<Argument, String> {
+    let name = json["Name"].as_str().ok_or("an argument has no `Name`")?;
+    let unsupported = |json: &Json, key: &str| {
+        format!(
+            "the argument `{name}` has the `{key}` {}, which is not supported; give `arguments` in a kernel.toml",
+            json[key]
+        )
+    };
+    let data = |json: &Json| match (json["FillType"].as_str(), value(&json["FillValue"]), json["DataSource"].as_str()) {
+        (Some("Random"), ..) => Ok(Some(Data::Random(None))),
+        (Some("BinaryRaw"), _, Some(file)) => Ok(Some(Data::Raw(folder.join(file)))),
+        (Some("Constant") | None, fill @ Some(_), _) | (None, fill, _) => Ok(fill.map(Data::Fill)),
+        _ => Err(unsupported(json, "FillType")),
+    };
+    let (element, lanes) = json["Type"].as_str().and_then(element).ok_or_else(|| unsupported(json, "Type"))?;
+    let (is_scalar, memory) = match json["MemoryType"].as_str() {
+        Some("Scalar") if lanes == 1 => (true, Memory::Global),
+        Some("Vector") | None => (false, Memory::Global),
+        Some("Symbol") => (false, Memory::Constant),
+        _ => return Err(unsupported(json, "MemoryType")),
+    };
+    let memory = if json["MemType"] == "Constant" && memory == Memory::Global { Memory::Both } else { memory };
+    let access = match json["AccessType"].as_str() {
+        _ if is_scalar || memory != Memory::Global => Access::In,
+        Some("ReadOnly") => Access::In,
+        Some("WriteOnly") => Access::Out,
+        _ => Access::InOut,
+    };
+    let reference = references.as_array().into_iter().flatten().find(|reference| reference["TargetName"] == name);
+    let threshold = reference.and_then(|reference| reference["ValidationThreshold"].as_f64());
+    let is_relative =
+        reference.is_some_and(|reference| reference["ValidationMethod"] == "SideBySideRelativeComparison");
+    let length = value(&json["Size"]).filter(|_| !is_scalar);
+    Ok(Argument {
+        name: name.to_owned(),
+        element,
+        is_scalar,
+        length: length.map(|size| if lanes == 1 { size } else { Value::Word(format!("({size}) * {lanes}")) }),
+        access,
+        data: value(&json["FillValue"])
+            .filter(|_| is_scalar)
+            .map_or_else(|| data(json), |fill| Ok(Some(Data::Fill(fill))))?,
+        memory,
+        expected: reference.map(data).transpose()?.flatten(),
+        tolerance: threshold.map(|threshold| if is_relative { threshold } else { 0.0 }),
+        atol: threshold.filter(|_| !is_relative),
+    })
+}
+
+/// With the number of them in a vector type.
+fn element(name: &str) -> Option<(Element, u32)> {
+    let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let digits = &name[base.len()..];
+    let lanes = || if digits.is_empty() { Some(1) } else { digits.parse().ok() };
+    match base {
+        "half" => Some((Element::F16, lanes()?)),
+        "float" => Some((Element::F32, lanes()?)),
+        "double" => Some((Element::F64, lanes()?)),
+        "bool" => Some((Element::U8, 1)),
+        "int" | "uint" => Some((Element::deserialize(Json::from(format!("{}{digits}", &base[..1]))).ok()?, 1)),
+        _ => None,
+    }
+}

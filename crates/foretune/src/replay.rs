@@ -1,0 +1,100 @@
+//! Searching recorded timings as if they were a device.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
+use foretune_data::import;
+use foretune_model::OnlineModel;
+use foretune_search::Proposal;
+
+use crate::search::{Deferred, Lab, Search};
+use crate::{Error, ImportOptions, Request, StopReason, TuneOptions, count_failures};
+
+#[derive(Clone, Debug)]
+pub struct ReplayReport {
+    /// The fastest that the search paid for.
+    pub best: Trial,
+    /// In the order proposed.
+    pub trials: Vec<Trial>,
+    pub device: String,
+    /// The number of recorded configurations.
+    pub recorded: usize,
+    pub stop_reason: StopReason,
+    /// What was assumed or left out in reading the file.
+    pub notes: Vec<String>,
+}
+
+struct Recording<'a> {
+    records: HashMap<Config, &'a Trial>,
+    /// The first time that was paid for. The file's own control comes from all its records, and would give them away.
+    control_ms: Option<f64>,
+    stop: &'a AtomicBool,
+}
+
+impl<'a> Lab<'a> for Recording<'a> {
+    type Ready = &'a Trial;
+
+    fn stop(&self) -> &AtomicBool {
+        self.stop
+    }
+
+    fn compiler(&self, proposals: &[Proposal]) -> Result<Deferred<'a, Vec<Self::Ready>>, Error> {
+        let records = proposals.iter().map(|proposal| self.records[&proposal.config]).collect();
+        Ok(Box::new(|| Ok(records)))
+    }
+
+    fn measure(&mut self, proposal: &Proposal, record: &Trial, _: Option<f64>) -> Result<Trial, Error> {
+        let mut trial = Trial { uniform: proposal.uniform, ..record.clone() };
+        if let Outcome::Measured(timing) = &mut trial.outcome {
+            timing.control_ms = *self.control_ms.get_or_insert(timing.time_ms());
+        }
+        Ok(trial)
+    }
+}
+
+struct Featureless;
+
+impl Featurizer for Featureless {
+    fn features(&self, _: &Config) -> Features {
+        Features::default()
+    }
+}
+
+/// The recorded rows are the space, which `narrowing` may narrow. It has no default, and nothing is stored.
+pub fn replay(
+    file: &Path,
+    reading: &ImportOptions,
+    narrowing: &Request,
+    options: &TuneOptions<'_>,
+    stop: &AtomicBool,
+) -> Result<ReplayReport, Error> {
+    let (started, imported) = (Instant::now(), import(file, reading)?);
+    let recorded = &imported.records.trials;
+    if let tasks @ 2.. = imported.records.by_task().len() {
+        return Err(Error::SeveralTasks { path: file.to_owned(), tasks });
+    }
+    let space = Space::of_rows(recorded.iter().map(|trial| &trial.settings))?;
+    let space = space.narrowed(&narrowing.fixed, &narrowing.conditions)?;
+    // Of two records of one configuration, the later counts.
+    let records = recorded.iter().filter_map(|trial| Some((space.find(&trial.settings)?, trial))).collect();
+    let (mut recording, mut search) = (Recording { records, control_ms: None, stop }, Search::default());
+
+    let mut strategy = options.strategy.start(&space, options.seed);
+    let mut model =
+        OnlineModel::new(&space, &Featureless, None, options.model.filter(|_| options.strategy.uses_model()));
+    let stop_reason =
+        search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(started), &mut |_| {})?;
+
+    let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
+    let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+        let failures = count_failures(search.trials.iter().filter_map(|trial| trial.outcome.failure()));
+        return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+    };
+    let device =
+        imported.records.devices.get(&best.task.device_id).map(|device| device.name.clone()).unwrap_or_default();
+    let (best, recorded) = (best.clone(), recording.records.len());
+    Ok(ReplayReport { best, trials: search.trials, device, recorded, stop_reason, notes: imported.notes })
+}

@@ -1,0 +1,162 @@
+//! The one loop: ask a strategy, compile its batch, and measure each candidate before going on.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use foretune_core::{Config, Outcome, Surrogate, Timing, Trial};
+use foretune_search::{Context, Proposal, Strategy};
+
+use crate::{Error, Event, StopReason};
+
+/// A candidate this many times slower than the best so far is a clear loser, and is not timed in full.
+const LOSING_FACTOR: f64 = 1.6;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub trials: usize,
+    pub until: Option<Instant>,
+}
+
+/// Work that may be done on any thread.
+pub(crate) type Deferred<'a, T> = Box<dyn FnOnce() -> Result<T, Error> + Send + 'a>;
+
+/// Where outcomes come from: a device, or a recording.
+pub(crate) trait Lab<'a> {
+    /// A candidate that has been compiled.
+    type Ready: Send + 'a;
+
+    fn stop(&self) -> &AtomicBool;
+
+    /// What it returns gives one for each proposal.
+    fn compiler(&self, proposals: &[Proposal]) -> Result<Deferred<'a, Vec<Self::Ready>>, Error>;
+
+    fn may_compile_while_timing(&self) -> bool {
+        false
+    }
+
+    fn start_batch(&mut self) {}
+
+    /// A candidate whose ratio to the control is clearly above `losing_ratio` may be cut short.
+    fn measure(&mut self, proposal: &Proposal, ready: Self::Ready, losing_ratio: Option<f64>) -> Result<Trial, Error>;
+}
+
+type Batch<Ready> = Vec<(Proposal, Ready)>;
+
+#[derive(Default)]
+pub(crate) struct Search {
+    tried: HashSet<Config>,
+    /// Every outcome that the search may rank, stored or new.
+    pub known: Vec<(Config, Outcome)>,
+    best_ratio: Option<f64>,
+    /// What this run measured.
+    pub trials: Vec<Trial>,
+}
+
+impl Search {
+    /// Takes a stored outcome as if it had been measured.
+    pub fn adopt(&mut self, config: Config, outcome: Outcome) {
+        self.tried.insert(config.clone());
+        self.best_ratio = self.best_ratio.into_iter().chain(outcome.timing().map(Timing::ratio)).reduce(f64::min);
+        self.known.push((config, outcome));
+    }
+
+    /// Measures `first`, unless it is known, and then what the strategy proposes.
+    pub fn run<'a>(
+        &mut self,
+        lab: &mut impl Lab<'a>,
+        first: Option<Config>,
+        strategy: &mut dyn Strategy,
+        model: &mut dyn Surrogate,
+        limits: Limits,
+        observe: &mut dyn FnMut(Event<'_>),
+    ) -> Result<StopReason, Error> {
+        let mut first = first.filter(|config| !self.tried.contains(config));
+        let (mut taught, mut ahead) = (0, Vec::new());
+        loop {
+            for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
+                model.observe(config, outcome);
+                strategy.tell(config, outcome.timing().map(|timing| timing.ratio().ln()));
+            }
+            if let Some(reason) = self.reason_to_stop(lab.stop(), limits) {
+                return Ok(reason);
+            }
+            let mut round = || {
+                let mut batch = std::mem::take(&mut ahead);
+                let mut room = limits.trials - self.trials.len();
+                if batch.is_empty() {
+                    let proposals = match first.take() {
+                        Some(config) => vec![Proposal { config, uniform: false }],
+                        None => strategy.ask(&mut Context { tried: &self.tried, model }, room),
+                    };
+                    batch = self.claim(lab, proposals)?()?;
+                }
+                // Where the device is not this machine's cores, they compile the next batch meanwhile.
+                room -= batch.len();
+                let looks_ahead = room > 0 && lab.may_compile_while_timing() && strategy.is_blind();
+                let next = if looks_ahead {
+                    strategy.ask(&mut Context { tried: &self.tried, model }, room)
+                } else {
+                    Vec::new()
+                };
+                let (compile_next, is_used_up) = (self.claim(lab, next)?, batch.is_empty());
+                ahead = std::thread::scope(|scope| {
+                    let compiling = scope.spawn(compile_next);
+                    self.measure(lab, batch, limits, observe).and(compiling.join().expect("compiling does not panic"))
+                })?;
+                Ok::<_, Error>(is_used_up)
+            };
+            match round() {
+                Ok(false) => {}
+                Ok(true) => return Ok(StopReason::SpaceExhausted),
+                Err(error) if error.is_interruption() => return Ok(StopReason::Interrupted),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Takes the proposals as tried. What it returns compiles them.
+    fn claim<'a, L: Lab<'a>>(
+        &mut self,
+        lab: &L,
+        proposals: Vec<Proposal>,
+    ) -> Result<Deferred<'a, Batch<L::Ready>>, Error> {
+        self.tried.extend(proposals.iter().map(|proposal| proposal.config.clone()));
+        let compile = lab.compiler(&proposals)?;
+        Ok(Box::new(move || Ok(proposals.into_iter().zip(compile()?).collect())))
+    }
+
+    fn reason_to_stop(&self, stop: &AtomicBool, limits: Limits) -> Option<StopReason> {
+        if stop.load(Ordering::Relaxed) {
+            Some(StopReason::Interrupted)
+        } else if self.trials.len() >= limits.trials {
+            Some(StopReason::Budget)
+        } else {
+            // However short the time, there must be something to report.
+            limits
+                .until
+                .is_some_and(|until| Instant::now() >= until && !self.known.is_empty())
+                .then_some(StopReason::Time)
+        }
+    }
+
+    fn measure<'a, L: Lab<'a>>(
+        &mut self,
+        lab: &mut L,
+        batch: Batch<L::Ready>,
+        limits: Limits,
+        observe: &mut dyn FnMut(Event<'_>),
+    ) -> Result<(), Error> {
+        lab.start_batch();
+        for (proposal, ready) in batch {
+            if self.reason_to_stop(lab.stop(), limits).is_some() {
+                break;
+            }
+            let trial = lab.measure(&proposal, ready, self.best_ratio.map(|best| LOSING_FACTOR * best))?;
+            observe(Event::Trial(&trial));
+            self.adopt(proposal.config, trial.outcome.clone());
+            self.trials.push(trial);
+        }
+        Ok(())
+    }
+}
