@@ -44,8 +44,8 @@ impl Work {
     }
 
     /// `auto` follows the language of a user's kernel.
-    fn open(&self) -> Result<Device, Error> {
-        let choice = match (self.device, self.request().language()?) {
+    fn open(&self, language: Option<Language>) -> Result<Device, Error> {
+        let choice = match (self.device, language) {
             (DeviceChoice::Auto, Some(Language::C)) => DeviceChoice::Cpu,
             (DeviceChoice::Auto, Some(Language::Cuda)) => DeviceChoice::Cuda(0),
             (DeviceChoice::Auto, Some(Language::Wgsl)) => DeviceChoice::Wgpu(0),
@@ -59,7 +59,8 @@ impl Work {
 
     /// For a command that measures nothing, and so needs no GPU for a user's kernel.
     pub fn described_device(&self) -> Result<Device, Error> {
-        let mut device = match (self.open(), self.device, self.request().language()?) {
+        let language = self.request().language()?;
+        let mut device = match (self.open(language), self.device, language) {
             (Err(_), DeviceChoice::Auto, Some(Language::Cuda)) => Device::absent(GpuLanguage::Cuda, "any"),
             (Err(_), DeviceChoice::Auto, Some(Language::Wgsl)) => Device::absent(GpuLanguage::Wgsl, "any"),
             (opened, ..) => opened?,
@@ -78,7 +79,7 @@ impl Work {
 
     /// For a command that measures. This binary is the worker.
     pub fn environment(&self, deadline: &Deadline) -> Result<(Device, Environment), Error> {
-        let mut device = self.open()?;
+        let mut device = self.open(self.request().language()?)?;
         let available = device.host.logical_processors();
         match self.threads {
             Some(_) if device.info.kind != "cpu" => {

@@ -43,6 +43,11 @@ impl Element {
         }
     }
 
+    /// One element's little-endian bytes, in the low end of a number.
+    pub fn bits(bytes: &[u8]) -> u64 {
+        bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+    }
+
     /// The values that an integer type holds. `None` for a real one.
     pub fn whole_range(self) -> Option<std::ops::Range<i128>> {
         let count = 1i128 << (8 * self.bytes());
@@ -55,17 +60,17 @@ impl Element {
 
     /// `bytes` are one element's, little-endian. It is exact, and `None` for a real type.
     pub fn read_whole(self, bytes: &[u8]) -> Option<i128> {
-        let (range, bits) = (self.whole_range()?, i128::from(bits(bytes)));
+        let (range, bits) = (self.whole_range()?, i128::from(Self::bits(bytes)));
         Some(if bits < range.end { bits } else { bits + 2 * range.start })
     }
 
     /// `bytes` are one element's, little-endian.
     pub fn read(self, bytes: &[u8]) -> f64 {
         match self {
-            Self::F16 => f16::from_bits(bits(bytes) as u16).into(),
-            Self::Bf16 => bf16::from_bits(bits(bytes) as u16).into(),
-            Self::F32 => f32::from_bits(bits(bytes) as u32).into(),
-            Self::F64 => f64::from_bits(bits(bytes)),
+            Self::F16 => f16::from_bits(Self::bits(bytes) as u16).into(),
+            Self::Bf16 => bf16::from_bits(Self::bits(bytes) as u16).into(),
+            Self::F32 => f32::from_bits(Self::bits(bytes) as u32).into(),
+            Self::F64 => f64::from_bits(Self::bits(bytes)),
             _ => self.read_whole(bytes).unwrap_or_default() as f64,
         }
     }
@@ -89,10 +94,6 @@ impl Element {
         into.copy_from_slice(&value.to_le_bytes()[..into.len()]);
         range.contains(&value)
     }
-}
-
-fn bits(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
 }
 
 #[cfg(test)]

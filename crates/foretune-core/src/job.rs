@@ -198,6 +198,14 @@ pub struct Control {
     pub share: f64,
 }
 
+impl Content {
+    /// The value of [`Self::Random`] for a uniform draw from 0 to 1.
+    pub fn random_value(share: f64) -> f64 {
+        let centred = 2.0 * share - 1.0;
+        centred + 0.5f64.copysign(centred)
+    }
+}
+
 impl Operand {
     pub fn bytes(&self) -> usize {
         self.length.saturating_mul(self.element.bytes())

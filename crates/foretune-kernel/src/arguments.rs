@@ -242,8 +242,7 @@ fn random(operand: &Operand, seed: u64, range: Option<[f64; 2]>) -> Vec<u8> {
         let value = match range.or(is_whole.then_some(WHOLE_RANGE)) {
             Some([low, high]) if is_whole => (low + share * (high - low + 1.0)).floor().min(high),
             Some([low, high]) => low + share * (high - low),
-            // As for generated kernels: from 0.5 to 1.5, with either sign.
-            None => 2.0 * share - 1.0 + 0.5f64.copysign(share - 0.5),
+            None => Content::random_value(share),
         };
         element.write(value, one);
     }

@@ -100,7 +100,7 @@ impl<'a> Run<'a> {
         seed: u64,
         shares_ids: bool,
     ) -> Result<Self, Error> {
-        let (bench, name) = (environment.bench(workload)?, format!("{:032x}", rand::random::<u128>()));
+        let (bench, name) = (environment.bench(workload)?, run_name());
         let writer =
             environment.dataset.writer(&workload.task, workload.input.as_ref(), &workload.device.info, &name)?;
         Ok(Self { workload, bench, environment, writer, name, seed, shares_ids, search: Search::default() })
@@ -196,6 +196,11 @@ impl<'a> Lab<'a> for Run<'a> {
         self.writer.append(&trial)?;
         Ok(trial)
     }
+}
+
+/// A name that no other writer to a dataset has.
+pub(crate) fn run_name() -> String {
+    format!("{:032x}", rand::random::<u128>())
 }
 
 /// The latest stored trial of each configuration that the space still has, oldest first.

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
-use foretune_core::{Failure, FailureKind, GpuArgument, GpuProgram, Passing, Timer};
+use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, Timer};
 
 use super::cusparse::Product;
 use super::driver::{Graph, Kernel, Memory, Module, Shape, Stream};
@@ -92,9 +92,7 @@ impl CudaExecutor {
                     continue;
                 }
                 (Passing::Scalar, _) => scalars.get(name)? as u64,
-                (Passing::Value, _) => {
-                    operands.input(name)?.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
-                }
+                (Passing::Value, _) => Element::bits(operands.input(name)?),
                 (_, Some(bytes)) => buffers.push_mut(self.shared.stream.upload(bytes)?).address,
                 (_, None) => self.address(name, operands)?,
             });

@@ -121,10 +121,7 @@ impl Scalars {
 
 fn randomize(bytes: &mut [u8], element: Element, seed: u64) {
     let mut rng = SeededRng::seed_from_u64(seed);
-    let mut draw = || {
-        let centred = 2.0 * rng.random::<f64>() - 1.0;
-        centred + 0.5f64.copysign(centred)
-    };
+    let mut draw = || Content::random_value(rng.random());
     match element {
         Element::F32 => bytemuck::cast_slice_mut(bytes).fill_with(|| draw() as f32),
         Element::F64 => bytemuck::cast_slice_mut(bytes).fill_with(draw),
