@@ -14,5 +14,6 @@ mod narrowing;
 mod own_gpu_kernels;
 mod own_kernels;
 mod random_expression;
+mod transfer;
 mod tuning;
 mod wgpu_back_end;

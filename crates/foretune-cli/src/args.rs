@@ -115,9 +115,9 @@ pub struct Deadline {
 
 #[derive(Args)]
 pub struct Guide {
-    /// A model from `foretune train`, or `none` to start from the analytical estimate
-    #[arg(long, value_name = "PATH|none", default_value = "none")]
-    pub model: PathBuf,
+    /// A model from `foretune train`, or `none` to learn only from this task's own trials
+    #[arg(long, value_name = "PATH|none")]
+    pub model: Option<PathBuf>,
 }
 
 /// How a table of another tool's results is read.
@@ -157,7 +157,7 @@ pub struct Tune {
     pub replay: Option<PathBuf>,
     #[command(flatten)]
     pub columns: Columns,
-    /// New measurements; stored ones are free [default: 64, or no limit with --time]
+    /// New measurements; stored ones are free [default: until further gain is unlikely]
     #[arg(long, value_name = "N")]
     pub budget: Option<usize>,
     /// Stop searching after this long, such as 2m
@@ -165,6 +165,9 @@ pub struct Tune {
     pub time: Option<Duration>,
     #[command(flatten)]
     pub guide: Guide,
+    /// First learn from these dataset folders, Kernel Tuner caches, T4 results, or CSV or Parquet tables
+    #[arg(long, value_name = "DATA", num_args = 1..)]
+    pub prior: Vec<PathBuf>,
     /// How candidates are chosen
     #[arg(long, default_value_t, value_parser = one_of::<StrategyKind>())]
     pub strategy: StrategyKind,
@@ -212,6 +215,9 @@ pub struct Train {
     /// The file to write
     #[arg(long, short, value_name = "MODEL")]
     pub output: PathBuf,
+    /// Fine-tune this model, and do not start anew
+    #[arg(long, value_name = "MODEL")]
+    pub from: Option<PathBuf>,
     /// cpu or wgpu[:I]
     #[arg(long, default_value = "cpu")]
     pub device: DeviceChoice,

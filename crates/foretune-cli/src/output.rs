@@ -1,10 +1,11 @@
 //! Results go to standard output, and everything else to standard error.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-use foretune::{Outcome, Trial, Workload};
+use foretune::{Learned, Model, Outcome, Task, Trial, Workload};
 use serde_json::{Value, json};
 
 /// Names come from users' files, and must not be able to drive the terminal.
@@ -92,4 +93,32 @@ pub fn merge(first: Value, second: Value) -> Value {
         .filter_map(|part| if let Value::Object(fields) = part { Some(fields) } else { None })
         .flatten()
         .collect()
+}
+
+/// Says what a run draws on.
+pub fn drawing_on(model: Option<&Model>, learned: &Learned, task: &Task, stored: usize) -> String {
+    let listed = |names: &BTreeSet<String>| Vec::from_iter(names.iter().map(String::as_str)).join(", ");
+    let named = model.map(|model| {
+        let trained = model.provenance();
+        let knows_kernel = trained.kernel_ids.contains(&task.kernel_id)
+            || (task.dtype.is_none() && trained.kernels.contains(&task.kernel));
+        let caveat = if knows_kernel { "" } else { ", and none of this kernel" };
+        format!("the model {} ({} trials of {}{caveat})", model.name, trained.trials, listed(&trained.kernels))
+    });
+    let counts = [
+        (learned.prior_trials, "trials of the priors"),
+        (learned.dataset_trials, "other trials of this kernel in the dataset"),
+    ];
+    let lessons: Vec<String> =
+        counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).collect();
+    let lessons =
+        (!lessons.is_empty()).then(|| format!("{} (from {})", lessons.join(" and "), listed(&learned.devices)));
+    let guide = match (named, lessons) {
+        (None, None) => "no trained model".to_owned(),
+        (Some(model), None) => model,
+        (None, Some(lessons)) => format!("a model of {lessons},"),
+        (Some(model), Some(lessons)) => format!("{model}, fine-tuned on {lessons},"),
+    };
+    let warnings: String = learned.notes.iter().map(|note| format!("warning: {note}\n")).collect();
+    format!("{warnings}Drawing on {guide} and {stored} stored trials.")
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 use foretune::{
-    DType, Dataset, Device, DeviceChoice, Environment, GpuLanguage, ImportOptions, Language, Model, Request, Sources,
-    Task, Workload,
+    DType, Dataset, Device, DeviceChoice, Environment, GpuLanguage, ImportOptions, Language, Model, Prior, Request,
+    Sources, Workload,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -149,32 +149,21 @@ pub fn read_sources(data: Vec<PathBuf>, origin: Origin) -> Result<Sources, foret
 }
 
 impl Guide {
-    pub fn path(&self) -> Option<&Path> {
-        (self.model.as_os_str() != "none").then_some(&self.model)
+    pub fn is_none(&self) -> bool {
+        self.model.as_ref().is_some_and(|path| path.as_os_str() == "none")
     }
 
     pub fn load(&self) -> Result<Option<Model>, foretune::Error> {
-        self.path().map(foretune::load_model).transpose()
+        self.model.as_deref().filter(|_| !self.is_none()).map(foretune::load_model).transpose()
     }
+}
 
-    /// Says what a run draws on.
-    pub fn describe(&self, model: Option<&Model>, task: &Task, stored: usize) -> String {
-        let guide = match model.map(Model::provenance) {
-            None => "no trained model".to_owned(),
-            Some(trained) => {
-                let kernels = Vec::from_iter(trained.kernels.iter().map(String::as_str)).join(", ");
-                let caveat = if trained.kernel_ids.contains(&task.kernel_id)
-                    || (task.dtype.is_none() && trained.kernels.contains(&task.kernel))
-                {
-                    ""
-                } else {
-                    ", and none of this kernel"
-                };
-                format!("the model {} ({} trials of {kernels}{caveat})", self.model.display(), trained.trials)
-            }
-        };
-        format!("Drawing on {guide} and {stored} stored trials.")
+pub fn read_priors(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Prior>, foretune::Error> {
+    let priors = Prior::read(paths, options)?;
+    for Prior { path, notes, .. } in &priors {
+        notes.iter().for_each(|text| note(format!("{}: {text}", path.display())));
     }
+    Ok(priors)
 }
 
 /// The first Ctrl-C or SIGTERM sets the flag, and a second one ends the process at once.

@@ -22,7 +22,7 @@ pub use job::{
     Access, Body, CFunction, Check, Content, Control, Expectation, GpuArgument, GpuProgram, Job, Launch, Operand,
     Passing, Prepare, Problem, Recipe, Reference, Stages, VendorCall,
 };
-pub use space::{Config, Constraint, Count, MOST_VALUES, Parameter, Rule, Space, SpaceError};
+pub use space::{Config, Constraint, Count, MOST_VALUES, Move, Parameter, Rule, Space, SpaceError};
 pub use surrogate::{Score, Surrogate};
 pub use task::{CacheMode, DType, InputInfo, Task};
 pub use trial::{Failure, FailureKind, Outcome, Records, Timer, Timing, Trial, Verification};

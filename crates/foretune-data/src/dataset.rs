@@ -83,12 +83,45 @@ impl Dataset {
     }
 
     pub fn read(&self) -> Result<Records, DataError> {
-        // A writer stores its device and input before any trial, so they are read after.
-        let mut records = Records { trials: distinct(read_trials(&self.root.join(TRIALS))?), ..Records::default() };
-        for path in files(&self.root.join(INPUTS))? {
+        self.with_tables(read_trials(&self.root.join(TRIALS))?)
+    }
+
+    /// Trials of these kernels, from as many whole files as it takes to have `enough`. The devices take turns, and on
+    /// each the input of the task `like` goes first.
+    pub fn sample_of(&self, kernel_ids: &[&str], like: &Task, enough: usize) -> Result<Records, DataError> {
+        let (mut queue, mut trials) = (Vec::new(), Vec::new());
+        for id in BTreeSet::from_iter(kernel_ids) {
+            let mut own = Vec::from_iter(files(&self.root.join(TRIALS).join(id))?);
+            own.sort_by_key(|path| !path.parent().is_some_and(|input| input.ends_with(&like.input_id)));
+            let mut turns: BTreeMap<Option<PathBuf>, usize> = BTreeMap::new();
+            for path in own {
+                let turn = turns.entry(path.ancestors().nth(2).map(Path::to_owned)).or_default();
+                *turn += 1;
+                queue.push((*turn, path));
+            }
+        }
+        queue.sort();
+        for (_, path) in queue {
+            if trials.len() < enough {
+                trials.extend(trials_in(&path)?);
+            }
+        }
+        self.with_tables(trials)
+    }
+
+    /// A writer stores its device and input before any trial, so they are read after.
+    fn with_tables(&self, trials: Vec<Trial>) -> Result<Records, DataError> {
+        let mut records = Records { trials: distinct(trials), ..Records::default() };
+        let named = |table: &str, id: fn(&Task) -> &String| {
+            let ids: BTreeSet<&String> = records.trials.iter().map(|trial| id(&trial.task)).collect();
+            let paths = ids.into_iter().map(|id| self.root.join(table).join(id).with_extension(SEGMENT));
+            paths.filter(|path| path.exists()).collect::<Vec<_>>()
+        };
+        let (inputs, devices) = (named(INPUTS, |task| &task.input_id), named(DEVICES, |task| &task.device_id));
+        for path in inputs {
             decode(&path, |row| row.input().map(|input| drop(records.inputs.insert(input.id.clone(), input))))?;
         }
-        for path in files(&self.root.join(DEVICES))? {
+        for path in devices {
             decode(&path, |row| row.device().map(|device| drop(records.devices.insert(device.id.clone(), device))))?;
         }
         records.derive_controls();
@@ -115,7 +148,7 @@ fn differ_by_unit(new: &[&Trial], stored: &[Trial]) -> bool {
 }
 
 /// Oldest first, and of each id only the oldest.
-pub(crate) fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
+pub fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
     trials.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
     let mut ids = HashSet::new();
     trials.retain(|trial| ids.insert(trial.id.clone()));
@@ -132,14 +165,20 @@ fn read_trials(folder: &Path) -> Result<Vec<Trial>, DataError> {
             break;
         }
         for path in new {
-            let mut trials = Vec::new();
-            match decode(&path, |row| row.trial().map(|trial| trials.push(trial))) {
-                Err(error) if !(error.is_missing_file() && is_journal(&path)) => return Err(error),
-                _ => by_file.insert(path, trials),
-            };
+            let trials = trials_in(&path)?;
+            by_file.insert(path, trials);
         }
     }
     Ok(by_file.into_values().flatten().collect())
+}
+
+/// A journal that has become a segment since it was listed gives none.
+fn trials_in(path: &Path) -> Result<Vec<Trial>, DataError> {
+    let mut trials = Vec::new();
+    match decode(path, |row| row.trial().map(|trial| trials.push(trial))) {
+        Err(error) if !(error.is_missing_file() && is_journal(path)) => Err(error),
+        _ => Ok(trials),
+    }
 }
 
 fn is_journal(path: &Path) -> bool {

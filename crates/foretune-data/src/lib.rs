@@ -16,7 +16,7 @@ mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use dataset::Dataset;
+pub use dataset::{Dataset, distinct};
 pub use export::{ensure_replaceable, export, write_table};
 pub use import::{ImportOptions, Imported, KernelName, TimeUnit, import, read_configs};
 pub use journal::Writer;

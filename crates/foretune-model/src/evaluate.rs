@@ -8,8 +8,7 @@ use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use serde::Serialize;
 
-use crate::encoding::Example;
-use crate::train::FOLDS;
+use crate::lessons::FOLDS;
 use crate::{Model, Provenance, TrainError, TrainOptions, train};
 
 /// A correlation over fewer trials says nothing.
@@ -71,14 +70,13 @@ fn unit(split: Split, trial: &Trial) -> &String {
     }
 }
 
-fn predicted_means(model: &Model, records: &Records, rows: &[usize]) -> impl Iterator<Item = f64> + use<> {
-    let examples: Vec<Example<'_>> = rows.iter().map(|&row| Example::of(&records.trials[row], records)).collect();
-    model.predict(&examples).into_iter().map(|prediction| prediction.score.mean)
+fn predicted_means(model: &Model, records: &Records, rows: &[usize]) -> Vec<f64> {
+    model.log_ratios(&model.members, &Vec::from_iter(rows.iter().map(|&row| &records.trials[row])), records)
 }
 
 /// A split only says how the figures are grouped.
 pub fn evaluate(model: &Model, records: &Records, split: Option<Split>) -> Result<Evaluation, EvaluateError> {
-    let means = predicted_means(model, records, &Vec::from_iter(0..records.trials.len())).collect();
+    let means = predicted_means(model, records, &Vec::from_iter(0..records.trials.len()));
     let Provenance { input_ids, device_ids, .. } = &model.provenance;
     let tasks = records.trials.iter().map(|trial| &trial.task);
     let seen = tasks.filter(|task| input_ids.contains(&task.input_id) && device_ids.contains(&task.device_id));
@@ -89,7 +87,7 @@ pub fn evaluate(model: &Model, records: &Records, split: Option<Split>) -> Resul
 pub fn cross_validate(
     records: &Records,
     split: Split,
-    options: &TrainOptions,
+    options: &TrainOptions<'_>,
     stop: &AtomicBool,
 ) -> Result<Evaluation, EvaluateError> {
     let mut units = Vec::from_iter(records.trials.iter().map(|trial| unit(split, trial)).collect::<BTreeSet<_>>());

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoding::Encoder;
 use crate::network::{Network, cpu};
+use crate::source::Source;
 use crate::{Model, Provenance};
 
 const MAGIC: &[u8; 8] = b"FORETUNE";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum ModelFileError {
@@ -30,6 +31,14 @@ struct Header {
     encoder: Encoder,
     hidden: Vec<usize>,
     members: usize,
+    /// Format 1 has none.
+    #[serde(default)]
+    sources: Vec<Source>,
+}
+
+fn hash(version: u32, payload: &[u8]) -> blake3::Hash {
+    let covered = if version == 1 { &[][..] } else { &version.to_le_bytes() };
+    blake3::Hasher::new().update(covered).update(payload).finalize()
 }
 
 fn malformed(cause: impl ToString) -> ModelFileError {
@@ -38,33 +47,39 @@ fn malformed(cause: impl ToString) -> ModelFileError {
 
 impl Model {
     pub fn to_bytes(&self) -> Result<Vec<u8>, ModelFileError> {
-        let Self { provenance, encoder, hidden, members } = self;
+        let Self { provenance, encoder, hidden, sources, members, .. } = self;
         let header = Header {
             provenance: provenance.clone(),
             encoder: encoder.clone(),
             hidden: hidden.clone(),
             members: members.len(),
+            sources: sources.clone(),
         };
         let mut store = SafetensorsStore::from_bytes(None).clear_metadata();
         members.save_into(&mut store).map_err(malformed)?;
         let (header, weights) =
             (serde_json::to_vec(&header).map_err(malformed)?, store.get_bytes().map_err(malformed)?);
         let payload = [&header[..], b"\n", &weights].concat();
-        Ok([&MAGIC[..], &VERSION.to_le_bytes(), blake3::hash(&payload).as_bytes(), &payload].concat())
+        Ok([&MAGIC[..], &VERSION.to_le_bytes(), hash(VERSION, &payload).as_bytes(), &payload].concat())
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ModelFileError> {
         let rest = bytes.strip_prefix(MAGIC).ok_or(ModelFileError::NotAModel)?;
         let (version, rest) = rest.split_first_chunk().ok_or(ModelFileError::Checksum)?;
         let (checksum, payload) = rest.split_first_chunk::<32>().ok_or(ModelFileError::Checksum)?;
-        match u32::from_le_bytes(*version) {
+        let version = u32::from_le_bytes(*version);
+        match version {
             newer if newer > VERSION => return Err(ModelFileError::Newer(newer)),
-            VERSION if blake3::hash(payload) == *checksum => {}
+            1 | VERSION if hash(version, payload) == *checksum => {}
             _ => return Err(ModelFileError::Checksum),
         }
         let line_end = payload.iter().position(|byte| *byte == b'\n').ok_or_else(|| malformed("no header"))?;
         let (header, weights) = (&payload[..line_end], &payload[line_end + 1..]);
-        let Header { provenance, encoder, hidden, members } = serde_json::from_slice(header).map_err(malformed)?;
+        let Header { provenance, mut encoder, hidden, members, sources } =
+            serde_json::from_slice(header).map_err(malformed)?;
+        if version == 1 {
+            encoder.upgrade_from_format_1();
+        }
 
         let widths: Vec<u128> = [encoder.width()].iter().chain(&hidden).map(|width| *width as u128).collect();
         let claimed = widths.windows(2).fold(widths[0], |sum, pair| sum.saturating_add(pair[0] * pair[1]));
@@ -74,9 +89,9 @@ impl Model {
         }
         let mut rng = SeededRng::seed_from_u64(0);
         let mut members: Vec<Network> =
-            (0..members).map(|_| Network::new(encoder.width(), &hidden, &mut rng, &cpu())).collect();
+            (0..members).map(|_| Network::new(encoder.width(), &hidden, sources.len(), &mut rng, &cpu())).collect();
         // The store refuses a missing or misshapen tensor, so none of those first weights survives.
         members.load_from(&mut SafetensorsStore::from_bytes(Some(weights.to_vec()))).map_err(malformed)?;
-        Ok(Self { provenance, encoder, hidden, members })
+        Ok(Self { name: String::new(), provenance, encoder, hidden, sources, members })
     }
 }

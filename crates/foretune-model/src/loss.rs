@@ -5,7 +5,7 @@ use burn::tensor::{Device, Int, Tensor, TensorData};
 use foretune_core::SeededRng;
 use rand::RngExt;
 
-use crate::network::{CONTROL, FAILURE, Network, RATIO, matrix, vector};
+use crate::network::{CONTROL, FAILURE, Network, RATIO, SHARED_HEADS, matrix, vector};
 
 /// Each row is ranked against so many others of its task.
 const PARTNERS: usize = 6;
@@ -16,6 +16,13 @@ const HUBER_BEND: f64 = 0.15;
 const RANK_WEIGHT: f64 = 0.15;
 const CONTROL_WEIGHT: f64 = 0.1;
 const FAILURE_WEIGHT: f64 = 0.1;
+const MEMORY_WEIGHT: f64 = 0.5;
+
+/// A network that is being fine-tuned, as it was. It stands in for the sources that the new data lack.
+pub(crate) struct Teacher {
+    pub network: Network,
+    pub sources: Vec<usize>,
+}
 
 /// What is known of one trial.
 #[derive(Clone, Copy)]
@@ -23,6 +30,8 @@ pub(crate) struct Target {
     /// The analytical estimate of the log ratio, which the network corrects.
     pub estimate: f32,
     pub time: Option<Time>,
+    /// The position of its source, if that has a head.
+    pub source: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -63,17 +72,29 @@ impl Batch {
         }
     }
 
-    pub fn loss(&self, network: &Network, device: &Device) -> Tensor<1> {
-        let outputs = network.forward(matrix(self.rows.clone(), self.rows.len() / self.len(), device));
+    pub fn loss(&self, network: &Network, teacher: Option<&Teacher>, device: &Device) -> Tensor<1> {
+        let rows = matrix(self.rows.clone(), self.rows.len() / self.len(), device);
+        let outputs = network.forward(rows.clone());
+        let heads = outputs.dims()[1];
+        // Ones at the heads whose sum is the ratio on a source.
+        let mask = |source: Option<usize>| {
+            (0..heads).map(move |head| f32::from(head == RATIO || source.is_some_and(|own| head == SHARED_HEADS + own)))
+        };
         let head = |head: usize| outputs.clone().narrow(1, head, 1).reshape([self.len()]);
         let per_row = |value: &dyn Fn(&Target) -> f32| vector(self.targets.iter().map(value).collect(), device);
         let timed = |value: &dyn Fn(Time) -> f32| per_row(&|target| target.time.map_or(0.0, value));
 
-        let predicted = head(RATIO) + per_row(&|target| target.estimate);
+        let masks = matrix(self.targets.iter().flat_map(|target| mask(target.source)).collect(), heads, device);
+        let predicted = (outputs.clone() * masks).sum_dim(1).reshape([self.len()]) + per_row(&|target| target.estimate);
         let regression = huber(predicted.clone() - timed(&|time| time.log_ratio)) * timed(&|time| 0.4 + time.speed);
         let control = huber(head(CONTROL) - timed(&|time| time.control_error)) * timed(&|_| 1.0);
         let failure = cross_entropy(head(FAILURE), per_row(&|target| f32::from(target.time.is_none())));
-        let pointwise = (regression + control * CONTROL_WEIGHT + failure * FAILURE_WEIGHT).mean();
+        let mut pointwise = (regression + control * CONTROL_WEIGHT + failure * FAILURE_WEIGHT).mean();
+        if let Some(Teacher { network, sources }) = teacher.filter(|teacher| !teacher.sources.is_empty()) {
+            let masks = matrix(sources.iter().flat_map(|own| mask(Some(*own))).collect(), heads, device);
+            let drift = (outputs - network.forward(rows).detach()).matmul(masks.transpose());
+            pointwise = pointwise + huber(drift.reshape([self.len() * sources.len()])).mean() * MEMORY_WEIGHT;
+        }
         if self.pairs.is_empty() { pointwise } else { pointwise + self.ranking(predicted, device) * RANK_WEIGHT }
     }
 

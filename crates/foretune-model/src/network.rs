@@ -1,4 +1,4 @@
-//! One member of the ensemble: a multilayer perceptron with three heads.
+//! One member of the ensemble: a multilayer perceptron with three heads, and one more for each source.
 
 use burn::module::{Module, Param};
 use burn::nn::Linear;
@@ -12,7 +12,8 @@ use rand::RngExt;
 pub(crate) const RATIO: usize = 0;
 pub(crate) const CONTROL: usize = 1;
 pub(crate) const FAILURE: usize = 2;
-pub(crate) const HEADS: usize = 3;
+/// After these comes each source's head, which adds to the ratio.
+pub(crate) const SHARED_HEADS: usize = 3;
 
 /// Until data says otherwise, about 2% of trials fail.
 const FAILURE_BIAS: f32 = -4.0;
@@ -25,20 +26,34 @@ pub(crate) struct Network {
 
 impl Network {
     /// Weights are drawn here and not by Burn, whose generator is shared by all threads.
-    pub fn new(inputs: usize, hidden: &[usize], rng: &mut SeededRng, device: &Device) -> Self {
+    pub fn new(inputs: usize, hidden: &[usize], sources: usize, rng: &mut SeededRng, device: &Device) -> Self {
         let mut layer = |inputs: usize, bias: Vec<f32>, gain: f32| {
             let (outputs, bound) = (bias.len(), gain * (3.0 / inputs as f32).sqrt());
             let weights: Vec<f32> = (0..inputs * outputs).map(|_| bound * rng.random_range(-1.0..1.0f32)).collect();
-            Linear {
-                weight: Param::from_tensor(matrix(weights, outputs, device)),
-                bias: Some(Param::from_tensor(vector(bias, device))),
-            }
+            linear(weights, bias, device)
         };
         let widths: Vec<usize> = [inputs].into_iter().chain(hidden.iter().copied()).collect();
         let hidden = widths.windows(2).map(|pair| layer(pair[0], vec![0.0; pair[1]], 1.0)).collect();
         // Small heads start the network at the analytical estimate.
-        let bias = (0..HEADS).map(|head| if head == FAILURE { FAILURE_BIAS } else { 0.0 }).collect();
+        let bias = (0..SHARED_HEADS + sources).map(|head| if head == FAILURE { FAILURE_BIAS } else { 0.0 }).collect();
         Self { hidden, heads: layer(widths[widths.len() - 1], bias, 0.05) }
+    }
+
+    /// A copy with more inputs and sources, which predicts just the same.
+    pub fn widened(&self, inputs: usize, sources: usize, device: &Device) -> Self {
+        let widen = |layer: &Linear, inputs: Option<usize>, outputs: Option<usize>| {
+            let [rows, cols] = layer.weight.val().dims();
+            let (outputs, old) = (outputs.unwrap_or(cols), values(layer.weight.val()));
+            let mut weights = vec![0.0; inputs.unwrap_or(rows) * outputs];
+            weights.chunks_mut(outputs).zip(old.chunks(cols)).for_each(|(new, old)| new[..cols].copy_from_slice(old));
+            let mut bias = layer.bias.as_ref().map(|bias| values(bias.val())).unwrap_or_default();
+            bias.resize(outputs, 0.0);
+            linear(weights, bias, device)
+        };
+        let hidden =
+            self.hidden.iter().enumerate().map(|(depth, own)| widen(own, (depth == 0).then_some(inputs), None));
+        let heads = widen(&self.heads, self.hidden.is_empty().then_some(inputs), Some(SHARED_HEADS + sources));
+        Self { hidden: hidden.collect(), heads }
     }
 
     pub fn forward(&self, rows: Tensor<2>) -> Tensor<2> {
@@ -47,8 +62,19 @@ impl Network {
 
     /// The heads of each row, one row after the other.
     pub fn outputs(&self, rows: Tensor<2>) -> Vec<f32> {
-        self.forward(rows).try_into_vec_as().expect("the CPU back end's tensors can always be read")
+        values(self.forward(rows))
     }
+}
+
+fn linear(weights: Vec<f32>, bias: Vec<f32>, device: &Device) -> Linear {
+    Linear {
+        weight: Param::from_tensor(matrix(weights, bias.len(), device)),
+        bias: Some(Param::from_tensor(vector(bias, device))),
+    }
+}
+
+fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
+    tensor.try_into_vec_as().expect("the CPU back end's tensors can always be read")
 }
 
 /// Named, because Burn's default device may be a software GPU.

@@ -1,9 +1,18 @@
 //! Search strategies. Each proposes a batch and is told the results; one loop elsewhere builds, measures and records.
+//!
+//! `guided` is the default. It has `chains` walk on the cost model, with moves that `dqn` picks, and measures the points
+//! that `promise` rates highest. `plateau` says when any search may stop.
 
-mod anneal;
+mod chains;
+mod descent;
+mod dqn;
 mod exhaustive;
+mod guided;
 mod mixed;
+mod plateau;
+mod promise;
 mod random;
+mod rank_order;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +21,13 @@ use std::collections::HashSet;
 use foretune_core::{Config, SeededRng, Space, Surrogate};
 use rand::SeedableRng;
 
-pub use anneal::best_predicted;
+pub use chains::{Annealer, Found};
+pub use dqn::{Agent, Schooling};
 pub use exhaustive::Exhaustive;
+pub use guided::best_predicted;
 pub use mixed::Mixed;
+pub use plateau::Plateau;
+pub use promise::energy;
 
 pub struct Proposal {
     pub config: Config,
@@ -36,9 +49,14 @@ pub trait Strategy {
     /// The log of a configuration's time over the control's, or `None` if it failed.
     fn tell(&mut self, _config: &Config, _cost: Option<f64>) {}
 
-    /// Whether the next batch is the same whatever it is told first, and so may be asked for early.
-    fn is_blind(&self) -> bool {
+    /// Whether the next batch may be asked for before the results of the last are told.
+    fn may_ask_early(&self) -> bool {
         true
+    }
+
+    /// The share by which the last batch's first pick was expected to raise the best speed, where a model tells.
+    fn expected_gain(&self) -> Option<f64> {
+        None
     }
 }
 
@@ -46,7 +64,10 @@ pub trait Strategy {
 #[strum(serialize_all = "kebab-case")]
 pub enum StrategyKind {
     #[default]
+    DqnSa,
     Anneal,
+    Descent,
+    RankOrder,
     Random,
     Exhaustive,
 }
@@ -55,14 +76,17 @@ impl StrategyKind {
     pub fn start(self, space: &Space, seed: u64) -> Box<dyn Strategy + '_> {
         let rng = SeededRng::seed_from_u64(seed);
         match self {
-            Self::Anneal => Box::new(anneal::Anneal::new(space, rng)),
+            Self::DqnSa => Box::new(guided::Guided::new(space, Some(Agent::shipped()), rng)),
+            Self::Anneal => Box::new(guided::Guided::new(space, None, rng)),
+            Self::Descent => Box::new(descent::Descent::new(space, rng)),
+            Self::RankOrder => Box::new(rank_order::RankOrder::new(space, rng)),
             Self::Random => Box::new(random::Random::new(space, rng)),
             Self::Exhaustive => Box::new(Exhaustive::new(space.iter())),
         }
     }
 
     pub fn uses_model(self) -> bool {
-        self == Self::Anneal
+        matches!(self, Self::DqnSa | Self::Anneal | Self::Descent)
     }
 }
 

@@ -15,7 +15,7 @@ pub struct Mixed<'a> {
 
 impl<'a> Mixed<'a> {
     pub fn new(space: &'a Space, seed: u64) -> Self {
-        let (random, guided) = (StrategyKind::Random.start(space, seed), StrategyKind::Anneal.start(space, !seed));
+        let (random, guided) = (StrategyKind::Random.start(space, seed), StrategyKind::default().start(space, !seed));
         Self { random, guided, uniform_lead: 0 }
     }
 }
@@ -31,7 +31,7 @@ impl Strategy for Mixed<'_> {
         batch
     }
 
-    fn is_blind(&self) -> bool {
+    fn may_ask_early(&self) -> bool {
         self.uniform_lead <= 0
     }
 

@@ -1,20 +1,43 @@
 use foretune_core::{Outcome, Parameter, Rule, Score};
+use strum::VariantNames;
 
 use super::*;
 
-/// A model that knows the truth: a bowl whose lowest point has every knob at its third value.
-struct Bowl;
-
-fn depth(config: &Config) -> f64 {
-    config.positions().iter().map(|position| 0.05 * f64::from(position.abs_diff(2))).sum()
+/// A model that knows the truth, and counts what it is asked.
+struct Oracle {
+    cost: fn(&Config) -> Option<f64>,
+    scored: usize,
 }
 
-impl Surrogate for Bowl {
+/// Its lowest point has every knob at its third value.
+fn bowl(config: &Config) -> Option<f64> {
+    Some(config.positions().iter().map(|position| 0.05 * f64::from(position.abs_diff(2))).sum())
+}
+
+/// Its floor runs along the diagonal, where no move of one knob gains, down to the seventh values.
+fn valley(config: &Config) -> Option<f64> {
+    let [a, b] = [0, 1].map(|knob| f64::from(config.positions()[knob]));
+    Some(0.1 * (a - b).abs() + 0.01 * (a + b - 12.0).abs())
+}
+
+impl Surrogate for Oracle {
     fn observe(&mut self, _: &Config, _: &Outcome) {}
 
-    fn score(&mut self, configs: &[Config]) -> Vec<Score> {
-        configs.iter().map(|config| Score { mean: depth(config), spread: 0.01, failure: 0.0 }).collect()
+    fn score_after(&mut self, _: &[Config], configs: &[Config]) -> Vec<Score> {
+        self.scored += configs.len();
+        let score =
+            |cost: Option<f64>| Score { mean: cost.unwrap_or(0.0), spread: 0.01, failure: cost.is_none().into() };
+        configs.iter().map(|config| score((self.cost)(config))).collect()
     }
+}
+
+fn every_kind() -> impl Iterator<Item = StrategyKind> {
+    StrategyKind::VARIANTS.iter().map(|name| name.parse().unwrap())
+}
+
+fn words(knobs: usize) -> Space {
+    let parameters = (0..knobs).map(|knob| Parameter::new(&format!("p{knob}"), "", ["a", "b", "c", "d"]));
+    Space::new(parameters.collect(), Vec::new()).unwrap()
 }
 
 fn space(knobs: usize, values: usize) -> Space {
@@ -22,46 +45,138 @@ fn space(knobs: usize, values: usize) -> Space {
     Space::new(parameters, vec![Rule::new("p0 + p1 != 1", "")]).unwrap()
 }
 
-fn run(mut strategy: Box<dyn Strategy + '_>, budget: usize) -> Vec<Proposal> {
-    let (mut tried, mut all) = (HashSet::new(), Vec::new());
+fn run(mut strategy: Box<dyn Strategy + '_>, cost: fn(&Config) -> Option<f64>, budget: usize) -> Vec<Proposal> {
+    let (mut tried, mut all, mut model) = (HashSet::new(), Vec::new(), Oracle { cost, scored: 0 });
     while all.len() < budget {
-        let batch = strategy.ask(&mut Context { tried: &tried, model: &mut Bowl }, budget - all.len());
+        let batch = strategy.ask(&mut Context { tried: &tried, model: &mut model }, budget - all.len());
         if batch.is_empty() {
             break;
         }
         for proposal in batch {
             assert!(tried.insert(proposal.config.clone()), "a configuration was proposed twice");
-            strategy.tell(&proposal.config, Some(depth(&proposal.config)));
+            strategy.tell(&proposal.config, cost(&proposal.config));
             all.push(proposal);
         }
     }
+    assert!(all.len() <= budget);
     all
+}
+
+/// For how many of ten seeds it finds a point that costs nothing.
+fn successes(kind: StrategyKind, space: &Space, cost: fn(&Config) -> Option<f64>, budget: usize) -> usize {
+    let finds =
+        |seed: &u64| run(kind.start(space, *seed), cost, budget).iter().any(|own| cost(&own.config) == Some(0.0));
+    (0..10).filter(finds).count()
 }
 
 #[test]
 fn every_strategy_uses_up_a_small_space_and_stops() {
-    let space = space(3, 3);
-    for kind in [StrategyKind::Anneal, StrategyKind::Random, StrategyKind::Exhaustive] {
-        assert_eq!(run(kind.start(&space, 1), 100).len(), 21, "{kind}");
+    let one_point = Space::new(vec![Parameter::new("only", "", [1usize])], Vec::new()).unwrap();
+    for (space, size) in [(space(3, 3), 21), (words(2), 16), (one_point, 1)] {
+        for kind in every_kind() {
+            assert_eq!(run(kind.start(&space, 1), bowl, 100).len(), size, "{kind}");
+            assert_eq!(run(kind.start(&space, 1), |_| None, 100).len(), size, "{kind}, where all fail");
+        }
+        assert_eq!(run(Box::new(Mixed::new(&space, 1)), bowl, 100).len(), size);
     }
-    assert_eq!(run(Box::new(Mixed::new(&space, 1)), 100).len(), 21);
 }
 
 #[test]
-fn annealing_finds_the_lowest_of_a_million_points() {
+fn guided_strategies_find_the_lowest_of_a_million_points() {
     let space = space(6, 10);
-    for seed in 0..5 {
-        assert!(run(StrategyKind::Anneal.start(&space, seed), 32).iter().any(|tried| depth(&tried.config) == 0.0));
+    for kind in every_kind().filter(|kind| kind.uses_model()) {
+        assert_eq!(successes(kind, &space, bowl, 24), 10, "{kind}");
+        assert_eq!(successes(kind, &words(10), bowl, 24), 10, "{kind}, on words");
     }
-    assert_eq!(best_predicted(&space, &mut Bowl, 3, 0)[0].0.positions(), [2; 6]);
+    assert_eq!(best_predicted(&space, &mut Oracle { cost: bowl, scored: 0 }, 3, 0)[0].0.positions(), [2; 6]);
+}
+
+#[test]
+fn descent_follows_a_valley_that_no_single_move_descends() {
+    assert_eq!(successes(StrategyKind::Descent, &space(2, 60), valley, 60), 10);
+}
+
+#[test]
+fn rank_order_finds_known_optima_that_random_search_misses() {
+    for (space, cost, budget) in
+        [(space(4, 20), bowl as fn(&Config) -> _, 300), (space(2, 60), valley, 200), (words(6), bowl, 150)]
+    {
+        let [ours, blind] =
+            [StrategyKind::RankOrder, StrategyKind::Random].map(|kind| successes(kind, &space, cost, budget));
+        assert!(ours >= 8 && blind <= 2, "{ours} against {blind} in {budget}");
+    }
+}
+
+#[test]
+fn rank_order_asks_for_a_whole_simplex_at_once() {
+    let (space, mut tried, mut model) = (space(9, 30), HashSet::new(), Oracle { cost: bowl, scored: 0 });
+    let mut strategy = StrategyKind::RankOrder.start(&space, 0);
+    for vertices in [10, 9, 9] {
+        let batch = strategy.ask(&mut Context { tried: &tried, model: &mut model }, 100);
+        assert_eq!(batch.len(), vertices);
+        batch.iter().for_each(|own| strategy.tell(&own.config, bowl(&own.config)));
+        tried.extend(batch.into_iter().map(|own| own.config));
+    }
+}
+
+#[test]
+fn the_shipped_network_descends_further_than_random_moves_or_an_untrained_one() {
+    let space = space(24, 10);
+    let depth = |agent: fn() -> Option<Agent>| -> f64 {
+        let lowest = |seed| {
+            let (mut annealer, mut model) =
+                (Annealer::new(&space, agent(), SeededRng::seed_from_u64(seed)), Oracle { cost: bowl, scored: 0 });
+            annealer
+                .explore(&mut model, Vec::new(), 0.0, |_| true)
+                .values()
+                .map(|own| own.mean)
+                .fold(f64::INFINITY, f64::min)
+        };
+        (0..5).map(lowest).sum()
+    };
+    let [shipped, random, untrained] = [|| Some(Agent::shipped()), || None, || Some(Agent::untrained(0))].map(depth);
+    assert!(2.0 * shipped < random.min(untrained), "{shipped} against {random} and {untrained}");
+}
+
+#[test]
+fn an_agent_learns_from_its_walks() {
+    let (space, mut agent) = (space(24, 10), Agent::untrained(0));
+    agent.schooling = Schooling { exploration: 0.1, rate: 3e-3, updates: 20, batch: 128, capacity: 20_000 };
+    let (mut annealer, mut model) =
+        (Annealer::new(&space, Some(agent), SeededRng::seed_from_u64(0)), Oracle { cost: bowl, scored: 0 });
+    let mut walk = || {
+        annealer
+            .explore(&mut model, Vec::new(), 0.0, |_| true)
+            .values()
+            .map(|own| own.mean)
+            .fold(f64::INFINITY, f64::min)
+    };
+    let depths: Vec<f64> = (0..30).map(|_| walk()).collect();
+    assert!(2.0 * depths[29] < depths[0], "{depths:?}");
+}
+
+#[test]
+fn the_points_scored_for_a_batch_do_not_grow_with_the_space() {
+    for kind in every_kind().filter(|kind| kind.uses_model()) {
+        for space in [space(6, 10), space(20, 60_000)] {
+            let (mut strategy, mut tried) = (kind.start(&space, 0), HashSet::new());
+            for _ in 0..5 {
+                let mut model = Oracle { cost: bowl, scored: 0 };
+                let batch = strategy.ask(&mut Context { tried: &tried, model: &mut model }, 4);
+                assert!((1..2000).contains(&model.scored), "{kind} scored {}", model.scored);
+                batch.iter().for_each(|own| strategy.tell(&own.config, bowl(&own.config)));
+                tried.extend(batch.into_iter().map(|own| own.config));
+            }
+        }
+    }
 }
 
 #[test]
 fn the_seed_decides_the_search() {
-    let space = space(6, 10);
-    for kind in [StrategyKind::Anneal, StrategyKind::Random] {
+    let space = space(12, 10);
+    for kind in every_kind().filter(|kind| *kind != StrategyKind::Exhaustive) {
         let configs =
-            |seed| run(kind.start(&space, seed), 12).into_iter().map(|tried| tried.config).collect::<Vec<_>>();
+            |seed| Vec::from_iter(run(kind.start(&space, seed), bowl, 12).into_iter().map(|tried| tried.config));
         assert_eq!(configs(1), configs(1));
         assert_ne!(configs(1), configs(2));
     }
@@ -72,7 +187,7 @@ fn a_mixed_collection_is_half_uniform_at_any_size() {
     let space = space(6, 10);
     for budget in [2, 6, 20, 64] {
         assert_eq!(
-            run(Box::new(Mixed::new(&space, 0)), budget).iter().filter(|tried| tried.uniform).count(),
+            run(Box::new(Mixed::new(&space, 0)), bowl, budget).iter().filter(|tried| tried.uniform).count(),
             budget / 2
         );
     }

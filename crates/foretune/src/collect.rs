@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering;
 
 use foretune_core::{Config, Trial, digest};
 use foretune_measure::Device;
-use foretune_model::Model;
+use foretune_model::{Aim, Model, OnlineModel};
 use foretune_search::{Exhaustive, Mixed, Strategy, StrategyKind};
 
+use crate::prior::ensure_applies;
 use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{Environment, Error, Event, FailureCount, Request, Suspect, Workload, count_failures, suspects};
@@ -97,6 +98,7 @@ fn fill(
     options: &CollectOptions<'_>,
     observe: &mut dyn FnMut(Event<'_>),
 ) -> Result<(usize, Vec<Trial>), Error> {
+    ensure_applies(options.model, workload.subject())?;
     let earlier = environment.dataset.trials_of(&workload.task)?;
     let distinct = earlier.iter().map(|trial| trial.settings.key()).collect::<HashSet<_>>().len();
     let (earlier, mut seen) = (in_space(workload, earlier), HashSet::<Config>::new());
@@ -121,7 +123,8 @@ fn fill(
         (None, Sampling::Mixed) => (Some(workload.default_config()), Box::new(Mixed::new(space, seed))),
         (None, Sampling::Uniform) => (None, StrategyKind::Random.start(space, seed)),
     };
-    let limits = Limits { trials: wanted - stored, until: None };
-    run.search(first, &mut *strategy, &mut workload.surrogate(options.model), limits, observe)?;
+    let limits = Limits { trials: wanted - stored, until: None, ends_on_plateau: false };
+    let mut model = OnlineModel::new(workload.subject(), options.model, Aim::Search);
+    run.search(first, &mut *strategy, &mut model, limits, observe)?;
     Ok((stored, run.close()?))
 }

@@ -47,6 +47,16 @@ pub enum Error {
     Data(#[from] foretune_data::DataError),
     #[error("cannot use the model {path}: {cause}")]
     Model { path: PathBuf, cause: foretune_model::ModelFileError },
+    #[error(
+        "{what} shares no parameter or feature with {kernel}, so it cannot guide the search. It is of {knows}, and the parameters here are {parameters}"
+    )]
+    Unrelated { what: String, knows: String, kernel: String, parameters: String },
+    #[error(
+        "the model {0} shares no parameter or feature with the data, so there is nothing to fine-tune; leave out --from"
+    )]
+    UnrelatedData(String),
+    #[error("the prior {0} holds no trials")]
+    EmptyPrior(PathBuf),
     #[error(transparent)]
     Train(#[from] foretune_model::TrainError),
     #[error(transparent)]

@@ -9,7 +9,7 @@ use foretune_core::{Body, Settings};
 use foretune_data::write_atomically;
 use foretune_kernel::ExportedFile;
 
-use crate::workload::Subject;
+use crate::workload::Code;
 use crate::{Error, TuneReport, Workload};
 
 /// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written.
@@ -93,8 +93,8 @@ impl Workload {
     fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Vec<ExportedFile>, Error> {
         let (device, config) =
             (format!("{} ({})", self.device.info.name, self.device.info.isa), self.space().resolve(settings)?);
-        match &self.subject {
-            Subject::Generated(design) => {
+        match &self.code {
+            Code::Generated(design) => {
                 let label =
                     ExportLabel { name, device: &device, input: self.input.as_ref().map_or("", |input| &input.name) };
                 let general = general.map(|general| design.space().resolve(general)).transpose()?;
@@ -105,7 +105,7 @@ impl Workload {
                 };
                 Ok(design.export(&config, general.as_ref(), label)?.files.into_iter().map(file).collect())
             }
-            Subject::Written(kernel) => {
+            Code::Written(kernel) => {
                 let remark = format!("{}: {}, for {device}.", Export::SIGNATURE, self.task.label());
                 Ok(kernel.program()?.export(&kernel.space, &config, name, &remark))
             }
@@ -113,7 +113,7 @@ impl Workload {
     }
 
     fn source(&self) -> Option<&Path> {
-        if let Subject::Written(kernel) = &self.subject { kernel.program().ok().map(|own| own.source()) } else { None }
+        if let Code::Written(kernel) = &self.code { kernel.program().ok().map(|own| own.source()) } else { None }
     }
 
     fn c_name(&self) -> String {

@@ -29,7 +29,7 @@ pub struct TrainReport {
 pub fn train(
     Sources { paths: data, records, .. }: &Sources,
     output: &Path,
-    options: &TrainOptions,
+    options: &TrainOptions<'_>,
     stop: &AtomicBool,
     progress: impl FnMut(TrainProgress),
 ) -> Result<TrainReport, Error> {
@@ -40,6 +40,9 @@ pub fn train(
     }
     ensure_not_among(output, data, "the training data")?;
     ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
+    if let Some(model) = options.from.filter(|model| !model.shares_any_name(records)) {
+        return Err(Error::UnrelatedData(model.name.clone()));
+    }
     let Trained { model, validation, accuracy, rounds } = foretune_model::train(records, options, stop, progress)?;
     let bytes = model.to_bytes().map_err(|cause| Error::Model { path: output.to_owned(), cause })?;
     write_atomically(output, |file| file.write_all(&bytes)).map_err(unwritable)?;
@@ -48,7 +51,9 @@ pub fn train(
 
 pub fn load_model(path: &Path) -> Result<Model, Error> {
     let bytes = fs::read(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    Model::from_bytes(&bytes).map_err(|cause| Error::Model { path: path.to_owned(), cause })
+    let mut model = Model::from_bytes(&bytes).map_err(|cause| Error::Model { path: path.to_owned(), cause })?;
+    model.name = path.display().to_string();
+    Ok(model)
 }
 
 /// Whose predictions are evaluated.
@@ -57,7 +62,7 @@ pub enum Judged<'a> {
     /// A split only groups the figures.
     Model(&'a Model, Option<Split>),
     /// Models that are each trained on the rest of the data.
-    HeldOut(Split, &'a TrainOptions),
+    HeldOut(Split, &'a TrainOptions<'a>),
 }
 
 /// `predictions` is a table to write, with each trial's measured and predicted time.

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use foretune_core::{Settings, Surrogate};
 use foretune_data::{Dataset, write_table};
-use foretune_model::Model;
+use foretune_model::{Aim, Model, OnlineModel};
 use foretune_search::best_predicted;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::export::ensure_not_among;
+use crate::prior::ensure_applies;
 use crate::run::in_space;
 use crate::{Error, Workload};
 
@@ -57,7 +58,8 @@ pub fn predict(
     seed: u64,
 ) -> Result<Predictions, Error> {
     let stored = in_space(workload, dataset.map_or(Ok(Vec::new()), |dataset| dataset.trials_of(&workload.task))?);
-    let mut surrogate = workload.surrogate(model);
+    ensure_applies(model, workload.subject())?;
+    let mut surrogate = OnlineModel::new(workload.subject(), model, Aim::Predict);
     stored.iter().for_each(|(config, trial)| surrogate.observe(config, &trial.outcome));
 
     let default = workload.default_config();

@@ -7,11 +7,12 @@ use std::time::Instant;
 
 use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
 use foretune_data::import;
-use foretune_model::OnlineModel;
+use foretune_model::{Aim, OnlineModel, Subject};
 use foretune_search::Proposal;
 
+use crate::prior::{Setting, learn};
 use crate::search::{Deferred, Lab, Search};
-use crate::{Error, ImportOptions, Request, StopReason, TuneOptions, count_failures};
+use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions, count_failures};
 
 #[derive(Clone, Debug)]
 pub struct ReplayReport {
@@ -23,6 +24,7 @@ pub struct ReplayReport {
     /// The number of recorded configurations.
     pub recorded: usize,
     pub stop_reason: StopReason,
+    pub learned: Learned,
     /// What was assumed or left out in reading the file.
     pub notes: Vec<String>,
 }
@@ -82,9 +84,11 @@ pub fn replay(
     let records = recorded.iter().filter_map(|trial| Some((space.find(&trial.settings)?, trial))).collect();
     let (mut recording, mut search) = (Recording { records, control_ms: None, stop }, Search::default());
 
+    let subject = Subject { task: &recorded[0].task, space: &space, featurizer: &Featureless, pattern: None };
+
+    let (trained, learned) = learn(subject, options, &Setting::Replay, stop)?;
     let mut strategy = options.strategy.start(&space, options.seed);
-    let mut model =
-        OnlineModel::new(&space, &Featureless, None, options.model.filter(|_| options.strategy.uses_model()));
+    let mut model = OnlineModel::new(subject, trained.as_ref().or(options.model), Aim::Search);
     let stop_reason =
         search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(started), &mut |_| {})?;
 
@@ -96,5 +100,5 @@ pub fn replay(
     let device =
         imported.records.devices.get(&best.task.device_id).map(|device| device.name.clone()).unwrap_or_default();
     let (best, recorded) = (best.clone(), recording.records.len());
-    Ok(ReplayReport { best, trials: search.trials, device, recorded, stop_reason, notes: imported.notes })
+    Ok(ReplayReport { best, trials: search.trials, device, recorded, stop_reason, learned, notes: imported.notes })
 }

@@ -11,7 +11,7 @@ use foretune_measure::Device;
 use foretune_tensor::{Pattern, Source, summarize};
 
 use crate::kernel::{self, NamedKernel};
-use crate::workload::Subject;
+use crate::workload::Code;
 use crate::{Error, KernelName, Workload};
 
 /// The input of a built-in kernel that is given none.
@@ -77,7 +77,7 @@ impl Request {
             threads: self.threads_on(device),
             cache: self.cache,
         };
-        Workload::new(self, task, None, device, Subject::Written(kernel.into()))
+        Workload::new(self, task, None, device, Code::Written(kernel.into()))
     }
 
     /// For an expression. Finds every mistake that needs no sparse input to be read.
@@ -152,7 +152,7 @@ impl Resolved<'_> {
 
         let design = Design::new(instance, target, Arc::new(pattern), &input.id)?;
         let input_is_default = !self.request.inputs.contains_key(self.named.kernel.sparse_name());
-        let workload = Workload::new(self.request, task, Some(input), device, Subject::Generated(design.into()))?;
+        let workload = Workload::new(self.request, task, Some(input), device, Code::Generated(design.into()))?;
         Ok(Workload { input_is_default, ..workload })
     }
 }

@@ -11,7 +11,7 @@ use foretune_measure::{Bench, BenchOptions, Built, Toolchain};
 use foretune_search::{Proposal, Strategy};
 
 use crate::search::{Deferred, Lab, Limits, Search};
-use crate::{Error, StopReason, Workload};
+use crate::{Error, Learned, StopReason, Workload};
 
 /// Where measurements run and are kept.
 #[derive(Clone, Debug)]
@@ -68,6 +68,8 @@ pub fn default_dataset() -> Result<Dataset, Error> {
 pub enum Event<'a> {
     /// `collect` has found so many inputs.
     Inputs(usize),
+    /// `tune` has learned what it can from earlier records.
+    Learned(&'a Learned),
     /// Work on an input begins, with so many stored trials in hand. `collect` says how many it wants in all.
     Started { workload: &'a Workload, stored: usize, wanted: Option<usize> },
     /// A trial is on disk.

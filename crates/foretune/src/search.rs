@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use foretune_core::{Config, Outcome, Surrogate, Timing, Trial};
-use foretune_search::{Context, Proposal, Strategy};
+use foretune_search::{Context, Plateau, Proposal, Strategy};
 
 use crate::{Error, Event, StopReason};
 
@@ -16,6 +16,7 @@ const LOSING_FACTOR: f64 = 1.6;
 pub(crate) struct Limits {
     pub trials: usize,
     pub until: Option<Instant>,
+    pub ends_on_plateau: bool,
 }
 
 /// Work that may be done on any thread.
@@ -72,14 +73,20 @@ impl Search {
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<StopReason, Error> {
         let mut first = first.filter(|config| !self.tried.contains(config));
-        let (mut taught, mut ahead) = (0, Vec::new());
+        let (mut taught, mut ahead, mut plateau) = (0, Vec::new(), Plateau::default());
         loop {
             for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
                 model.observe(config, outcome);
-                strategy.tell(config, outcome.timing().map(|timing| timing.ratio().ln()));
+                let cost = outcome.timing().map(|timing| timing.ratio().ln());
+                strategy.tell(config, cost);
+                plateau.tell(cost);
             }
             if let Some(reason) = self.reason_to_stop(lab.stop(), limits) {
                 return Ok(reason);
+            }
+            // A strategy has an opinion only once it has been asked.
+            if limits.ends_on_plateau && !self.trials.is_empty() && plateau.is_reached(strategy.expected_gain()) {
+                return Ok(StopReason::Converged);
             }
             let mut round = || {
                 let mut batch = std::mem::take(&mut ahead);
@@ -93,7 +100,7 @@ impl Search {
                 }
                 // Where the device is not this machine's cores, they compile the next batch meanwhile.
                 room -= batch.len();
-                let looks_ahead = room > 0 && lab.may_compile_while_timing() && strategy.is_blind();
+                let looks_ahead = room > 0 && lab.may_compile_while_timing() && strategy.may_ask_early();
                 let next = if looks_ahead {
                     strategy.ask(&mut Context { tried: &self.tried, model }, room)
                 } else {

@@ -3,28 +3,30 @@
 use std::time::{Duration, Instant};
 
 use foretune_core::{Config, Failure, FailureKind, Settings, Trial};
-use foretune_model::Model;
+use foretune_model::{Aim, Model, OnlineModel};
 use foretune_search::StrategyKind;
 use serde::Serialize;
 
 use crate::compare::{self, Comparison};
 use crate::finals::{self, Finalist, Speedup};
+use crate::prior::{Setting, learn};
 use crate::run::{Run, in_space};
 use crate::search::Limits;
-use crate::{Environment, Error, Event, Suspect, Workload, suspects};
-
-/// With neither a budget nor a time.
-const DEFAULT_BUDGET: usize = 64;
+use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspects};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TuneOptions<'a> {
-    /// New measurements. Stored ones are free.
+    /// New measurements. Stored ones are free. Without it the search ends when further gain is unlikely.
     pub budget: Option<usize>,
     /// For the search. The finalists are timed after it.
     pub time: Option<Duration>,
     pub strategy: StrategyKind,
     /// Without one, the search starts from the analytical estimate and learns during the run.
     pub model: Option<&'a Model>,
+    /// Records to train that model on first, or to fine-tune it on.
+    pub priors: &'a [Prior],
+    /// Otherwise the dataset's trials of the kernel on other devices and inputs are learned from first, too.
+    pub learns_only_during_run: bool,
     /// Draw on no stored trial.
     pub isolated: bool,
     pub seed: u64,
@@ -33,14 +35,10 @@ pub struct TuneOptions<'a> {
 }
 
 impl TuneOptions<'_> {
-    /// `None` where only the time limits the search.
-    pub fn effective_budget(&self) -> Option<usize> {
-        self.budget.or(self.time.is_none().then_some(DEFAULT_BUDGET))
-    }
-
     pub(crate) fn limits(&self, started: Instant) -> Limits {
         Limits {
-            trials: self.effective_budget().unwrap_or(usize::MAX),
+            trials: self.budget.unwrap_or(usize::MAX),
+            ends_on_plateau: self.budget.is_none() && self.strategy != StrategyKind::Exhaustive,
             until: self.time.and_then(|time| started.checked_add(time)),
         }
     }
@@ -51,6 +49,8 @@ impl TuneOptions<'_> {
 pub enum StopReason {
     Budget,
     Time,
+    /// Further gain is unlikely.
+    Converged,
     SpaceExhausted,
     Interrupted,
 }
@@ -73,6 +73,7 @@ pub struct TuneReport {
     /// Parameters that wrong results follow, in stored trials too.
     pub suspects: Vec<Suspect>,
     pub stored_trials: usize,
+    pub learned: Learned,
     pub stop_reason: StopReason,
     pub search_time: Duration,
     pub finals_time: Duration,
@@ -90,13 +91,17 @@ pub fn tune(
     }
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
+    let reused = stored.iter().map(|(_, trial)| trial.id.as_str()).collect();
+    let setting = Setting::Device { dataset: &environment.dataset, reused };
+    let (trained, learned) = learn(workload.subject(), options, &setting, &environment.stop)?;
+    observe(Event::Learned(&learned));
     let mut run = Run::open(workload, environment, options.seed, false)?;
     stored.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
     observe(Event::Started { workload, stored: stored_trials, wanted: None });
 
     let limits = options.limits(started);
     let mut strategy = options.strategy.start(workload.space(), options.seed);
-    let mut model = workload.surrogate(options.model.filter(|_| options.strategy.uses_model()));
+    let mut model = OnlineModel::new(workload.subject(), trained.as_ref().or(options.model), Aim::Search);
     let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut model, limits, &mut observe)?;
     let search_time = started.elapsed();
 
@@ -119,6 +124,7 @@ pub fn tune(
         comparison,
         suspects,
         stored_trials,
+        learned,
         stop_reason,
         search_time,
         finals_time,

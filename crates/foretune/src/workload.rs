@@ -9,12 +9,12 @@ use foretune_core::{
 };
 use foretune_kernel::{Language, UserKernel};
 use foretune_measure::Device;
-use foretune_model::{Model, OnlineModel};
+use foretune_model::Subject;
 use foretune_tensor::ensure_memory;
 
 use crate::{Error, Request};
 
-pub(crate) enum Subject {
+pub(crate) enum Code {
     Generated(Box<Design>),
     Written(Box<UserKernel>),
 }
@@ -26,14 +26,14 @@ pub struct Workload {
     /// No sparse input was given, so one was generated.
     pub input_is_default: bool,
     pub device: Device,
-    pub(crate) subject: Subject,
+    pub(crate) code: Code,
     /// As the request narrowed it. Its configurations are those of the whole space too.
     pub(crate) space: Space,
     pub(crate) default: Config,
     pub(crate) is_narrowed: bool,
 }
 
-impl Subject {
+impl Code {
     pub fn space(&self) -> &Space {
         match self {
             Self::Generated(design) => design.space(),
@@ -56,9 +56,9 @@ impl Workload {
         task: Task,
         input: Option<InputInfo>,
         device: &Device,
-        subject: Subject,
+        code: Code,
     ) -> Result<Self, Error> {
-        let space = subject.space().narrowed(&request.fixed, &request.conditions)?;
+        let space = code.space().narrowed(&request.fixed, &request.conditions)?;
         let default = space.starting_point().expect("an empty space is refused when it is made");
         let is_narrowed = !(request.fixed.is_empty() && request.conditions.is_empty());
         Ok(Self {
@@ -66,7 +66,7 @@ impl Workload {
             input,
             input_is_default: false,
             device: device.clone(),
-            subject,
+            code,
             space,
             default,
             is_narrowed,
@@ -88,19 +88,19 @@ impl Workload {
 
     /// What the user should know about how a kernel's file was read.
     pub fn notes(&self) -> &[String] {
-        if let Subject::Written(kernel) = &self.subject { &kernel.notes } else { &[] }
+        if let Code::Written(kernel) = &self.code { &kernel.notes } else { &[] }
     }
 
     /// What results are compared with.
     pub fn verification(&self) -> Verification {
-        match &self.subject {
-            Subject::Generated(_) => Verification::Independent,
-            Subject::Written(kernel) => kernel.program().map_or(Verification::Default, |program| program.verification),
+        match &self.code {
+            Code::Generated(_) => Verification::Independent,
+            Code::Written(kernel) => kernel.program().map_or(Verification::Default, |program| program.verification),
         }
     }
 
     pub(crate) fn design(&self) -> Option<&Design> {
-        if let Subject::Generated(design) = &self.subject { Some(design) } else { None }
+        if let Code::Generated(design) = &self.code { Some(design) } else { None }
     }
 
     pub(crate) fn default_config(&self) -> Config {
@@ -108,9 +108,9 @@ impl Workload {
     }
 
     pub(crate) fn job(&self, config: &Config) -> Result<Job, Error> {
-        Ok(match &self.subject {
-            Subject::Generated(design) => design.job(config)?,
-            Subject::Written(kernel) => kernel.program()?.job(&kernel.space, config)?,
+        Ok(match &self.code {
+            Code::Generated(design) => design.job(config)?,
+            Code::Written(kernel) => kernel.program()?.job(&kernel.space, config)?,
         })
     }
 
@@ -130,12 +130,12 @@ impl Workload {
 
     /// With the bytes of its blobs. It refuses what the device or the host cannot take, before any of it is allocated.
     pub(crate) fn problem(&self) -> Result<(&Problem, Vec<&[u8]>), Error> {
-        match &self.subject {
-            Subject::Generated(design) => {
+        match &self.code {
+            Code::Generated(design) => {
                 self.ensure_room(design.problem(), design.kernel_bytes(), design.worker_bytes())?;
                 Ok((design.problem(), design.blobs().into()))
             }
-            Subject::Written(kernel) => {
+            Code::Written(kernel) => {
                 let program = kernel.program()?;
                 let needed = match program.language() {
                     Language::C => "cpu",
@@ -182,8 +182,10 @@ impl Workload {
         ensure_memory(host_bytes).map_err(|cause| Error::TooLarge { kernel, input, cause })
     }
 
-    pub(crate) fn surrogate<'a>(&'a self, model: Option<&'a Model>) -> OnlineModel<'a> {
-        OnlineModel::new(self.space(), self, self.input.as_ref().map(|input| &input.summary), model)
+    /// How a cost model sees it.
+    pub fn subject(&self) -> Subject<'_> {
+        let pattern = self.input.as_ref().map(|input| &input.summary);
+        Subject { task: &self.task, space: &self.space, featurizer: self, pattern }
     }
 }
 

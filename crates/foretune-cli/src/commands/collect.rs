@@ -4,7 +4,7 @@ use foretune::{CollectOptions, Event};
 use serde_json::json;
 
 use crate::args::Collect;
-use crate::output::{headline, print, print_json};
+use crate::output::{drawing_on, headline, print, print_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -24,13 +24,13 @@ pub fn collect(Collect { work, samples, sampling, configs, guide, deadline }: Co
                 samples = wanted.unwrap_or(samples);
                 bar.set_length(inputs.saturating_mul(samples) as u64);
                 setup::remarks(workload).for_each(|remark| note_above(&bar, remark));
-                let drawn_on = guide.describe(model.as_ref(), &workload.task, stored);
+                let drawn_on = drawing_on(model.as_ref(), &Default::default(), &workload.task, stored);
                 note_above(&bar, format!("[{}/{inputs}] {}. {drawn_on}", done + 1, headline(workload)));
                 bar.inc(stored.min(samples) as u64);
             }
             Event::Trial(_) => bar.inc(1),
             Event::Skipped(error) => note_above(&bar, format!("error: {error}")),
-            Event::Finals | Event::Finished => {}
+            Event::Learned(_) | Event::Finals | Event::Finished => {}
         }
         if matches!(event, Event::Finished | Event::Skipped(_)) {
             done += 1usize;

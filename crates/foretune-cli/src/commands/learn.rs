@@ -1,16 +1,17 @@
 //! The commands that make, test and ask a model.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use foretune::{Accuracy, DType, DeviceChoice, Judged, Split, TrainOptions, Validation, Wanted};
 use serde_json::json;
 
 use crate::args::{Evaluate, Predict, Train};
-use crate::output::{headline, merge, note, print, print_json, table, time, workload_json};
+use crate::output::{drawing_on, headline, merge, note, print, print_json, table, time, workload_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
-pub fn train(Train { data, origin, output, device, rounds, seed, format }: Train) -> Result<(), Error> {
+pub fn train(Train { data, origin, output, from, device, rounds, seed, format }: Train) -> Result<(), Error> {
     let adapter = match device {
         // The network is too small for a GPU to be the better choice unasked.
         DeviceChoice::Auto | DeviceChoice::Cpu => None,
@@ -18,8 +19,12 @@ pub fn train(Train { data, origin, output, device, rounds, seed, format }: Train
         DeviceChoice::Cuda(_) => return Err(Error::NoCudaTraining),
     };
     let place = adapter.as_ref().map_or("the CPU", |adapter| &adapter.name).to_owned();
-    let options = TrainOptions { seed, adapter, most_rounds: rounds };
-    note(format!("Training on {place}."));
+    let from = from.as_deref().map(foretune::load_model).transpose()?;
+    let options = TrainOptions { from: from.as_ref(), seed, adapter, most_rounds: rounds, most_steps: None };
+    note(
+        from.as_ref()
+            .map_or(format!("Training on {place}."), |model| format!("Fine-tuning {} on {place}.", model.name)),
+    );
     let (data, stop) = (setup::read_sources(data, origin)?, Default::default());
     setup::stop_on_signals(&stop)?;
     let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
@@ -47,7 +52,8 @@ pub fn train(Train { data, origin, output, device, rounds, seed, format }: Train
             json!({"output": output.to_string_lossy(), "trained_on": place, "seconds": seconds}),
         ))?);
     }
-    let (trials, inputs) = (report.provenance.trials, report.provenance.input_ids.len());
+    let trials = data.records.trials.len();
+    let inputs = data.records.trials.iter().map(|trial| &trial.task.input_id).collect::<HashSet<_>>().len();
     print(format!("Trained on {trials} trials of {inputs} inputs in {seconds:.1} s, and wrote {}.", output.display()))?;
     let held_out = match report.validated_on {
         Validation::Inputs => "held-out inputs",
@@ -62,7 +68,7 @@ pub fn train(Train { data, origin, output, device, rounds, seed, format }: Train
 
 pub fn evaluate(Evaluate { data, origin, model, split, predictions, seed, format }: Evaluate) -> Result<(), Error> {
     let (model, stop) = (model.as_deref().map(foretune::load_model).transpose()?, Default::default());
-    let options = TrainOptions { seed, adapter: None, most_rounds: None };
+    let options = TrainOptions { seed, ..TrainOptions::default() };
     let judged = match &model {
         Some(model) => Judged::Model(model, split),
         None => Judged::HeldOut(split.unwrap_or(Split::Input), &options),
@@ -108,7 +114,7 @@ pub fn predict(Predict { work, top, configs, output, guide, isolated }: Predict)
     note(format!(
         "Predicting {}\n{}",
         headline(&workload),
-        guide.describe(model.as_ref(), &workload.task, found.stored_trials)
+        drawing_on(model.as_ref(), &Default::default(), &workload.task, found.stored_trials)
     ));
     if model.is_none() && found.stored_trials == 0 {
         match workload.input {
@@ -120,7 +126,7 @@ pub fn predict(Predict { work, top, configs, output, guide, isolated }: Predict)
     }
     output.as_ref().map(|output| found.write(output, wanted)).transpose()?;
     if work.format.json {
-        let model = json!({"model": guide.path().map(|path| path.to_string_lossy())});
+        let model = json!({"model": model.map(|model| model.name)});
         return Ok(print_json(&workload_json(&workload, merge(json!(found), model)))?);
     }
     if let Some(output) = output {

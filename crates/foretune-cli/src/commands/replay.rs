@@ -5,22 +5,34 @@ use serde_json::json;
 
 use super::tune::explain;
 use crate::args::Tune;
-use crate::output::{note, print, print_json, time, trial_json};
+use crate::output::{drawing_on, note, print, print_json, time, trial_json};
 use crate::{Error, setup};
 
 pub fn replay(
     file: &Path,
-    Tune { work, columns, budget, time: limit, guide, strategy, .. }: Tune,
+    Tune { work, columns, budget, time: limit, guide, prior, strategy, .. }: Tune,
 ) -> Result<(), Error> {
     let (model, stop) = (guide.load()?.filter(|_| strategy.uses_model()), Default::default());
-    let options =
-        TuneOptions { budget, time: limit, strategy, model: model.as_ref(), seed: work.seed, ..Default::default() };
+    let reading = columns.options();
+    let priors = setup::read_priors(&prior, &reading)?;
+    let options = TuneOptions {
+        budget,
+        time: limit,
+        strategy,
+        model: model.as_ref(),
+        priors: &priors,
+        seed: work.seed,
+        ..Default::default()
+    };
     setup::stop_on_signals(&stop)?;
-    let report = foretune::replay(file, &columns.options(), &work.request(), &options, &stop)?;
+    let report = foretune::replay(file, &reading, &work.request(), &options, &stop)?;
     let (task, best_ms) = (&report.best.task, report.best.outcome.timing().map_or(f64::NAN, |timing| timing.time_ms()));
     report.notes.iter().for_each(|text| note(format!("{}: {text}", file.display())));
     note(format!("Replaying {}, as recorded on {}. Nothing is measured or stored.", task.label(), report.device));
-    note(guide.describe(model.as_ref(), task, 0));
+    note(drawing_on(model.as_ref(), &report.learned, task, 0));
+    if model.as_ref().is_some_and(|model| model.provenance().covers(task)) {
+        note("warning: the model was trained on records of this device and kernel, which flatters the search");
+    }
 
     if work.format.json {
         return Ok(print_json(&json!({
@@ -32,7 +44,8 @@ pub fn replay(
             "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
             "strategy": strategy.to_string(),
             "seed": work.seed,
-            "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
+            "model": model.map(|model| model.name),
+            "learned": report.learned,
             "stored_trials": 0,
             "stop_reason": report.stop_reason,
         }))?);

@@ -1,33 +1,51 @@
 use std::path::PathBuf;
 
 use foretune::{
-    Destination, Event, Finalist, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload, count_failures,
+    Destination, Event, Finalist, Learned, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload,
+    count_failures,
 };
 use serde_json::json;
 
 use crate::args::Tune;
-use crate::output::{headline, print, print_json, table, time, trial_json, workload_json};
+use crate::output::{drawing_on, headline, print, print_json, table, time, trial_json, workload_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
 pub fn tune(
-    Tune { work, budget, time: limit, guide, strategy, isolated, compare, export, name, deadline, .. }: Tune,
+    Tune {
+        work, columns, budget, time: limit, guide, prior, strategy, isolated, compare, export, name, deadline, ..
+    }: Tune,
 ) -> Result<(), Error> {
     let model = guide.load()?.filter(|_| strategy.uses_model());
     let (device, environment) = work.environment(&deadline)?;
     let workload = work.workload(&device)?;
     let destination = export.map(|folder| Destination::new(&workload, &folder, name.as_deref())).transpose()?;
-    let options =
-        TuneOptions { budget, time: limit, strategy, model: model.as_ref(), isolated, seed: work.seed, compare };
+    let priors = setup::read_priors(&prior, &columns.options())?;
+    let options = TuneOptions {
+        budget,
+        time: limit,
+        strategy,
+        model: model.as_ref(),
+        priors: &priors,
+        learns_only_during_run: guide.is_none(),
+        isolated,
+        seed: work.seed,
+        compare,
+    };
 
     setup::stop_on_signals(&environment.stop)?;
-    let bar = progress::bar(options.effective_budget(), "trials");
-    let mut best_ratio = f64::INFINITY;
+    let bar = progress::bar(budget, "trials");
+    let (mut best_ratio, mut learned) = (f64::INFINITY, Learned::default());
     let report = foretune::tune(&workload, &environment, &options, |event| match event {
+        Event::Learned(own) => learned = own.clone(),
         Event::Started { workload, stored, .. } => {
             note_above(
                 &bar,
-                format!("Tuning {}\n{}", headline(workload), guide.describe(model.as_ref(), &workload.task, stored)),
+                format!(
+                    "Tuning {}\n{}",
+                    headline(workload),
+                    drawing_on(model.as_ref(), &learned, &workload.task, stored)
+                ),
             );
         }
         Event::Trial(trial) => {
@@ -59,7 +77,8 @@ pub fn tune(
         "verification": workload.verification().to_string(),
         "strategy": strategy.to_string(),
         "seed": work.seed,
-        "model": model.and(guide.path()).map(|path| path.to_string_lossy()),
+        "model": model.map(|model| model.name),
+        "learned": report.learned,
         "stored_trials": report.stored_trials,
         "stop_reason": report.stop_reason,
         "search_s": report.search_time.as_secs_f64(),
@@ -73,6 +92,7 @@ pub fn explain(reason: StopReason) -> &'static str {
     match reason {
         StopReason::Budget => "the budget was used",
         StopReason::Time => "the time was up",
+        StopReason::Converged => "further gain is unlikely",
         StopReason::SpaceExhausted => "every configuration has been tried",
         StopReason::Interrupted => "it was interrupted",
     }

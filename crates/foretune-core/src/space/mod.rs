@@ -3,6 +3,7 @@
 //! A parameter that has no effect is pinned to its default, so that each program has exactly one [`Config`].
 
 mod build;
+mod moves;
 mod sample;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use self::build::MOST_VALUES;
+pub use self::moves::Move;
+use self::walk::Order;
 use crate::{Constants, Expression, ExpressionError, Settings, Value, nearest_name};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
@@ -80,6 +83,12 @@ impl Parameter {
     pub fn when(mut self, condition: impl Into<String>) -> Self {
         self.active_when = Some(condition.into());
         self
+    }
+
+    /// Whether nearby values are more alike than distant ones.
+    pub fn is_ordered(&self) -> bool {
+        // Values of mixed kinds are sorted, with the numbers together.
+        [self.values.first(), self.values.last()].into_iter().flatten().all(|value| value.number().is_some())
     }
 
     pub fn default_value(&self) -> &Value {
@@ -212,7 +221,9 @@ impl Space {
         // A knob that was named must have its effect. Only one at its default may lose it, as that changes nothing.
         let matters = |depth: usize| self.is_active(depth, &literal) || literal[depth] != wanted(depth);
         let required: Vec<usize> = (0..given.len()).filter(|&depth| given[depth].is_some() && matters(depth)).collect();
-        let choices = |depth: usize| given[depth].map_or_else(|| self.nearest_first(depth, wanted(depth)), |p| vec![p]);
+        let choices = |depth: usize| {
+            given[depth].map_or_else(|| self.nearest_first(depth, wanted(depth)), |p| Box::new([p].into_iter()))
+        };
         self.complete(&required, choices).ok_or(objection)
     }
 
@@ -276,8 +287,8 @@ impl Space {
         (0..positions.len()).find_map(|depth| self.broken_at(depth, positions))
     }
 
-    fn nearest_first(&self, depth: usize, origin: u16) -> Vec<u16> {
-        self.outward(depth, origin).collect()
+    fn nearest_first(&self, depth: usize, origin: u16) -> Order<'_> {
+        Box::new(self.outward(depth, origin))
     }
 
     /// Of two positions that are equally far, the lower comes first.

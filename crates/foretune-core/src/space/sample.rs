@@ -1,13 +1,16 @@
-//! Random points, and random moves between them. None of this lists the space.
+//! Random points. None of this lists the space.
 
-use rand::seq::{IndexedRandom, SliceRandom};
+use std::collections::BTreeMap;
 
-use super::walk::{COMPLETE_STEPS, Walk};
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use super::walk::{Order, Walk};
 use super::{Config, Space};
 use crate::SeededRng;
 
 const UNIFORM_ATTEMPTS: usize = 300_000;
-const MOVE_ATTEMPTS: usize = 8;
+
 /// A random walk that has gone wrong early cannot recover, so it starts again, with twice the steps every so often.
 const RESTARTS: u32 = 240;
 const RESTARTS_TO_DOUBLE: u32 = 40;
@@ -48,27 +51,13 @@ impl Space {
         None
     }
 
-    /// Changes one knob at random, and as few of the others as keep the configuration valid.
-    pub fn neighbour(&self, origin: &Config, rng: &mut SeededRng) -> Option<Config> {
-        let was_active: Vec<bool> = (0..origin.0.len()).map(|depth| self.is_active(depth, &origin.0)).collect();
-        let movable: Vec<usize> =
-            (0..origin.0.len()).filter(|&depth| was_active[depth] && self.viable[depth].len() > 1).collect();
-        (0..MOVE_ATTEMPTS).find_map(|_| {
-            let &moved = movable.choose(rng)?;
-            let target = self.shuffled(moved, rng).into_iter().find(|&position| position != origin.0[moved])?;
-            let choices = |depth| match depth {
-                _ if depth == moved => vec![target],
-                _ if was_active[depth] => self.nearest_first(depth, origin.0[depth]),
-                _ => self.shuffled(depth, rng),
-            };
-            let part = self.parts.iter().find(|part| part.contains(&moved))?;
-            Walk::new(self, part, origin.0.clone(), &[moved], choices, COMPLETE_STEPS / 20).next()
-        })
-    }
-
-    fn shuffled(&self, depth: usize, rng: &mut SeededRng) -> Vec<u16> {
-        let mut positions = self.viable[depth].clone();
-        positions.shuffle(rng);
-        positions
+    pub(super) fn shuffled(&self, depth: usize, rng: &mut SeededRng) -> Order<'_> {
+        // Fisher and Yates's shuffle, one draw at a time. Only the places that it has disturbed are kept.
+        let (viable, mut rng, mut swapped) = (&self.viable[depth], SeededRng::from_rng(rng), BTreeMap::new());
+        Box::new((0..viable.len()).map(move |next| {
+            let displaced = swapped.get(&next).copied().unwrap_or(next);
+            let drawn = rng.random_range(next..viable.len());
+            viable[swapped.insert(drawn, displaced).unwrap_or(drawn)]
+        }))
     }
 }

@@ -16,6 +16,9 @@ const ESTIMATE_STEPS: usize = 25_000_000;
 /// The most values that completing one part may try.
 pub(super) const COMPLETE_STEPS: u64 = 100_000;
 
+/// Positions to try, in order. They are made as needed, so that a parameter with many values costs no more.
+pub(super) type Order<'a> = Box<dyn Iterator<Item = u16> + 'a>;
+
 /// Changes only the parameters at `depths`, which are whole parts of the space.
 pub(super) struct Walk<'a, Choices> {
     space: &'a Space,
@@ -25,11 +28,11 @@ pub(super) struct Walk<'a, Choices> {
     /// Parameters that must be active.
     required: &'a [usize],
     positions: Vec<u16>,
-    untried: Vec<std::vec::IntoIter<u16>>,
+    untried: Vec<Order<'a>>,
     steps_left: u64,
 }
 
-impl<'a, Choices: FnMut(usize) -> Vec<u16>> Walk<'a, Choices> {
+impl<'a, Choices: FnMut(usize) -> Order<'a>> Walk<'a, Choices> {
     pub fn new(
         space: &'a Space,
         depths: &'a [usize],
@@ -53,16 +56,15 @@ impl<'a, Choices: FnMut(usize) -> Vec<u16>> Walk<'a, Choices> {
         let depth = self.depths[self.untried.len()];
         let choices = if self.space.is_active(depth, &self.positions) {
             (self.choices)(depth)
-        } else if self.required.contains(&depth) {
-            Vec::new()
         } else {
-            vec![self.space.parameters[depth].default as u16]
+            let default = self.space.parameters[depth].default as u16;
+            Box::new((!self.required.contains(&depth)).then_some(default).into_iter())
         };
-        self.untried.push(choices.into_iter());
+        self.untried.push(choices);
     }
 }
 
-impl<Choices: FnMut(usize) -> Vec<u16>> Iterator for Walk<'_, Choices> {
+impl<'a, Choices: FnMut(usize) -> Order<'a>> Iterator for Walk<'a, Choices> {
     type Item = Config;
 
     fn next(&mut self) -> Option<Config> {
@@ -88,13 +90,13 @@ impl<Choices: FnMut(usize) -> Vec<u16>> Iterator for Walk<'_, Choices> {
 impl Space {
     /// Every valid configuration, lazily, in a fixed order.
     pub fn iter(&self) -> impl Iterator<Item = Config> + '_ {
-        Walk::new(self, &self.every_depth, self.defaults(), &[], |depth| self.viable[depth].clone(), u64::MAX)
+        Walk::new(self, &self.every_depth, self.defaults(), &[], |depth| self.ascending(depth), u64::MAX)
     }
 
     pub fn count(&self) -> Count {
         let steps = if self.points() <= EXACT_POINTS { u64::MAX } else { COUNT_STEPS };
         self.parts.iter().fold(Count { valid: 1, exact: true }, |count, part| {
-            let mut walk = Walk::new(self, part, self.defaults(), &[], |depth| self.viable[depth].clone(), steps);
+            let mut walk = Walk::new(self, part, self.defaults(), &[], |depth| self.ascending(depth), steps);
             let (mut valid, mut rng) = (walk.by_ref().count() as u128, SeededRng::seed_from_u64(0));
             if !walk.is_finished() {
                 let values: usize = part.iter().map(|&depth| self.viable[depth].len()).sum();
@@ -104,6 +106,10 @@ impl Space {
             }
             Count { valid: count.valid.saturating_mul(valid), exact: count.exact && walk.is_finished() }
         })
+    }
+
+    fn ascending(&self, depth: usize) -> Order<'_> {
+        Box::new(self.viable[depth].iter().copied())
     }
 
     /// Knuth's unbiased estimate of a tree's leaves: the product of the branchings along one random path.
@@ -124,8 +130,12 @@ impl Space {
     }
 
     /// The first valid configuration in the order that `choices` gives, with the `required` parameters active.
-    pub(super) fn complete(&self, required: &[usize], mut choices: impl FnMut(usize) -> Vec<u16>) -> Option<Config> {
-        let completed = |Config(origin), part: &Vec<usize>| {
+    pub(super) fn complete<'a>(
+        &'a self,
+        required: &'a [usize],
+        mut choices: impl FnMut(usize) -> Order<'a>,
+    ) -> Option<Config> {
+        let completed = |Config(origin), part: &'a Vec<usize>| {
             Walk::new(self, part, origin, required, &mut choices, COMPLETE_STEPS).next()
         };
         self.parts.iter().try_fold(Config(self.defaults()), completed)

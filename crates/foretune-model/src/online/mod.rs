@@ -1,152 +1,176 @@
-//! The model during a search: the network's prediction, or else the analytical estimate, corrected by a Gaussian
-//! process over what has been measured on this task.
+//! The model during a search: a `prior`, corrected by what has been measured on this task.
+//!
+//! `layout` gives each configuration its coordinates. One Gaussian `process` over them learns the `times`, and a second
+//! one learns which configurations fail.
 
+mod kernel;
+mod layout;
+mod prior;
 mod process;
+mod times;
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use foretune_core::{Config, Features, Featurizer, Outcome, Score, SeededRng, Space, Surrogate, stats};
+use foretune_core::{Config, Features, Outcome, Score, SeededRng, Surrogate, stats};
 use rand::SeedableRng;
 
-use self::process::{Point, Process, Similarity};
+use self::kernel::Kernel;
+use self::layout::Layout;
+use self::prior::Prior;
+pub use self::prior::Subject;
+use self::process::{Observation, Process, Tuning};
+use self::times::{Doubt, Setup, Times};
 use crate::Model;
-use crate::encoding::Example;
-use crate::model::Prediction;
 
-/// Configurations drawn to learn how much each feature varies over the space.
-const SCALE_SAMPLES: usize = 48;
-/// The process holds at most so many trials: the fastest half of these, and the latest.
-const MOST_POINTS: usize = 160;
+/// Configurations drawn to learn how much each coordinate varies over the space.
+const SAMPLES: usize = 128;
+/// A process holds at most so many trials: half of them the fastest, and the rest the latest.
+const MOST_POINTS: usize = 200;
 const MOST_CACHED: usize = 100_000;
-/// How far a prior is expected to be off within one task, in log time.
-const TRAINED_DOUBT: f64 = 0.15;
-const ANALYTICAL_DOUBT: f64 = 0.35;
-/// The prior's chance of failure weighs as much as this many trials of the same configuration.
-const FAILURE_PRIOR_WEIGHT: f64 = 0.3;
+/// A fit takes a step of tuning for each new trial, but no more than this over the number of its points.
+const TUNING_WORK: usize = 300;
+/// The largest standard deviation that a yes or no can have.
+const FAILURE_DEVIATION: f64 = 0.5;
+
+/// What the scores are for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aim {
+    /// Telling the fast apart. It fits speeds, and takes slow configurations for less slow than they are.
+    Search,
+    /// Times over the whole space. It fits their logs.
+    Predict,
+}
+
+impl Aim {
+    /// What is fitted for a log time so far behind the best. More is better.
+    fn value(self, lag: f64) -> f64 {
+        if self == Self::Search { (-lag).exp() } else { -lag }
+    }
+}
+
+struct Point {
+    coordinates: Vec<f32>,
+    prior: Score,
+    log_control_ms: f64,
+}
+
+struct Trial {
+    point: Rc<Point>,
+    /// The log ratio, unless it failed.
+    cost: Option<f64>,
+}
+
+struct Fit {
+    times: Times,
+    /// Once a trial has failed, or was wrongly expected to.
+    failures: Option<Process>,
+}
 
 pub struct OnlineModel<'a> {
-    space: &'a Space,
-    featurizer: &'a dyn Featurizer,
-    pattern: Option<&'a Features>,
-    network: Option<&'a Model>,
-    /// The features that vary over the space, with their standard deviations.
-    scales: Vec<(String, f32)>,
-    similarity: Similarity,
+    prior: Prior<'a>,
+    layout: Layout,
+    setup: Setup,
+    /// The lowest of each of the prior's log ratios.
+    lowest: Vec<f64>,
     points: HashMap<Config, Rc<Point>>,
-    /// Oldest first, with their log ratios.
-    timed: Vec<(Rc<Point>, f64)>,
-    failed: Vec<Rc<Point>>,
+    /// Oldest first.
+    trials: Vec<Trial>,
     controls_ms: Vec<f64>,
-    /// Fitted when it is next needed.
-    process: Option<Process>,
+    /// Made when it is next needed.
+    fit: Option<Fit>,
+    fitted_trials: usize,
+    tunings: [Tuning; 2],
 }
 
 impl<'a> OnlineModel<'a> {
-    pub fn new(
-        space: &'a Space,
-        featurizer: &'a dyn Featurizer,
-        pattern: Option<&'a Features>,
-        network: Option<&'a Model>,
-    ) -> Self {
-        let mut rng = SeededRng::seed_from_u64(0);
-        let samples: Vec<Features> = (0..SCALE_SAMPLES)
-            .filter_map(|_| space.scatter(&mut rng))
-            .map(|config| featurizer.features(&config))
-            .collect();
-        let scale = |name| {
-            let values: Vec<f64> = samples.iter().filter_map(|sample| sample.get(name)).map(f64::from).collect();
-            stats::deviation(&values) as f32
-        };
-        let names = samples.first().into_iter().flat_map(Features::iter).map(|(name, _)| name);
-        let scales = names.map(|name| (name.to_owned(), scale(name))).filter(|(_, scale)| *scale > 1e-3).collect();
-        let ordered = space.parameters().iter().map(|parameter| parameter.values[0].number().is_some());
-        Self {
-            space,
-            featurizer,
-            pattern,
-            network,
-            scales,
-            similarity: Similarity { ordered: ordered.collect() },
-            points: HashMap::new(),
-            timed: Vec::new(),
-            failed: Vec::new(),
-            controls_ms: Vec::new(),
-            process: None,
-        }
+    pub fn new(subject: Subject<'a>, network: Option<&'a Model>, aim: Aim) -> Self {
+        let (prior, mut rng) = (Prior::new(subject, network), SeededRng::seed_from_u64(0));
+        let drawn = (0..SAMPLES).map_while(|_| subject.space.scatter(&mut rng)).chain(subject.space.starting_point());
+        let samples: Vec<_> = drawn.map(|config| prior.describe(config)).collect();
+        let (layout, lowest) = (Layout::new(subject.space, &samples), prior.lowest(&samples, &mut rng));
+        let is_estimated = samples.iter().any(|(_, features)| features.get(Features::ESTIMATE).is_some());
+        let doubt = if prior.is_trained() { Some(Doubt::TRAINED) } else { is_estimated.then_some(Doubt::ANALYTICAL) };
+        let (parts, prior_at, devices) = (layout.parts.clone(), layout.width(), lowest.len().saturating_sub(1));
+        let setup = Setup { aim, doubt, parts, prior_at, devices, lowest: lowest.first().copied().unwrap_or(0.0) };
+        let (points, trials, controls_ms, tunings) = Default::default();
+        Self { prior, layout, setup, lowest, points, trials, controls_ms, fit: None, fitted_trials: 0, tunings }
     }
 
     /// The control's time, which turns a score into milliseconds: as measured if it has been, or else as predicted.
     pub fn control_ms(&mut self, typical: &Config) -> f64 {
         match self.controls_ms[..] {
-            [] => self.points_of(std::slice::from_ref(typical))[0].prior.log_control_ms.exp(),
+            [] => self.points_of([typical].into_iter())[0].log_control_ms.exp(),
             _ => stats::median(&self.controls_ms),
         }
     }
 
-    fn points_of(&mut self, configs: &[Config]) -> Vec<Rc<Point>> {
+    fn points_of<'c>(&mut self, configs: impl Iterator<Item = &'c Config> + Clone) -> Vec<Rc<Point>> {
         if self.points.len() > MOST_CACHED {
             self.points.clear();
         }
-        let new: Vec<&Config> = configs.iter().filter(|config| !self.points.contains_key(config)).collect();
-        let views: Vec<_> =
-            new.iter().map(|config| (self.space.settings(config), self.featurizer.features(config))).collect();
-        let examples: Vec<Example<'_>> =
-            views.iter().map(|(settings, features)| Example { settings, features, pattern: self.pattern }).collect();
-        let priors = match self.network {
-            Some(model) => model.predict(&examples),
-            None => examples.iter().map(Prediction::analytical).collect(),
-        };
-        for ((config, (_, features)), prior) in new.into_iter().zip(&views).zip(priors) {
-            let features = self.scales.iter().map(|(name, scale)| features.get(name).unwrap_or(0.0) / scale).collect();
-            self.points.insert(config.clone(), Rc::new(Point { config: config.clone(), features, prior }));
+        let new = configs.clone().filter(|config| !self.points.contains_key(config));
+        let described: Vec<_> = new.map(|config| self.prior.describe(config.clone())).collect();
+        for (prediction, (config, features)) in self.prior.predict(&described).into_iter().zip(described) {
+            let aim = self.setup.aim;
+            let values: Vec<f64> =
+                prediction.log_ratios().zip(&self.lowest).map(|(own, lowest)| aim.value(own - lowest)).collect();
+            // A new device is likelier to resemble one of the known than to lie midway, so speeds are averaged.
+            let is_mixed = aim == Aim::Search && !prediction.is_own && values.len() > 1;
+            let centre = if is_mixed { stats::mean(&values[1..]) } else { values[0] };
+            let mut coordinates = self.layout.place(&config, &features);
+            coordinates.push((centre - aim.value(0.0)) as f32);
+            coordinates.extend(values[1..].iter().map(|own| (own - centre) as f32));
+            let point = Point { coordinates, prior: prediction.score, log_control_ms: prediction.log_control_ms };
+            self.points.insert(config, Rc::new(point));
         }
-        configs.iter().map(|config| self.points[config].clone()).collect()
+        configs.map(|config| self.points[config].clone()).collect()
     }
 
-    fn fit(&self) -> Process {
-        let mut order: Vec<usize> = (0..self.timed.len()).collect();
-        order.sort_by(|&a, &b| self.timed[a].1.total_cmp(&self.timed[b].1));
-        let fastest = order.len().min(MOST_POINTS / 2);
-        order[fastest..].sort_by(|a, b| b.cmp(a));
-        let kept = order.into_iter().take(MOST_POINTS).map(|position| self.timed[position].clone());
-        Process::fit(
-            &self.similarity,
-            kept.collect(),
-            if self.network.is_some() { TRAINED_DOUBT } else { ANALYTICAL_DOUBT },
-        )
-    }
+    fn refit(&mut self) -> Fit {
+        let cost = |trial: &Trial| trial.cost.unwrap_or(f64::INFINITY);
+        let mut order: Vec<usize> = (0..self.trials.len()).rev().collect();
+        order.sort_by(|&a, &b| cost(&self.trials[a]).total_cmp(&cost(&self.trials[b])));
+        order[self.trials.len().min(MOST_POINTS / 2)..].sort_by(|a, b| b.cmp(a));
+        let kept: Vec<&Trial> = order.into_iter().take(MOST_POINTS).map(|place| &self.trials[place]).collect();
+        let new = self.trials.len() - std::mem::replace(&mut self.fitted_trials, self.trials.len());
+        let steps = new.min(TUNING_WORK / kept.len().max(1));
 
-    /// The share of failures among similar trials.
-    fn failure(&self, point: &Point, process: &Process) -> f64 {
-        let weight = |other: &Rc<Point>| self.similarity.between(point, other).powi(4);
-        let failed: f64 = self.failed.iter().rev().take(MOST_POINTS).map(weight).sum();
-        let timed: f64 = if failed > 0.0 { process.points().map(weight).sum() } else { 0.0 };
-        (FAILURE_PRIOR_WEIGHT * point.prior.score.failure + failed) / (FAILURE_PRIOR_WEIGHT + failed + timed)
+        let [for_times, for_failures] = &mut self.tunings;
+        let surprise =
+            |trial: &Trial| (f64::from(trial.cost.is_none()) - trial.point.prior.failure) / FAILURE_DEVIATION;
+        let failures = kept.iter().any(|trial| surprise(trial).abs() > 0.5).then(|| {
+            let seen = kept.iter().map(|trial| Observation {
+                point: &trial.point.coordinates,
+                value: surprise(trial),
+                noise: 0.0,
+            });
+            let kernel = Kernel { offset: 0.5, noise: 0.05, parts: self.layout.parts.clone() };
+            Process::fit(&kernel, self.layout.width(), &seen.collect::<Vec<_>>(), for_failures, steps)
+        });
+        Fit { times: Times::fit(&self.setup, &kept, for_times, steps), failures }
     }
 }
 
 impl Surrogate for OnlineModel<'_> {
     fn observe(&mut self, config: &Config, outcome: &Outcome) {
-        let point = self.points_of(std::slice::from_ref(config)).remove(0);
-        match outcome {
-            Outcome::Measured(timing) => {
-                self.timed.push((point, timing.ratio().ln()));
-                self.controls_ms.push(timing.control_ms);
-                self.process = None;
-            }
-            Outcome::Failed(_) => self.failed.push(point),
-        }
+        let point = self.points_of([config].into_iter()).remove(0);
+        self.trials.push(Trial { point, cost: outcome.timing().map(|timing| timing.ratio().ln()) });
+        self.controls_ms.extend(outcome.timing().map(|timing| timing.control_ms));
+        self.fit = None;
     }
 
-    fn score(&mut self, configs: &[Config]) -> Vec<Score> {
-        let points = self.points_of(configs);
-        let process = self.process.take().unwrap_or_else(|| self.fit());
-        let beliefs = points.iter().zip(process.predict(&self.similarity, &points));
-        let scores = beliefs
-            .map(|(point, [mean, spread])| Score { mean, spread, failure: self.failure(point, &process) })
-            .collect();
-        self.process = Some(process);
-        scores
+    fn score_after(&mut self, pending: &[Config], configs: &[Config]) -> Vec<Score> {
+        let points = self.points_of(pending.iter().chain(configs));
+        let fit = self.fit.take().unwrap_or_else(|| self.refit());
+        let mut scores = fit.times.scores(&self.setup, &points, pending.len());
+        if let Some(failures) = &fit.failures {
+            let coordinates: Vec<&[f32]> = points.iter().map(|point| &point.coordinates[..]).collect();
+            for (score, surprise) in scores.iter_mut().zip(failures.means(&coordinates)) {
+                score.failure = (score.failure + FAILURE_DEVIATION * surprise).clamp(0.0, 1.0);
+            }
+        }
+        self.fit = Some(fit);
+        scores.split_off(pending.len())
     }
 }

@@ -1,116 +1,119 @@
-//! A Gaussian process on what the prior gets wrong.
-//!
-//! The error is a constant, plus a multiple of the prior itself, so that a prior which proves useless loses its weight,
-//! plus a smooth part that similar configurations share.
+//! A Gaussian process, whose kernel's settings follow the data.
 
-use std::rc::Rc;
-
-use foretune_core::{Config, stats};
 use nalgebra::{DMatrix, DVector};
 
-use crate::model::Prediction;
+use super::kernel::{Columns, Kernel};
 
-/// Variances, in log time.
-const OFFSET_VARIANCE: f64 = 0.25;
-const SLOPE_VARIANCE: f64 = 0.1;
-const NOISE_VARIANCE: f64 = 0.03 * 0.03;
-/// A trial that is far behind the best is fitted loosely: how slow exactly does not matter.
-const SLOW_NOISE: f64 = 0.15;
-/// The smooth part's size is chosen among these multiples of the expected doubt, with this weight against straying.
-const AMPLITUDES: [f64; 4] = [1.0, 0.6, 1.6, 2.5];
-const AMPLITUDE_PENALTY: f64 = 3.0;
+/// In natural logs: how far a setting is expected to lie from its first value, and the most that one step moves it.
+const LEEWAY: f32 = 0.6;
+const LONGEST_STEP: f32 = 0.4;
 
-pub(super) struct Point {
-    pub config: Config,
-    /// In standard deviations over the space.
-    pub features: Vec<f32>,
-    pub prior: Prediction,
-}
+/// The logs of the factors by which the data have moved a kernel's settings. They carry over from fit to fit.
+#[derive(Default)]
+pub(super) struct Tuning(Vec<f32>);
 
-pub(super) struct Similarity {
-    /// For each parameter, whether nearby values are more alike than distant ones.
-    pub ordered: Vec<bool>,
-}
-
-impl Similarity {
-    /// 1 for the same point. Its parts: near features (Matérn 3/2), few changed knobs, and each knob on its own.
-    pub fn between(&self, a: &Point, b: &Point) -> f64 {
-        let squares: f32 = a.features.iter().zip(&b.features).map(|(a, b)| (a - b) * (a - b)).sum();
-        let reach = (3.0 * squares / a.features.len().max(1) as f32).sqrt();
-        let knobs = a.config.positions().iter().zip(b.config.positions()).zip(&self.ordered);
-        // Neighbouring values differ by 0.6, the next by 0.84, and so on up to 1, as different words do.
-        let differences = knobs.map(|((a, b), ordered)| match a.abs_diff(*b) {
-            0 => 0.0,
-            steps if *ordered => 1.0 - 0.4f32.powi(steps.into()),
-            _ => 1.0,
-        });
-        let changed: f32 = differences.sum();
-        let alone = 1.0 - changed / self.ordered.len() as f32;
-        f64::from(0.4 * (1.0 + reach) * (-reach).exp() + 0.35 * (-0.35 * changed).exp() + 0.25 * alone)
+impl Tuning {
+    fn apply(&self, kernel: &Kernel) -> Kernel {
+        let mut tuned = kernel.clone();
+        tuned.settings().zip(&self.0).for_each(|(setting, log)| *setting *= log.exp());
+        tuned
     }
+
+    /// One step up the log posterior. The curvature is a guess that errs towards short steps.
+    fn climb(&mut self, gradient: &[f32], points: usize) {
+        self.0.resize(gradient.len(), 0.0);
+        let stiffness = LEEWAY.powi(-2);
+        for (log, slope) in self.0.iter_mut().zip(gradient) {
+            let step = (slope - stiffness * *log) / (stiffness + 3.0 + 0.05 * points as f32);
+            *log += step.clamp(-LONGEST_STEP, LONGEST_STEP);
+        }
+    }
+}
+
+pub(super) struct Observation<'a> {
+    pub point: &'a [f32],
+    pub value: f64,
+    /// A variance, beside the kernel's own noise.
+    pub noise: f64,
 }
 
 pub(super) struct Process {
-    timed: Vec<(Rc<Point>, f64)>,
-    /// The mean prior of the timed points.
-    centre: f64,
-    smooth_variance: f64,
-    inverse: DMatrix<f64>,
-    weights: DVector<f64>,
+    kernel: Kernel,
+    width: usize,
+    known: Columns,
+    /// The inverse of the covariance's Cholesky factor.
+    whitening: DMatrix<f32>,
+    weights: DVector<f32>,
 }
 
 impl Process {
-    /// `doubt` is the expected size of the smooth part.
-    pub fn fit(similarity: &Similarity, timed: Vec<(Rc<Point>, f64)>, doubt: f64) -> Self {
-        let count = timed.len();
-        let priors: Vec<f64> = timed.iter().map(|(point, _)| point.prior.score.mean).collect();
-        let centre = if count == 0 { 0.0 } else { stats::mean(&priors) };
-        let best = timed.iter().map(|(_, cost)| *cost).fold(f64::INFINITY, f64::min);
-        let errors = DVector::from_fn(count, |row, _| timed[row].1 - priors[row]);
-        let smooth = DMatrix::from_fn(count, count, |a, b| similarity.between(&timed[a].0, &timed[b].0));
-        let rest = DMatrix::from_fn(count, count, |a, b| {
-            let noise = if a == b { NOISE_VARIANCE + (SLOW_NOISE * (timed[a].1 - best)).powi(2) } else { 0.0 };
-            trend(priors[a] - centre, priors[b] - centre) + noise
-        });
-        let fits = AMPLITUDES.into_iter().filter_map(|amplitude| {
-            let smooth_variance = (amplitude * doubt).powi(2);
-            let factors = (&smooth * smooth_variance + &rest).cholesky()?;
-            let weights = factors.solve(&errors);
-            let surprise = errors.dot(&weights) + factors.ln_determinant() + AMPLITUDE_PENALTY * amplitude.ln().powi(2);
-            Some((surprise, smooth_variance, factors, weights))
-        });
-        let (_, smooth_variance, factors, weights) = fits
-            .min_by(|a, b| a.0.total_cmp(&b.0))
-            .expect("noise on the diagonal keeps the covariance positive definite");
-        Self { timed, centre, smooth_variance, inverse: factors.inverse(), weights }
+    /// First takes so many `steps` to tune the kernel. Each point has `width` coordinates.
+    pub fn fit(kernel: &Kernel, width: usize, seen: &[Observation<'_>], tuning: &mut Tuning, steps: usize) -> Self {
+        let points: Vec<&[f32]> = seen.iter().map(|own| own.point).collect();
+        let mut process = Self::exact(tuning.apply(kernel), width, &points, seen);
+        for _ in 0..if seen.is_empty() { 0 } else { steps } {
+            let Self { kernel: tuned, known, whitening, weights, .. } = &process;
+            let inverse = whitening.transpose() * whitening;
+            tuning.climb(&tuned.gradient(&points, known, |a, b| weights[a] * weights[b] - inverse[(a, b)]), seen.len());
+            process = Self::exact(tuning.apply(kernel), width, &points, seen);
+        }
+        process
     }
 
-    pub fn points(&self) -> impl Iterator<Item = &Rc<Point>> {
-        self.timed.iter().map(|(point, _)| point)
+    fn exact(kernel: Kernel, width: usize, points: &[&[f32]], seen: &[Observation<'_>]) -> Self {
+        let (count, known) = (seen.len(), Columns::of(points, width));
+        let mut covariance = DMatrix::from_vec(count, count, kernel.across(points, &known)).cast::<f64>();
+        // The cells were rounded to f32, which can move an eigenvalue by so much.
+        let rounding = covariance.trace() * f64::from(f32::EPSILON) * 8.0;
+        for (row, own) in seen.iter().enumerate() {
+            covariance[(row, row)] += f64::from(kernel.noise) + own.noise + rounding;
+        }
+        let factors = covariance.cholesky().expect("noise on the diagonal keeps the covariance positive definite");
+        let weights = factors.solve(&DVector::from_iterator(count, seen.iter().map(|own| own.value))).cast();
+        Self { kernel, width, known, whitening: lower_inverse(factors.l_dirty()).cast(), weights }
     }
 
-    /// The mean and the standard deviation of each point's log ratio.
-    pub fn predict(&self, similarity: &Similarity, points: &[Rc<Point>]) -> Vec<[f64; 2]> {
-        let covariance = |a: &Point, b: &Point| {
-            let shared = trend(a.prior.score.mean - self.centre, b.prior.score.mean - self.centre);
-            shared + self.smooth_variance * similarity.between(a, b)
+    fn cross(&self, points: &[&[f32]]) -> DMatrix<f32> {
+        DMatrix::from_vec(self.known.len(), points.len(), self.kernel.across(points, &self.known))
+    }
+
+    pub fn means(&self, points: &[&[f32]]) -> Vec<f64> {
+        self.cross(points).tr_mul(&self.weights).iter().map(|mean| f64::from(*mean)).collect()
+    }
+
+    /// The mean and the variance at each point, once the first `pending` of them have been observed too.
+    pub fn beliefs(&self, points: &[&[f32]], pending: usize) -> Vec<[f64; 2]> {
+        let cross = self.cross(points);
+        let explained = &self.whitening * &cross;
+        let left = |(point, column): (&&[f32], nalgebra::DVectorView<'_, f32>)| {
+            self.kernel.variance(point) - column.norm_squared()
         };
-        let cross =
-            DMatrix::from_fn(self.timed.len(), points.len(), |row, col| covariance(&self.timed[row].0, &points[col]));
-        let solved = &self.inverse * &cross;
-        let belief = |(col, point): (usize, &Rc<Point>)| {
-            let prior = point.prior.score;
-            // With nothing measured, the offset and slope are common to all points, and would only blur their order.
-            let total = if self.timed.is_empty() { self.smooth_variance } else { covariance(point, point) };
-            let left = (total - cross.column(col).dot(&solved.column(col))).max(0.0);
-            // Where the ensemble disagrees, it adds doubt, which measurements remove along with the rest.
-            let variance = left * (1.0 + prior.spread.powi(2) / self.smooth_variance);
-            [prior.mean + cross.column(col).dot(&self.weights), variance.sqrt()]
-        };
-        points.iter().enumerate().map(belief).collect()
+        let mut variances: Vec<f32> = points.iter().zip(explained.column_iter()).map(left).collect();
+        if pending > 0 {
+            let prior = self.kernel.across(points, &Columns::of(&points[..pending], self.width));
+            let mut shared =
+                DMatrix::from_vec(pending, points.len(), prior) - explained.columns(0, pending).tr_mul(&explained);
+            for own in 0..pending {
+                let lesson = shared.row(own) / (shared[(own, own)].max(0.0) + self.kernel.noise).sqrt();
+                variances.iter_mut().zip(&lesson).for_each(|(variance, learned)| *variance -= learned * learned);
+                shared -= lesson.columns(0, pending).tr_mul(&lesson);
+            }
+        }
+        let means = cross.tr_mul(&self.weights);
+        means.iter().zip(variances).map(|(mean, variance)| [*mean, variance.max(0.0)].map(f64::from)).collect()
     }
 }
 
-fn trend(a: f64, b: f64) -> f64 {
-    OFFSET_VARIANCE + SLOPE_VARIANCE * a * b
+/// A column of the inverse is zero above the diagonal, which a general solver would spend two thirds of its time on.
+fn lower_inverse(lower: &DMatrix<f64>) -> DMatrix<f64> {
+    let count = lower.nrows();
+    let mut inverse = DMatrix::identity(count, count);
+    for (start, column) in inverse.as_mut_slice().chunks_mut(count.max(1)).enumerate() {
+        for (row, factor) in lower.as_slice().chunks(count).enumerate().skip(start) {
+            column[row] /= factor[row];
+            let solved = column[row];
+            column[row + 1..].iter_mut().zip(&factor[row + 1..]).for_each(|(cell, own)| *cell -= solved * own);
+        }
+    }
+    inverse
 }

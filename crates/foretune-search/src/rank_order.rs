@@ -1,0 +1,164 @@
+//! `rank-order`: Parallel Rank Order (Tiwari, Chen, Chame, Hall and Hollingsworth, IPDPS 2009). It uses no model.
+//!
+//! A simplex lives among the positions of the knobs' values. Each batch is the whole simplex, reflected through its
+//! best vertex, expanded, or shrunk towards it.
+
+use std::collections::HashMap;
+
+use foretune_core::{Config, SeededRng, Space};
+use indexmap::IndexSet;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::random::Random;
+use crate::{Context, Proposal, Strategy};
+
+const FEWEST_VERTICES: usize = 4;
+/// Words have no geometry. A reflected vertex takes the best one's, but for one that is drawn anew this often.
+const NEW_WORD_SHARE: f64 = 0.5;
+/// So many simplices in a row that hold nothing untried show that little is left.
+const MOST_IDLE_STEPS: usize = 50;
+
+enum Phase {
+    /// The candidates are the simplex: the first, or one that has shrunk.
+    Settle,
+    Reflect,
+    /// With the reflected simplex, to fall back on.
+    Expand(Vec<Config>),
+}
+
+pub(crate) struct RankOrder<'a> {
+    space: &'a Space,
+    rng: SeededRng,
+    random: Random<'a>,
+    /// Infinite for a failure.
+    costs: HashMap<Config, f64>,
+    best: Option<Config>,
+    /// Best first.
+    simplex: Vec<Config>,
+    phase: Phase,
+    /// What this phase measures.
+    candidates: Vec<Config>,
+    restarts: usize,
+}
+
+impl<'a> RankOrder<'a> {
+    pub fn new(space: &'a Space, mut rng: SeededRng) -> Self {
+        Self {
+            space,
+            random: Random::new(space, SeededRng::from_rng(&mut rng)),
+            rng,
+            costs: HashMap::new(),
+            best: None,
+            simplex: Vec::new(),
+            phase: Phase::Settle,
+            candidates: Vec::new(),
+            restarts: 0,
+        }
+    }
+
+    fn cost(&self, config: &Config) -> f64 {
+        self.costs.get(config).copied().unwrap_or(f64::INFINITY)
+    }
+
+    fn lowest(&self, configs: &[Config]) -> f64 {
+        configs.iter().map(|config| self.cost(config)).fold(f64::INFINITY, f64::min)
+    }
+
+    /// One more than the knobs that can move.
+    fn vertices(&self) -> usize {
+        let knobs = (0..self.space.parameters().len()).filter(|&knob| self.space.choices(knob).len() > 1);
+        (knobs.count() + 1).max(FEWEST_VERTICES)
+    }
+
+    /// A new simplex that holds the best point so far. By turns it spans the space, or lies along that point's axes.
+    fn restart(&mut self) {
+        let centre = self.best.clone().filter(|_| self.restarts % 2 == 1);
+        let others = (usize::from(self.best.is_some())..self.vertices()).filter_map(|_| match &centre {
+            Some(centre) => self.space.neighbour(centre, &mut self.rng),
+            None => self.space.scatter(&mut self.rng),
+        });
+        self.candidates = self.best.iter().cloned().chain(others).collect();
+        (self.phase, self.simplex) = (Phase::Settle, Vec::new());
+        self.restarts += 1;
+    }
+
+    /// Puts each other vertex at `factor` times its distance from the best one, and on the nearest valid point.
+    fn scaled(&mut self, factor: f64) -> Vec<Config> {
+        let (space, rng, best) = (self.space, &mut self.rng, &self.simplex[0]);
+        let words: Vec<usize> =
+            space.movable(best).into_iter().filter(|&knob| !space.parameters()[knob].is_ordered()).collect();
+        let scaled = |vertex: &Config| {
+            let pairs = space.parameters().iter().zip(best.positions().iter().zip(vertex.positions()));
+            let place = |(parameter, (&centre, &own)): (&foretune_core::Parameter, _)| {
+                if !parameter.is_ordered() {
+                    return if factor > 0.0 && rng.random_bool(factor) { own } else { centre };
+                }
+                // Half a step goes either way, so that a simplex neither stalls nor collapses at once.
+                let offset = factor * (f64::from(own) - f64::from(centre)) + rng.random_range(-0.1..0.1);
+                (f64::from(centre) + offset.round()).clamp(0.0, (parameter.values.len() - 1) as f64) as u16
+            };
+            let mut wanted: Vec<u16> = pairs.map(place).collect();
+            if let Some(&knob) = words.choose(rng).filter(|_| factor < 0.0 && rng.random_bool(NEW_WORD_SHARE)) {
+                wanted[knob] = *space.choices(knob).choose(rng)?;
+            }
+            space.projected(&wanted)
+        };
+        self.simplex[1..].iter().filter_map(scaled).collect()
+    }
+
+    /// Takes these with the best vertex as the simplex, and reflects it.
+    fn settle(&mut self, vertices: Vec<Config>) {
+        let distinct: IndexSet<Config> = self.simplex.first().cloned().into_iter().chain(vertices).collect();
+        let mut simplex = Vec::from_iter(distinct);
+        simplex.sort_by(|a, b| self.cost(a).total_cmp(&self.cost(b)));
+        self.simplex = simplex;
+        // Projection merges vertices. With half of them gone, or none that works, there is no simplex left to move.
+        if 2 * self.simplex.len() <= self.vertices() || self.lowest(&self.simplex) == f64::INFINITY {
+            return self.restart();
+        }
+        (self.phase, self.candidates) = (Phase::Reflect, self.scaled(-1.0));
+    }
+
+    /// Goes on to the next phase, once all of this one's candidates are known.
+    fn advance(&mut self) {
+        let candidates = std::mem::take(&mut self.candidates);
+        match std::mem::replace(&mut self.phase, Phase::Settle) {
+            Phase::Settle => self.settle(candidates),
+            Phase::Reflect if self.lowest(&candidates) < self.cost(&self.simplex[0]) => {
+                (self.phase, self.candidates) = (Phase::Expand(candidates), self.scaled(-2.0));
+            }
+            Phase::Reflect => self.candidates = self.scaled(0.5),
+            Phase::Expand(reflected) if self.lowest(&reflected) <= self.lowest(&candidates) => self.settle(reflected),
+            Phase::Expand(_) => self.settle(candidates),
+        }
+    }
+}
+
+impl Strategy for RankOrder<'_> {
+    fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal> {
+        let is_new = |config: &Config| !context.tried.contains(config);
+        for _ in 0..MOST_IDLE_STEPS {
+            if self.candidates.iter().any(is_new) {
+                break;
+            }
+            self.advance();
+        }
+        let mut batch: IndexSet<Config> = self.candidates.iter().filter(|config| is_new(config)).cloned().collect();
+        if batch.is_empty() {
+            batch.extend(self.random.draw(is_new));
+        }
+        batch.into_iter().take(most).map(|config| Proposal { config, uniform: false }).collect()
+    }
+
+    fn tell(&mut self, config: &Config, cost: Option<f64>) {
+        if cost.is_some_and(|cost| self.best.as_ref().is_none_or(|best| cost < self.cost(best))) {
+            self.best = Some(config.clone());
+        }
+        self.costs.insert(config.clone(), cost.unwrap_or(f64::INFINITY));
+    }
+
+    fn may_ask_early(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,36 @@
+//! The time that the default strategy and its model take for each trial.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use foretune_core::Surrogate;
+use foretune_search::{Context, StrategyKind};
+
+use crate::Result;
+use crate::landscape::Landscape;
+
+const BUDGETS: [usize; 5] = [10, 50, 200, 1000, 3000];
+/// Knobs, and values of each.
+const SPACES: [(usize, usize); 5] = [(6, 10), (12, 10), (24, 10), (12, 1000), (12, 60_000)];
+
+pub fn overhead() -> Result {
+    println!("{:28}{}", "ms for each trial, after", BUDGETS.map(|budget| format!("{budget:>7}")).concat());
+    for (knobs, values) in SPACES {
+        let landscape = Landscape::new(&vec![values; knobs], false, 1);
+        let started = Instant::now();
+        let (mut model, mut strategy) = (landscape.model(0, 0), StrategyKind::default().start(&landscape.space, 0));
+        let (mut tried, mut line) = (HashSet::new(), format!("{:28}", format!("{values}^{knobs} points")));
+        for budget in BUDGETS {
+            while tried.len() < budget {
+                for proposal in strategy.ask(&mut Context { tried: &tried, model: &mut model }, budget - tried.len()) {
+                    model.observe(&proposal.config, &landscape.outcome(&proposal.config));
+                    strategy.tell(&proposal.config, landscape.cost(&proposal.config));
+                    tried.insert(proposal.config);
+                }
+            }
+            line += &format!("{:7.1}", 1e3 * started.elapsed().as_secs_f64() / budget as f64);
+        }
+        println!("{line}");
+    }
+    Ok(())
+}

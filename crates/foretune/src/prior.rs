@@ -1,0 +1,171 @@
+//! Learning from earlier records before a search, so that it starts where other devices and inputs left off.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+use foretune_core::{Records, Task, Trial, Verification};
+use foretune_data::{distinct, read_each};
+use foretune_model::{Model, Subject, TrainOptions, bears_on, train};
+use serde::Serialize;
+
+use crate::{Dataset, Error, ImportOptions, KernelName, TuneOptions};
+
+/// What keeps learning that nobody asked for within a few seconds: the trials read, and each network's steps.
+const MOST_STORED: usize = 60_000;
+const MOST_STEPS: usize = 600;
+/// Fewer would teach a network less than the search learns in its first batches.
+const FEWEST_STORED: usize = 32;
+
+/// Records that a user named, for a search to learn from first.
+#[derive(Clone, Debug)]
+pub struct Prior {
+    pub path: PathBuf,
+    pub records: Records,
+    /// What was assumed or left out in reading them.
+    pub notes: Vec<String>,
+}
+
+impl Prior {
+    pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Self>, Error> {
+        let read = paths.iter().zip(read_each(paths, options)?);
+        Ok(read.map(|(path, own)| Self { path: path.clone(), records: own.records, notes: own.notes }).collect())
+    }
+}
+
+/// What was learned from before a search.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Learned {
+    /// Trials of the priors that were named, and of the kernel's other tasks in the dataset.
+    pub prior_trials: usize,
+    pub dataset_trials: usize,
+    pub devices: BTreeSet<String>,
+    /// What was left out, and why.
+    pub notes: Vec<String>,
+}
+
+/// Where a search runs.
+pub(crate) enum Setting<'a> {
+    /// With the stored trials that the search takes as its own.
+    Device {
+        dataset: &'a Dataset,
+        reused: HashSet<&'a str>,
+    },
+    Replay,
+}
+
+pub(crate) fn ensure_applies(model: Option<&Model>, subject: Subject<'_>) -> Result<(), Error> {
+    match model.filter(|model| !model.applies_to(subject)) {
+        Some(model) => Err(unrelated(format!("the model {}", model.name), &model.provenance().kernels, subject)),
+        None => Ok(()),
+    }
+}
+
+fn unrelated(what: String, kernels: &BTreeSet<String>, subject: Subject<'_>) -> Error {
+    let knows = Vec::from_iter(kernels.iter().map(String::as_str)).join(", ");
+    let parameters = Vec::from_iter(subject.space.parameters().iter().map(|own| own.name.as_str())).join(", ");
+    Error::Unrelated { what, knows, kernel: subject.task.kernel.clone(), parameters }
+}
+
+/// Keeps the tasks that `wanted` chooses by their trials.
+fn keep_tasks(records: &mut Records, wanted: impl Fn(&[&Trial]) -> bool) {
+    let kept: HashSet<Task> =
+        records.by_task().into_iter().filter(|(_, own)| wanted(own)).map(|(task, _)| task.clone()).collect();
+    records.trials.retain(|trial| kept.contains(&trial.task));
+}
+
+/// The model to use in place of the options' own, if there was anything to learn from.
+pub(crate) fn learn(
+    subject: Subject<'_>,
+    options: &TuneOptions<'_>,
+    setting: &Setting<'_>,
+    stop: &AtomicBool,
+) -> Result<(Option<Model>, Learned), Error> {
+    let (mut records, mut learned) = (Records::default(), Learned::default());
+    ensure_applies(options.model, subject)?;
+    for prior in options.priors {
+        records.extend(usable(prior, subject, setting, &mut learned.notes)?);
+    }
+    if !options.strategy.uses_model() {
+        return Ok((None, Learned::default()));
+    }
+    records.trials = distinct(records.trials);
+    let ids: HashSet<String> = records.trials.iter().map(|trial| trial.id.clone()).collect();
+    learned.prior_trials = records.trials.len();
+
+    if let Setting::Device { dataset, reused } = setting
+        && !(options.isolated || options.learns_only_during_run)
+    {
+        match stored(dataset, subject, options.model, |trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id))
+        {
+            Ok(found) => records.extend(found),
+            Err(cause) => learned.notes.push(format!("the dataset's other trials were not learned from: {cause}")),
+        }
+        learned.dataset_trials = records.trials.len() - learned.prior_trials;
+    }
+    if records.trials.is_empty() {
+        return Ok((None, learned));
+    }
+    records.derive_controls();
+    let devices = records.by_task().into_keys().filter_map(|task| records.devices.get(&task.device_id));
+    learned.devices = devices.map(|device| device.name.clone()).collect();
+    let most_steps = (learned.prior_trials == 0).then_some(MOST_STEPS);
+    let training = TrainOptions { from: options.model, seed: options.seed, most_steps, ..TrainOptions::default() };
+    Ok((Some(train(&records, &training, stop, |_| {})?.model), learned))
+}
+
+fn usable(
+    prior: &Prior,
+    subject: Subject<'_>,
+    setting: &Setting<'_>,
+    notes: &mut Vec<String>,
+) -> Result<Records, Error> {
+    let (mut records, name) = (prior.records.clone(), prior.path.display());
+    if records.trials.is_empty() {
+        return Err(Error::EmptyPrior(prior.path.clone()));
+    }
+    keep_tasks(&mut records, |trials| bears_on(trials, subject));
+    if records.trials.is_empty() {
+        let kernels = prior.records.trials.iter().map(|trial| trial.task.kernel.clone()).collect();
+        return Err(unrelated(format!("the prior {name}"), &kernels, subject));
+    }
+    if let Setting::Replay = setting {
+        // Such as the replayed file itself, among a folder's others. Its records have not been paid for.
+        let (before, own) = (records.trials.len(), subject.task);
+        let is_replayed = |task: &Task| {
+            task.kernel == own.kernel
+                && task.device_id == own.device_id
+                && task.sizes == own.sizes
+                && (task.dtype.is_none() || task == own)
+        };
+        records.trials.retain(|trial| !is_replayed(&trial.task));
+        let left_out = before - records.trials.len();
+        notes.extend(
+            (left_out > 0).then(|| {
+                format!("{name}: {left_out} trials are of the device that is being replayed, and were left out")
+            }),
+        );
+    }
+    Ok(records)
+}
+
+/// The dataset's trials of the kernel that are `new`, and of no task that the model knows. None if they are too few.
+fn stored(
+    dataset: &Dataset,
+    subject: Subject<'_>,
+    model: Option<&Model>,
+    new: impl Fn(&Trial) -> bool,
+) -> Result<Records, Error> {
+    let task = subject.task;
+    // Results that were imported without `--kernel` have only the name.
+    let mut records = dataset.sample_of(&[&task.kernel_id, &KernelName::bare(&task.kernel).id], task, MOST_STORED)?;
+    records.trials.retain(new);
+    keep_tasks(&mut records, |trials| {
+        let Trial { task: other, verification, .. } = trials[0];
+        // A CPU's schedules and a GPU's share a few names, which mean different things.
+        let is_alike = *verification == Verification::Imported || (other.threads == 0) == (task.threads == 0);
+        is_alike && !model.is_some_and(|model| model.provenance().covers(other)) && bears_on(trials, subject)
+    });
+    let measured = records.trials.iter().filter(|trial| trial.outcome.timing().is_some()).count();
+    Ok(if measured < FEWEST_STORED { Records::default() } else { records })
+}
