@@ -136,8 +136,10 @@ fn emulated_sample_matches(half: usize) {
         chosen.len()
     );
     for (number, expression, dtype, design, config) in chosen.into_iter().skip(half).step_by(2) {
-        let (program, mut rng) =
-            (Program::new(expression, dtype, &design, &config, SANITIZED), SeededRng::seed_from_u64(number));
+        let (program, mut rng) = (
+            Program::new(expression, dtype, &design, &config, Tools::Host(SANITIZED)),
+            SeededRng::seed_from_u64(number),
+        );
         let mut matrices: Vec<Csr> = (0..5).map(|_| Csr::awkward(&mut rng)).collect();
         let lengths = [3, 4200, 0, 300, 64, 65];
         matrices.push(Csr {
@@ -164,7 +166,7 @@ fn every_schedule_matches_the_reference_on_the_emulator_second_half() {
 fn a_matrix_too_wide_for_16_bits_takes_the_variant_with_64_bit_offsets() {
     let (design, mut rng) = (design(&Expression::spmv(), DType::F32), SeededRng::seed_from_u64(0));
     let config = design.space().resolve(&serde_json::from_str(r#"{"index_bits": 16}"#).unwrap()).unwrap();
-    let program = Program::new(Expression::spmv(), DType::F32, &design, &config, SANITIZED);
+    let program = Program::new(Expression::spmv(), DType::F32, &design, &config, Tools::Host(SANITIZED));
     let cases = [65_536, 65_537]
         .map(|cols| program.case(Csr { cols, rows: vec![vec![0, cols as u32 - 1]], has_repeats: false }, &mut rng));
     let variants = program.check(&cases, 1);

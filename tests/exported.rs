@@ -37,11 +37,21 @@ pub fn generated(text: &str) -> Pattern {
     text.parse::<Generator>().unwrap().generate().unwrap()
 }
 
+/// What builds and runs an export.
+#[derive(Clone, Copy, Debug)]
+pub enum Tools<'a> {
+    /// With these flags.
+    Host(&'a str),
+    /// A cross compiler, and QEMU.
+    Arm,
+}
+
 /// An export, compiled with the driver.
 pub struct Program {
     sandbox: Sandbox,
     expression: Expression,
     dtype: DType,
+    is_emulated: bool,
     pub description: String,
 }
 
@@ -53,14 +63,18 @@ pub struct Case {
 }
 
 impl Program {
-    pub fn new(expression: Expression, dtype: DType, design: &Design, config: &Config, flags: &str) -> Self {
+    pub fn new(expression: Expression, dtype: DType, design: &Design, config: &Config, tools: Tools<'_>) -> Self {
         let sandbox = Sandbox::new();
         write_export(&sandbox, design, config);
         let is_cuda = sandbox.path("op.cu").exists();
         let emulator = format!("-I{}", fixture("cuda").display());
         let operands: String = (0..expression.operands().count()).map(|number| format!("dense[{number}],")).collect();
         let real = if dtype == DType::F32 { "float" } else { "double" };
-        let (compiler, here) = (std::env::var("CC").unwrap_or_else(|_| "cc".to_owned()), sandbox.path("."));
+        let (compiler, flags) = match tools {
+            Tools::Host(flags) => (std::env::var("CC").unwrap_or_else(|_| "cc".to_owned()), flags),
+            Tools::Arm => ("aarch64-linux-gnu-gcc".to_owned(), "-O3 -fopenmp -Wall -Wextra -Werror"),
+        };
+        let here = sandbox.path(".");
         // The driver is built apart, since the flags under test may include -ffast-math.
         let mut driver = Command::new(&compiler);
         driver
@@ -81,7 +95,7 @@ impl Program {
                 .current_dir(&here),
         );
         let description = format!("{}\n{dtype} {} with {flags}", expression.text(), design.space().settings(config));
-        Self { sandbox, expression, dtype, description }
+        Self { sandbox, expression, dtype, is_emulated: matches!(tools, Tools::Arm), description }
     }
 
     pub fn case(&self, matrix: Csr, rng: &mut SeededRng) -> Case {
@@ -111,7 +125,9 @@ impl Program {
             input.extend(dense.iter().flat_map(|data| [&[data.len() as f64], &data[..]].concat()));
         }
         self.sandbox.write("input", input.iter().flat_map(|number| number.to_ne_bytes()).collect::<Vec<u8>>());
-        let mut driver = Command::new(self.sandbox.path("driver"));
+        let mut driver =
+            Command::new(if self.is_emulated { "qemu-aarch64".into() } else { self.sandbox.path("driver") });
+        driver.args(if self.is_emulated { &["-L", "/usr/aarch64-linux-gnu", "./driver"][..] } else { &[] });
         driver
             .current_dir(self.sandbox.path("."))
             .env("OMP_NUM_THREADS", threads.to_string())

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use foretune_compiler::{Design, Target};
-use foretune_core::{Config, DType, Featurizer, Processor, SeededRng};
+use foretune_core::{Config, DType, Featurizer, Move, Processor, SeededRng};
 use foretune_tensor::Pattern;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -16,71 +16,98 @@ const AS_DOCUMENTED: &str = "-O3 -march=native -fopenmp -Wall -Wextra -Werror";
 const SANITIZED: &str = "-O1 -g -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all";
 const MATRICES: usize = 24;
 
-/// Code for any vector width must be right on any processor, so the target need not be this machine.
+/// Code for any vector width must be right on any processor, so the target need not be this machine. Its first cache
+/// is tiny, so that small matrices have several panels.
 fn design(expression: &Expression, dtype: DType, vector_bytes: usize, pattern: Pattern) -> Design {
     let vector_registers = if vector_bytes == 64 { 32 } else { 16 };
-    let processor =
-        Processor { vector_bytes, vector_registers, l1_bytes: 1 << 15, l2_bytes: 1 << 20, l3_bytes: 1 << 25 };
+    let processor = Processor { vector_bytes, vector_registers, l1_bytes: 256, l2_bytes: 1 << 20, l3_bytes: 1 << 25 };
     design_for(expression, dtype, Target::Cpu { processor, threads: 2 }, pattern)
 }
 
-fn random_exports_match(first_seed: u64, count: u64, flags: &str, expression: impl Fn(&mut SeededRng) -> Expression) {
-    for number in 0..count * rounds() {
+/// What each program in turn must have, where its space offers it. An odd number, so that each meets both types.
+const MUST_HAVE: [&str; 17] = [
+    "format == 'csr'",
+    "format == 'sell'",
+    "format == 'block' and min_fill == 0",
+    "format == 'block' and min_fill > 0",
+    "format == 'window' and min_fill == 0",
+    "format == 'window' and min_fill > 0",
+    "format == 'diagonal'",
+    "format == 'shared'",
+    "split_rows > 0",
+    "0 < panel <= 32",
+    "pack and 0 < panel <= 32",
+    "pack and split == 'lanes'",
+    "format == 'sell' and split == 'lanes'",
+    "reorder",
+    "gather",
+    "delta",
+    "stream",
+];
+
+/// The programs for `turns` passes over [`MUST_HAVE`].
+fn random_exports_match(
+    first_seed: u64,
+    turns: u64,
+    tools: Tools<'_>,
+    expression: impl Fn(&mut SeededRng) -> Expression,
+) {
+    let [narrow, wide] = ["block:rows=320,block=16,degree=80", "banded:rows=66000,band=4"].map(generated);
+    let mut programs = 0;
+    for (number, wanted) in (0..).zip(MUST_HAVE.iter().cycle().take(MUST_HAVE.len() * (turns * rounds()) as usize)) {
         let mut rng = SeededRng::seed_from_u64((first_seed << 32) + number);
         let (expression, dtype) = (expression(&mut rng), [DType::F32, DType::F64][number as usize % 2]);
-        let design = design(
-            &expression,
-            dtype,
-            *[16, 32, 64, 64].choose(&mut rng).unwrap(),
-            generated("block:rows=320,block=16"),
-        );
-        let formats = &design.space().parameters()[0].values;
-        let format = &formats[number as usize / 2 % formats.len()];
-        let mut configs = std::iter::repeat_with(|| design.space().scatter(&mut rng).unwrap());
-        let config = configs.find(|config| design.space().settings(config).is("format", format.clone())).unwrap();
+        let pattern = if *wanted == "delta" { &wide } else { &narrow };
+        let design = design(&expression, dtype, *[16, 32, 64, 64].choose(&mut rng).unwrap(), pattern.clone());
+        let Ok(space) = design.space().narrowed(&[], &[wanted.to_string()]) else { continue };
 
-        let program = Program::new(expression, dtype, &design, &config, flags);
+        let program = Program::new(expression, dtype, &design, &space.scatter(&mut rng).unwrap(), tools);
         let cases: Vec<Case> = (0..MATRICES).map(|_| program.case(Csr::awkward(&mut rng), &mut rng)).collect();
         let variants = program.check(&cases, rng.random_range(1..=5));
-        assert!(
-            variants.iter().filter(|variant| variant.starts_with("tuned")).count() >= MATRICES / 5,
-            "{}",
-            program.description
-        );
+        let tuned = variants.iter().filter(|variant| variant.starts_with("tuned")).count();
+        assert!(tuned >= MATRICES / 5, "{}", program.description);
+        programs += 1;
     }
+    assert!(programs >= 9 * turns, "only {programs} of the wanted kinds of program were offered");
 }
 
 #[test]
 fn spmv_matches_the_reference() {
-    random_exports_match(1, 24, AS_DOCUMENTED, |_| Expression::spmv());
+    random_exports_match(1, 2, Tools::Host(AS_DOCUMENTED), |_| Expression::spmv());
 }
 
 #[test]
 fn spmm_matches_the_reference() {
-    random_exports_match(2, 18, AS_DOCUMENTED, Expression::spmm);
+    random_exports_match(2, 2, Tools::Host(AS_DOCUMENTED), Expression::spmm);
 }
 
 #[test]
 fn random_expressions_match_the_reference() {
-    random_exports_match(3, 24, AS_DOCUMENTED, Expression::random);
+    random_exports_match(3, 2, Tools::Host(AS_DOCUMENTED), Expression::random);
 }
 
 #[test]
 fn spmv_and_spmm_are_clean_under_address_sanitizer() {
-    random_exports_match(4, 16, SANITIZED, |_| Expression::spmv());
-    random_exports_match(5, 9, SANITIZED, Expression::spmm);
+    random_exports_match(4, 2, Tools::Host(SANITIZED), |_| Expression::spmv());
+    random_exports_match(5, 2, Tools::Host(SANITIZED), Expression::spmm);
 }
 
 #[test]
 fn random_expressions_are_clean_under_address_sanitizer() {
-    random_exports_match(6, 16, SANITIZED, Expression::random);
+    random_exports_match(6, 1, Tools::Host(SANITIZED), Expression::random);
 }
 
 #[test]
 fn exports_are_right_on_the_plainest_target_and_with_fast_math() {
-    random_exports_match(7, 8, "-O2 -std=c99", |_| Expression::spmv());
-    random_exports_match(8, 6, "-O3 -march=native -fopenmp -ffast-math", Expression::spmm);
-    random_exports_match(9, 8, "-O3 -march=native -fopenmp -ffast-math", |_| Expression::spmv());
+    random_exports_match(7, 1, Tools::Host("-O2 -std=c99"), |_| Expression::spmv());
+    random_exports_match(8, 1, Tools::Host("-O3 -march=native -fopenmp -ffast-math"), Expression::spmm);
+    random_exports_match(9, 1, Tools::Host("-O3 -march=native -fopenmp -ffast-math"), |_| Expression::spmv());
+}
+
+#[test]
+fn exports_are_right_on_arm() {
+    random_exports_match(10, 1, Tools::Arm, |_| Expression::spmv());
+    random_exports_match(11, 1, Tools::Arm, Expression::spmm);
 }
 
 #[test]
@@ -89,7 +116,7 @@ fn a_matrix_that_the_tuned_format_does_not_fit_takes_the_general_variant() {
     let design = design(&Expression::spmv(), DType::F32, 32, generated("block:rows=320,block=16"));
     let settings = r#"{"format": "block", "block_rows": 8, "block_cols": 8, "index_bits": 16}"#;
     let config = design.space().resolve(&serde_json::from_str(settings).unwrap()).unwrap();
-    let program = Program::new(Expression::spmv(), DType::F32, &design, &config, SANITIZED);
+    let program = Program::new(Expression::spmv(), DType::F32, &design, &config, Tools::Host(SANITIZED));
 
     let matrix = |cols, rows| Csr { cols, rows, has_repeats: false };
     let scattered = (0..800).map(|row| vec![row * 9]).collect();
@@ -109,9 +136,15 @@ fn distinct_configurations_are_distinct_programs_with_finite_features() {
     let spmm = |lanes| Expression { lanes, ..Expression::spmm(&mut SeededRng::seed_from_u64(0)) };
     for expression in [Expression::spmv(), spmm(3), spmm(24)] {
         let design = design(&expression, DType::F32, 32, generated("rmat:scale=6"));
-        // The split only adds a pragma and an option, so one of its values stands for all.
-        let configs: Vec<Config> =
-            design.space().iter().filter(|own| design.space().settings(own).is("split", "rows")).collect();
+        let (space, mut rng) = (design.space(), SeededRng::seed_from_u64(0));
+        let mut configs: HashSet<Config> = (0..150).filter_map(|_| space.scatter(&mut rng)).collect();
+        for origin in configs.clone() {
+            let moves = space
+                .movable(&origin)
+                .into_iter()
+                .flat_map(|knob| space.choices(knob).iter().map(move |&to| Move { knob, to }));
+            configs.extend(moves.filter_map(|own| space.moved(&origin, own, &mut rng)));
+        }
         let programs: HashSet<String> =
             configs.iter().map(|config| design.job(config).unwrap().program_hash()).collect();
         assert_eq!(programs.len(), configs.len());

@@ -151,3 +151,15 @@ fn a_space_in_which_nearly_everything_fails_is_searched_where_it_works() {
     record(&sandbox, "dead", "tile,rows,stages", |[a, b, c]| Some(format!("{a},{b},{c},failed")));
     assert!(sandbox.error("tune --replay dead.csv").contains("no configuration gave a verified result"));
 }
+
+#[test]
+fn a_tiny_prior_is_named_and_one_of_the_same_file_name_is_used() {
+    let sandbox = with_new_device();
+    sandbox.write("tiny.csv", "tile,time\n1,2\n2,3\n");
+    assert!(
+        notes(&sandbox, "tune --replay new.csv --prior tiny.csv --budget 3").contains("tiny.csv: 2 measured trials")
+    );
+    let rows: String = (1..=20).map(|tile| format!("{tile},{tile}\n")).collect();
+    sandbox.write("other/new.csv", format!("tile,time\n{rows}"));
+    assert_eq!(sandbox.json("tune --replay new.csv --prior other/new.csv --budget 3")["learned"]["prior_trials"], 20);
+}

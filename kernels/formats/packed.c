@@ -3,7 +3,7 @@
 /* Named allocations. A scalar is one int64_t. */
 typedef struct {
     int64_t count;
-    struct { const char *name; void *data; int64_t bytes; } item[16];
+    struct { const char *name; void *data; int64_t bytes; } item[24];
 } ft_packed;
 
 static inline void *ft_allocate(ft_packed *packed, const char *name, int64_t bytes, int *failed) {
@@ -27,11 +27,16 @@ static inline void ft_release(ft_packed *packed) {
     while (packed->count) free(packed->item[--packed->count].data);
 }
 
-/* Puts new values on the packed pattern. `extent` counts the entries and the cells, and `slot` maps one to the other. */
+/* Puts new values on the packed pattern. `extent` counts the entries and the cells, and `slot` maps one to the other.
+ * A slot whose bits are flipped lies in `rest_value`. */
 static inline void ft_refill(const ft_packed *packed, const ft_real *values) {
     const int64_t *extent = (const int64_t *)ft_find(packed, "extent");
     const int32_t *slot = (const int32_t *)ft_find(packed, "slot");
-    ft_real *value = (ft_real *)ft_find(packed, "value");
+    ft_real *value = (ft_real *)ft_find(packed, "value"), *rest = (ft_real *)ft_find(packed, "rest_value");
     memset(value, 0, (size_t)extent[1] * sizeof(ft_real));
-    for (int64_t entry = 0; entry < extent[0]; entry++) value[slot ? slot[entry] : entry] += values[entry];
+    for (int64_t entry = 0; entry < extent[0]; entry++) {
+        int64_t cell = slot ? slot[entry] : entry;
+        if (cell < 0) rest[~cell] = values[entry];
+        else value[cell] += values[entry];
+    }
 }

@@ -1,28 +1,12 @@
-/* SELL-C-sigma: rows are sorted by length within windows, and a step holds the next entry of each row in a slice. */
+/* SELL-C-sigma: a step holds the next entry of each line in a slice. CSR is the same with slices of one, and no fill. */
 
-static int32_t ft_sell_count(const ft_packing *p, int64_t slice) {
-    int32_t longest = 0, first;
-    for (int64_t r = 0; r < p->height; r++) {
-        int32_t length = ft_row_at(p, slice * p->height + r, &first);
-        if (length > longest) longest = length;
-    }
-    return longest;
-}
-
-static void ft_sell_store(const ft_packing *p, int64_t slice) {
-    for (int64_t r = 0; r < p->height; r++) {
-        int32_t first, length = ft_row_at(p, slice * p->height + r, &first), col = 0;
-        for (int32_t n = 0; n < p->start[slice + 1] - p->start[slice]; n++) {
-            int64_t cell = (p->start[slice] + n) * p->height + r;
-            if (n < length) {
-                col = p->a.idx[first + n];
-                ft_put_entry(p, cell, first + n);
-            }
-            /* Fill repeats the row's last column, which is in the cache already. */
-            ft_put_index(p, cell, col);
-        }
+static void ft_sell_place(const ft_section *s, const ft_line *lines, int32_t *steps) {
+    for (const ft_line *line = lines; line < lines + s->height; line++) {
+        int32_t kept = s->longest && line->length > s->longest ? (int32_t)s->longest : line->length, *step = s->step + line->first;
+        for (int32_t n = 0, length = line->length; n < length; n++) step[n] = n < kept ? n : FT_LEFT_OUT;
+        if (kept > *steps) *steps = kept;
     }
 }
 
-static const ft_format ft_sell = {
-    .has_fill = 1, .has_index_per_row = 1, .count_steps = ft_sell_count, .store_group = ft_sell_store};
+static const ft_format ft_sell = {.has_fill = 1, .has_index_per_row = 1, .place = ft_sell_place};
+static const ft_format ft_csr = {.place = ft_sell_place};

@@ -68,3 +68,47 @@ FT_PERMUTE(2)
 FT_PERMUTE(4)
 FT_PERMUTE(8)
 FT_PERMUTE(16)
+
+/* The processor's own gather instruction, where it has one for that width. */
+#define FT_GATHER_INDICES(n, type)                                                                       \
+    typedef type ft_stored __attribute__((vector_size(n * sizeof(type)), aligned(sizeof(type))));           \
+    typedef int32_t ft_offsets __attribute__((vector_size(n * 4)));                                         \
+    ft_offsets offsets = {FT_LANES##n(FT_STORED)};                                                          \
+    ft_v##n found = {0}
+#define FT_STORED(lane) (*(const ft_stored *)index)[lane]
+#if FT_REAL_BYTES == 4
+#define FT_GATHER_TEXT(mask, result) "vgatherdps " mask "(%[x], %[offsets], 4), %[found]" result
+#else
+#define FT_GATHER_TEXT(mask, result) "vgatherdpd " mask "(%[x], %[offsets], 8), %[found]" result
+#endif
+#define FT_GATHER_PLAIN(n, kind, type) \
+    static inline ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) { return ft_gather##n##_##kind(x, index); }
+#ifdef __AVX2__
+#define FT_GATHER32(n, kind, type)                                                                          \
+    static inline ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {             \
+        FT_GATHER_INDICES(n, type);                                                                         \
+        ft_v##n mask = (ft_v##n)(found == found);                                                           \
+        __asm__(FT_GATHER_TEXT("%[mask], ", "") : [found] "+&x"(found), [mask] "+&x"(mask) : [x] "r"(x), [offsets] "x"(offsets)); \
+        return found;                                                                                       \
+    }
+#else
+#define FT_GATHER32 FT_GATHER_PLAIN
+#endif
+#ifdef __AVX512F__
+#define FT_GATHER64(n, kind, type)                                                                          \
+    static inline ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {             \
+        FT_GATHER_INDICES(n, type);                                                                         \
+        uint16_t mask = 0xffff;                                                                             \
+        __asm__(FT_GATHER_TEXT("", "%{%[mask]%}") : [found] "+&v"(found), [mask] "+Yk"(mask) : [x] "r"(x), [offsets] "v"(offsets)); \
+        return found;                                                                                       \
+    }
+#else
+#define FT_GATHER64 FT_GATHER_PLAIN
+#endif
+#if FT_REAL_BYTES == 4
+FT_GATHER_PLAIN(4, u16, uint16_t) FT_GATHER32(8, u16, uint16_t) FT_GATHER64(16, u16, uint16_t)
+FT_GATHER_PLAIN(4, i32, int32_t) FT_GATHER32(8, i32, int32_t) FT_GATHER64(16, i32, int32_t)
+#else
+FT_GATHER32(4, u16, uint16_t) FT_GATHER64(8, u16, uint16_t)
+FT_GATHER32(4, i32, int32_t) FT_GATHER64(8, i32, int32_t)
+#endif

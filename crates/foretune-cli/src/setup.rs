@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -161,9 +161,15 @@ impl Guide {
 pub fn read_priors(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Prior>, foretune::Error> {
     let priors = Prior::read(paths, options)?;
     for Prior { path, notes, .. } in &priors {
-        notes.iter().for_each(|text| note(format!("{}: {text}", path.display())));
+        note_assumptions(path, notes);
     }
     Ok(priors)
+}
+
+/// For `tune`, which matches records by their parameters, and has no options to name their kernel or device.
+pub fn note_assumptions(file: &Path, notes: &[String]) {
+    let matters = |text: &&String| !text.contains("--device-name") && !text.contains("--kernel");
+    notes.iter().filter(matters).for_each(|text| note(format!("{}: {text}", file.display())));
 }
 
 /// The first Ctrl-C or SIGTERM sets the flag, and a second one ends the process at once.

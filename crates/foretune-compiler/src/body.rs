@@ -23,7 +23,28 @@ impl Point {
     }
 }
 
+/// A copy of some lanes of the [`Instance::packable`] factor.
+#[derive(Clone)]
+pub(crate) struct PackedTile {
+    pub buffer: Buffer,
+    /// Where column 0 would lie, and how far apart columns are.
+    pub origin: Expr,
+    pub stride: usize,
+    /// Each lane that is read is this plus a constant.
+    pub first_lane: Expr,
+}
+
+impl PackedTile {
+    fn offset(&self, point: &Point) -> Expr {
+        self.origin.clone()
+            + point.column.clone() * self.stride
+            + Expr::Int(point.lane.split().1 - self.first_lane.split().1)
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Body<'a> {
+    packed: Option<PackedTile>,
     instance: &'a Instance,
     /// The rows and columns of the caller's matrix.
     sizes: [Expr; 2],
@@ -35,7 +56,19 @@ impl<'a> Body<'a> {
         let inputs = instance.kernel.dense.iter().map(|tensor| (tensor, ArgumentKind::Input(Element::Real)));
         let operands = inputs.chain([(&instance.kernel.output.tensor, ArgumentKind::Output)]);
         let buffers = operands.map(|(tensor, kind)| (tensor, program.buffer(&argument_name(tensor), kind))).collect();
-        Self { instance, sizes, buffers }
+        Self { instance, sizes, buffers, packed: None }
+    }
+
+    pub fn reading(&self, tile: PackedTile) -> Self {
+        Self { packed: Some(tile), ..self.clone() }
+    }
+
+    /// Fills the tile at these points, whose lanes are consecutive.
+    pub fn copy(&self, program: &mut Program, tile: &PackedTile, points: &[Point]) -> Vec<Stmt> {
+        let (factor, mut block) = (self.instance.packable().expect("the space packs only where it can"), Vec::new());
+        let value = program.define(&mut block, "copy", Type::Real(points.len()), self.read(factor, points)).into();
+        block.push(Stmt::Store { buffer: tile.buffer, offset: tile.offset(&points[0]), value, streaming: false });
+        block
     }
 
     /// What entries of the sparse operand with this value add to their sums.
@@ -52,7 +85,7 @@ impl<'a> Body<'a> {
     pub fn reads(&self, point: &Point) -> Vec<(Buffer, Expr)> {
         let kernel = &self.instance.kernel;
         let moving = kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
-        moving.map(|factor| (self.buffer(factor), self.offset(factor, point))).collect()
+        moving.map(|factor| self.place(factor, point)).collect()
     }
 
     /// Turns finished sums into outputs, and writes them.
@@ -85,6 +118,26 @@ impl<'a> Body<'a> {
         block
     }
 
+    /// Adds further sums to outputs that have been stored. Several points may name one output.
+    pub fn add(&self, program: &mut Program, sum: Expr, points: &[Point]) -> Vec<Stmt> {
+        let (kernel, mut block) = (&self.instance.kernel, Vec::new());
+        let (buffer, coefficient) = (self.buffer(&kernel.output), kernel.product.coefficient);
+        let scaled = if coefficient == 1.0 { sum } else { Expr::Real(coefficient) * sum };
+        let offsets: Vec<Expr> = points.iter().map(|point| self.offset(&kernel.output, point)).collect();
+        if Expr::are_strided(&offsets, 1) {
+            let total = scaled + self.read(&kernel.output, points);
+            let value = program.define(&mut block, "result", Type::Real(points.len()), total).into();
+            block.push(Stmt::Store { buffer, offset: offsets[0].clone(), value, streaming: false });
+        } else {
+            let vector = program.define(&mut block, "result", Type::Real(points.len()), scaled);
+            block.extend(offsets.into_iter().enumerate().map(|(lane, offset)| {
+                let value = buffer.at(offset.clone()) + Expr::Lane { vector, lane: Expr::from(lane).into() };
+                Stmt::Store { buffer, offset, value, streaming: false }
+            }));
+        }
+        block
+    }
+
     pub fn stored(&self, point: &Point) -> Expr {
         self.read(&self.instance.kernel.output, std::slice::from_ref(point))
     }
@@ -94,7 +147,15 @@ impl<'a> Body<'a> {
     }
 
     fn read(&self, access: &Access, points: &[Point]) -> Expr {
-        self.buffer(access).gather(points.iter().map(|point| self.offset(access, point)).collect())
+        let (buffers, offsets): (Vec<Buffer>, _) = points.iter().map(|point| self.place(access, point)).unzip();
+        buffers[0].gather(offsets)
+    }
+
+    fn place(&self, access: &Access, point: &Point) -> (Buffer, Expr) {
+        match &self.packed {
+            Some(tile) if self.instance.packable() == Some(access) => (tile.buffer, tile.offset(point)),
+            _ => (self.buffer(access), self.offset(access, point)),
+        }
     }
 
     fn offset(&self, access: &Access, point: &Point) -> Expr {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use foretune_core::DType;
 
-use crate::language::{Kernel, Role, Size, Tensor};
+use crate::language::{Access, Kernel, Role, Size, Tensor};
 
 const LARGEST_SIZE: u64 = i32::MAX as u64;
 
@@ -102,6 +102,16 @@ impl Instance {
             Size::Named(name) => Extent::Constant(self.sizes[name] as usize),
             Size::Literal(size) => Extent::Constant(*size as usize),
         }
+    }
+
+    /// A dense factor that every row reads alike, so that a copy of some of its lanes serves them all.
+    pub(crate) fn packable(&self) -> Option<&Access> {
+        let uses = |factor, role| self.kernel.uses(factor, role);
+        self.kernel
+            .product
+            .factors
+            .iter()
+            .find(|own| uses(own, Role::Column) && uses(own, Role::Lane) && !uses(own, Role::Row))
     }
 
     /// The number of outputs in each row: the extent of the lane index, or 1 without one.

@@ -27,7 +27,8 @@ pub(crate) fn literal(value: f64, dtype: DType) -> String {
 
 /// The first lines of a C file.
 pub(crate) fn opening(dtype: DType) -> String {
-    format!("{OPTIONS}\ntypedef {} ft_real;\ntypedef uint{}_t ft_bits;\n", real(dtype), 8 * dtype.bytes())
+    let (real, bytes) = (real(dtype), dtype.bytes());
+    format!("{OPTIONS}\n#define FT_REAL_BYTES {bytes}\ntypedef {real} ft_real;\ntypedef uint{}_t ft_bits;\n", 8 * bytes)
 }
 
 /// A packer for a worker, from the same text that an export holds. `leading` are `ft_pack`'s arguments before the options.

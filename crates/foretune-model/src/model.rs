@@ -40,8 +40,8 @@ impl Provenance {
 
     pub(crate) fn add(&mut self, records: &Records) {
         env!("CARGO_PKG_VERSION").clone_into(&mut self.version);
-        self.trials += records.trials.len();
-        for task in records.by_task().into_keys() {
+        for (task, trials) in records.by_task() {
+            self.trials += if self.task_ids.contains(&task.id()) { 0 } else { trials.len() };
             self.kernels.insert(task.kernel.clone());
             self.devices.extend(records.devices.get(&task.device_id).map(|device| device.name.clone()));
             self.kernel_ids.insert(task.kernel_id.clone());

@@ -48,7 +48,7 @@ pub enum Error {
     #[error("cannot use the model {path}: {cause}")]
     Model { path: PathBuf, cause: foretune_model::ModelFileError },
     #[error(
-        "{what} shares no parameter or feature with {kernel}, so it cannot guide the search. It is of {knows}, and the parameters here are {parameters}"
+        "{what} shares no parameter with {kernel} that it varies over values of the same kind, so it cannot guide the search. It is of {knows}, and the parameters here are {parameters}"
     )]
     Unrelated { what: String, knows: String, kernel: String, parameters: String },
     #[error(

@@ -100,15 +100,16 @@ pub(crate) static NEVER: AtomicBool = AtomicBool::new(false);
 impl Finals<'_, '_> {
     /// The verified configurations, fastest first.
     fn ranked(&self) -> Vec<(f64, Config)> {
-        let timed = self
-            .run
-            .search
-            .known
-            .iter()
-            .filter_map(|(config, outcome)| Some((outcome.timing()?.ratio(), config.clone())));
-        let mut ranked: Vec<_> = timed.collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked
+        let known = self.run.search.known.iter();
+        let mut timed: Vec<_> =
+            known.filter_map(|(config, outcome)| Some((outcome.timing()?, config.clone()))).collect();
+        timed.sort_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio()));
+        // Disturbed controls may have flattered all the leaders, so the fastest by the clock is seeded too.
+        let fastest = (0..timed.len()).min_by(|&a, &b| timed[a].0.time_ms().total_cmp(&timed[b].0.time_ms()));
+        if let Some(place @ SEEDED..) = fastest {
+            timed[SEEDED - 1..=place].rotate_right(1);
+        }
+        timed.into_iter().map(|(timing, config)| (timing.ratio(), config)).collect()
     }
 
     fn is_hurried(&self) -> bool {

@@ -1,14 +1,15 @@
 //! Learning from earlier records before a search, so that it starts where other devices and inputs left off.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use foretune_core::{Records, Task, Trial, Verification};
 use foretune_data::{distinct, read_each};
-use foretune_model::{Model, Subject, TrainOptions, bears_on, train};
+use foretune_model::{Model, Subject, TrainError, TrainOptions, bears_on, train};
 use serde::Serialize;
 
+use crate::export::is_same_file;
 use crate::{Dataset, Error, ImportOptions, KernelName, TuneOptions};
 
 /// What keeps learning that nobody asked for within a few seconds: the trials read, and each network's steps.
@@ -24,12 +25,20 @@ pub struct Prior {
     pub records: Records,
     /// What was assumed or left out in reading them.
     pub notes: Vec<String>,
+    is_named_after_file: bool,
 }
 
 impl Prior {
     pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Self>, Error> {
         let read = paths.iter().zip(read_each(paths, options)?);
-        Ok(read.map(|(path, own)| Self { path: path.clone(), records: own.records, notes: own.notes }).collect())
+        Ok(read
+            .map(|(path, own)| Self {
+                path: path.clone(),
+                records: own.records,
+                notes: own.notes,
+                is_named_after_file: own.is_named_after_file,
+            })
+            .collect())
     }
 }
 
@@ -51,7 +60,7 @@ pub(crate) enum Setting<'a> {
         dataset: &'a Dataset,
         reused: HashSet<&'a str>,
     },
-    Replay,
+    Replay(&'a Path),
 }
 
 pub(crate) fn ensure_applies(model: Option<&Model>, subject: Subject<'_>) -> Result<(), Error> {
@@ -87,7 +96,9 @@ pub(crate) fn learn(
         records.extend(usable(prior, subject, setting, &mut learned.notes)?);
     }
     if !options.strategy.uses_model() {
-        return Ok((None, Learned::default()));
+        let ignored = (!options.priors.is_empty())
+            .then(|| format!("`{}` uses no model, so --prior has no effect", options.strategy));
+        return Ok((None, Learned { notes: Vec::from_iter(ignored), ..Learned::default() }));
     }
     records.trials = distinct(records.trials);
     let ids: HashSet<String> = records.trials.iter().map(|trial| trial.id.clone()).collect();
@@ -109,9 +120,16 @@ pub(crate) fn learn(
     records.derive_controls();
     let devices = records.by_task().into_keys().filter_map(|task| records.devices.get(&task.device_id));
     learned.devices = devices.map(|device| device.name.clone()).collect();
-    let most_steps = (learned.prior_trials == 0).then_some(MOST_STEPS);
+    let most_steps = (learned.dataset_trials > learned.prior_trials).then_some(MOST_STEPS);
     let training = TrainOptions { from: options.model, seed: options.seed, most_steps, ..TrainOptions::default() };
-    Ok((Some(train(&records, &training, stop, |_| {})?.model), learned))
+    match train(&records, &training, stop, |_| {}) {
+        Err(TrainError::TooFew { measured, .. }) => {
+            let names = Vec::from_iter(options.priors.iter().map(|prior| prior.path.to_string_lossy())).join(", ");
+            learned.notes.push(format!("{names}: {measured} measured trials are too few to learn from"));
+            Ok((None, Learned { notes: learned.notes, ..Learned::default() }))
+        }
+        trained => Ok((Some(trained?.model), learned)),
+    }
 }
 
 fn usable(
@@ -129,7 +147,10 @@ fn usable(
         let kernels = prior.records.trials.iter().map(|trial| trial.task.kernel.clone()).collect();
         return Err(unrelated(format!("the prior {name}"), &kernels, subject));
     }
-    if let Setting::Replay = setting {
+    // Two files that name no device may share a name, and be of different ones.
+    if let Setting::Replay(file) = setting
+        && (!prior.is_named_after_file || is_same_file(file, &prior.path))
+    {
         // Such as the replayed file itself, among a folder's others. Its records have not been paid for.
         let (before, own) = (records.trials.len(), subject.task);
         let is_replayed = |task: &Task| {

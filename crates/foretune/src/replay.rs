@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
 
 use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
 use foretune_data::import;
@@ -73,7 +72,7 @@ pub fn replay(
     options: &TuneOptions<'_>,
     stop: &AtomicBool,
 ) -> Result<ReplayReport, Error> {
-    let (started, imported) = (Instant::now(), import(file, reading)?);
+    let imported = import(file, reading)?;
     let recorded = &imported.records.trials;
     if let tasks @ 2.. = imported.records.by_task().len() {
         return Err(Error::SeveralTasks { path: file.to_owned(), tasks });
@@ -86,11 +85,10 @@ pub fn replay(
 
     let subject = Subject { task: &recorded[0].task, space: &space, featurizer: &Featureless, pattern: None };
 
-    let (trained, learned) = learn(subject, options, &Setting::Replay, stop)?;
+    let (trained, learned) = learn(subject, options, &Setting::Replay(file), stop)?;
     let mut strategy = options.strategy.start(&space, options.seed);
     let mut model = OnlineModel::new(subject, trained.as_ref().or(options.model), Aim::Search);
-    let stop_reason =
-        search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(started), &mut |_| {})?;
+    let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(), &mut |_| {})?;
 
     let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
     let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {

@@ -73,20 +73,26 @@ impl Search {
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<StopReason, Error> {
         let mut first = first.filter(|config| !self.tried.contains(config));
-        let (mut taught, mut ahead, mut plateau) = (0, Vec::new(), Plateau::default());
+        let (mut taught, mut ahead, mut plateau) = (0, Batch::new(), Plateau::above(self.best_ratio.map(f64::ln)));
+        let stored = self.known.len();
         loop {
-            for (config, outcome) in &self.known[std::mem::replace(&mut taught, self.known.len())..] {
-                model.observe(config, outcome);
+            for (place, (config, outcome)) in
+                self.known.iter().enumerate().skip(std::mem::replace(&mut taught, self.known.len()))
+            {
                 let cost = outcome.timing().map(|timing| timing.ratio().ln());
+                model.observe(config, outcome);
                 strategy.tell(config, cost);
-                plateau.tell(cost);
+                if place >= stored {
+                    plateau.tell(cost);
+                }
             }
             if let Some(reason) = self.reason_to_stop(lab.stop(), limits) {
                 return Ok(reason);
             }
-            // A strategy has an opinion only once it has been asked.
-            if limits.ends_on_plateau && !self.trials.is_empty() && plateau.is_reached(strategy.expected_gain()) {
-                return Ok(StopReason::Converged);
+            if limits.ends_on_plateau && plateau.is_reached(strategy.expected_gain()) {
+                let is_used_up =
+                    ahead.is_empty() && strategy.ask(&mut Context { tried: &self.tried, model }, 1).is_empty();
+                return Ok(if is_used_up { StopReason::SpaceExhausted } else { StopReason::Converged });
             }
             let mut round = || {
                 let mut batch = std::mem::take(&mut ahead);

@@ -18,7 +18,7 @@ use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspec
 pub struct TuneOptions<'a> {
     /// New measurements. Stored ones are free. Without it the search ends when further gain is unlikely.
     pub budget: Option<usize>,
-    /// For the search. The finalists are timed after it.
+    /// For the search. Learning comes before it, and the finals after.
     pub time: Option<Duration>,
     pub strategy: StrategyKind,
     /// Without one, the search starts from the analytical estimate and learns during the run.
@@ -35,11 +35,12 @@ pub struct TuneOptions<'a> {
 }
 
 impl TuneOptions<'_> {
-    pub(crate) fn limits(&self, started: Instant) -> Limits {
+    /// Of a search that starts now.
+    pub(crate) fn limits(&self) -> Limits {
         Limits {
             trials: self.budget.unwrap_or(usize::MAX),
             ends_on_plateau: self.budget.is_none() && self.strategy != StrategyKind::Exhaustive,
-            until: self.time.and_then(|time| started.checked_add(time)),
+            until: self.time.and_then(|time| Instant::now().checked_add(time)),
         }
     }
 }
@@ -99,7 +100,7 @@ pub fn tune(
     stored.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
     observe(Event::Started { workload, stored: stored_trials, wanted: None });
 
-    let limits = options.limits(started);
+    let limits = options.limits();
     let mut strategy = options.strategy.start(workload.space(), options.seed);
     let mut model = OnlineModel::new(workload.subject(), trained.as_ref().or(options.model), Aim::Search);
     let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut model, limits, &mut observe)?;

@@ -27,7 +27,7 @@ pub fn replay(
     setup::stop_on_signals(&stop)?;
     let report = foretune::replay(file, &reading, &work.request(), &options, &stop)?;
     let (task, best_ms) = (&report.best.task, report.best.outcome.timing().map_or(f64::NAN, |timing| timing.time_ms()));
-    report.notes.iter().for_each(|text| note(format!("{}: {text}", file.display())));
+    setup::note_assumptions(file, &report.notes);
     note(format!("Replaying {}, as recorded on {}. Nothing is measured or stored.", task.label(), report.device));
     note(drawing_on(model.as_ref(), &report.learned, task, 0));
     if model.as_ref().is_some_and(|model| model.provenance().covers(task)) {

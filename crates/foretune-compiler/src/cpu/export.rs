@@ -23,7 +23,7 @@ pub(super) fn export(interface: &Interface<'_>, variants: &[Variant], threads: u
     sections.extend([KERNEL_SUPPORT, PACKER_BASE, PACK].map(String::from));
     for variant in variants {
         let packer = variant.schedule.format.packer().to_owned();
-        sections.extend((!sections.contains(&packer)).then_some(packer));
+        sections.extend((!packer.is_empty() && !sections.contains(&packer)).then_some(packer));
     }
     for (number, Variant { settings, program, .. }) in variants.iter().enumerate() {
         sections
@@ -37,7 +37,8 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let (name, operands) = (interface.label.name, operand_names(interface.instance));
     let [mut table, mut calls, mut fields, mut bindings] = [const { String::new() }; 4];
     for (number, Variant { settings, schedule, program }) in variants.iter().enumerate() {
-        let options = listed(&schedule.packer_options(interface.instance.kernel.is_transposed()));
+        let options =
+            listed(&schedule.packer_options(interface.instance.kernel.is_transposed(), interface.instance.lanes()));
         table += &format!(
             "    {{\"{}\", &ft_{}, {{{options}}}}},\n",
             variant_name(number, settings),
@@ -51,7 +52,7 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
             let (field, cast) = match argument.kind {
                 _ if operands.contains(&argument.name) || matches!(own, "rows" | "cols") => continue,
                 ArgumentKind::Scalar => (format!("    int64_t {own};\n"), "*(const int64_t *)"),
-                _ => (format!("    const void *{own};\n"), ""),
+                _ => (format!("    void *{own};\n"), ""),
             };
             if !fields.contains(&field) {
                 fields += &field;

@@ -3,6 +3,7 @@
 mod export;
 mod features;
 mod formats;
+mod knobs;
 mod lower;
 mod schedule;
 mod space;
@@ -21,7 +22,15 @@ use crate::ir::{ArgumentKind, Validated};
 use crate::{plain, print, support};
 
 const KERNEL_SUPPORT: &str = concat!(kernels_file!("support/vectors.h"), "\n", kernels_file!("support/gather.h"));
-const PACK: &str = kernels_file!("formats/pack.c");
+const PACK: &str = concat!(
+    kernels_file!("formats/order.c"),
+    "\n",
+    kernels_file!("formats/section.c"),
+    "\n",
+    kernels_file!("formats/sell.c"),
+    "\n",
+    kernels_file!("formats/pack.c")
+);
 
 /// The processor that code is scheduled for, and how many of its cores.
 #[derive(Clone, Copy, Debug)]
@@ -86,7 +95,7 @@ impl Backend for CpuBackend {
         let name = schedule.format.name();
         let function =
             support::packer(self.instance.dtype, name, PACK, schedule.format.packer(), &format!("&ft_{name}, "));
-        let options = schedule.packer_options(self.instance.kernel.is_transposed());
+        let options = schedule.packer_options(self.instance.kernel.is_transposed(), self.instance.lanes());
         Ok(Stages { prepare: Some(Prepare { function, options }), body: Body::C(self.candidate(&program)) })
     }
 

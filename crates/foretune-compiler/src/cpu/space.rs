@@ -4,20 +4,23 @@ use foretune_core::{Parameter, Rule, Settings, Space, SpaceError};
 
 use crate::cpu::Target;
 use crate::cpu::features::Profiles;
-use crate::cpu::formats::{FORMATS, Format};
+use crate::cpu::formats::{FORMATS, Format, Rest};
+use crate::cpu::knobs::Knobs;
 use crate::instance::Instance;
-use crate::language::Role;
 
 /// The most multiply-adds, or loads that build vectors, in one turn of the inner loop. More only costs compile time.
-const LONGEST_TURN: usize = 64;
+pub(super) const LONGEST_TURN: usize = 64;
 /// Registers kept free for the operands of the multiply-adds.
 const SCRATCH_REGISTERS: usize = 4;
 
 /// What bounds the knobs' values.
+#[derive(Clone, Copy)]
 pub(crate) struct Limits {
     /// Of the matrix as it is walked, which may be the transpose of the caller's.
     pub rows: usize,
     pub cols: usize,
+    pub entries: usize,
+    pub longest_row: usize,
     /// Outputs in a row. With more than one, vectors run along them; otherwise along the matrix's cells.
     pub lanes: usize,
     /// Elements in the widest vector register.
@@ -33,6 +36,8 @@ pub(crate) fn derive(instance: &Instance, target: &Target, profiles: &Profiles) 
     let limits = Limits {
         rows: profiles.pattern().rows(),
         cols: profiles.pattern().cols(),
+        entries: profiles.pattern().nonzeros(),
+        longest_row: profiles.pattern().row_lengths().max().unwrap_or(0) as usize,
         lanes: instance.lanes(),
         vector_lanes: target.processor.vector_bytes / instance.dtype.bytes(),
         accumulators: accumulators(target),
@@ -41,7 +46,7 @@ pub(crate) fn derive(instance: &Instance, target: &Target, profiles: &Profiles) 
     let names = formats.iter().map(|format| format.name());
     let mut parameters = vec![Parameter::new("format", "how the sparse operand is stored", names)];
     let mut rules = Vec::new();
-    for format in formats {
+    for &format in &formats {
         let (name, knobs) = (format.name(), format.knobs(&limits));
         let own = [format.rules(), fill_rules(format, &knobs, profiles)?, tile_rules(format, &limits)].concat();
         rules.extend(
@@ -58,66 +63,13 @@ pub(crate) fn derive(instance: &Instance, target: &Target, profiles: &Profiles) 
             }
         }
     }
-    parameters.extend(loop_knobs(instance, &limits));
-    parameters.extend(thread_knobs(target.threads));
-    if limits.lanes > 1 {
-        rules.push(Rule::new(format!("vector * tile <= {}", limits.lanes), "a tile must fit in a row of the output"));
-    }
-    Space::new(parameters, rules)
-}
-
-fn loop_knobs(instance: &Instance, limits: &Limits) -> Vec<Parameter> {
-    let (kernel, lanes) = (&instance.kernel, limits.lanes);
-    let mut knobs = Vec::new();
-    let vector = |narrowest: usize, widest: usize| {
-        let widths = [1, 2, 4, 8, 16].into_iter().filter(|width| (narrowest..=widest).contains(width));
-        Parameter::new("vector", "elements in a vector", widths)
-    };
-    if lanes > 1 {
-        let widest = limits.vector_lanes.min(1 << lanes.ilog2());
-        let narrowest = (widest / 4).max(1);
-        let tiles = [1, 2, 3, 4, 6, 8, 12, 16].into_iter();
-        let tiles = tiles.filter(|tile| tile * narrowest <= lanes && *tile <= limits.accumulators);
-        knobs.push(vector(narrowest, widest).preferring(widest));
-        knobs.push(
-            Parameter::new("tile", "vectors of a row's outputs held in registers", tiles)
-                .preferring(4.min(lanes / widest)),
-        );
-        let about = "the outer loop, where a row takes several tiles";
-        knobs.push(Parameter::new("outer", about, ["rows", "tiles"]).when(format!("vector * tile < {lanes}")));
-    } else {
-        knobs.push(vector(1, limits.vector_lanes));
-    }
-    knobs.push(Parameter::new("unroll", "copies of the inner loop's body", [1usize, 2, 4]));
-    if kernel.product.factors.iter().any(|factor| kernel.uses(factor, Role::Column)) {
-        let distances: &[usize] = if lanes > 1 { &[0, 4, 16] } else { &[0, 16] };
-        knobs.push(Parameter::new(
-            "prefetch",
-            "steps ahead that dense operands are fetched",
-            distances.iter().copied(),
-        ));
-    }
-    if lanes > 1 && kernel.output.indices.last().is_some_and(|index| kernel.role(index) == Role::Lane) {
-        // Rows of the output must start on a vector's boundary, and the narrowest streaming store has 16 bytes.
-        let aligned = format!("{lanes} % vector == 0 and vector >= {}", 16 / instance.dtype.bytes());
-        knobs.push(Parameter::new("stream", "write the output past the cache", [false, true]).when(aligned));
-    }
-    let index_bits: &[usize] = if limits.cols <= 1 << 16 { &[16, 32] } else { &[32] };
-    knobs.push(
-        Parameter::new("index_bits", "width of a stored column index", index_bits.iter().copied()).preferring(32),
-    );
-    knobs
-}
-
-fn thread_knobs(threads: usize) -> Vec<Parameter> {
-    let about = "how rows are shared among threads";
-    if threads == 1 {
-        return vec![Parameter::new("split", about, ["none"])];
-    }
-    vec![
-        Parameter::new("split", about, ["nonzeros", "rows", "dynamic", "none"]),
-        Parameter::new("chunks", "pieces for each thread", [4usize, 16]).when(r#"split == "dynamic""#),
-    ]
+    let mut knobs = Knobs { instance, target, limits: &limits, formats: &formats, parameters, rules };
+    knobs.regions();
+    knobs.vectors();
+    knobs.inner_loop();
+    knobs.indices(profiles.pattern());
+    knobs.threads();
+    Space::new(knobs.parameters, knobs.rules)
 }
 
 /// How vectors and register tiles may be laid over a format's steps.
@@ -153,13 +105,15 @@ fn tile_rules(format: &dyn Format, limits: &Limits) -> Vec<Rule> {
 
 /// Rules out the layouts that the packer would refuse on this pattern.
 fn fill_rules(format: &'static dyn Format, knobs: &[Parameter], profiles: &Profiles) -> Result<Vec<Rule>, SpaceError> {
-    if knobs.is_empty() {
+    if !format.has_fill() || format.rest() == Rest::Always {
         return Ok(Vec::new());
     }
     let layouts = Space::new(knobs.to_vec(), format.rules())?;
     let runaway = |settings: &Settings| !profiles.of(format, format.layout(settings)).fits;
     let rule = |settings: Settings| {
-        let differs: Vec<String> = settings.iter().map(|(name, value)| format!("{name} != {value}")).collect();
+        let differs = settings.iter().map(|(name, value)| format!("{name} != {value}"));
+        let differs: Vec<String> =
+            differs.chain((format.rest() == Rest::Optional).then(|| "min_fill > 0".to_owned())).collect();
         Rule::new(differs.join(" or "), "this layout would store too many zeros for this matrix")
     };
     Ok(layouts.iter().map(|config| layouts.settings(&config)).filter(runaway).map(rule).collect())

@@ -39,19 +39,20 @@ pub(crate) enum Expr {
     },
     /// A real scalar combines with every lane of a vector.
     Binary(Operator, Box<Expr>, Box<Expr>),
-    /// An index below `span`, where the whole span may be read wherever it is added.
+    /// An index below `span`. Where that is at most two vectors, the whole span may be read wherever it is added.
     Within {
         offset: Box<Expr>,
         span: usize,
     },
-    /// The elements at consecutive entries of `indices`, from `offset` on.
+    /// The elements at consecutive entries of `indices`, from `offset` on. Those count from `start`.
     Gather {
         buffer: Buffer,
+        start: Box<Expr>,
         indices: Buffer,
         offset: Box<Expr>,
         lanes: usize,
     },
-    /// The same, where those entries count from `start` and stay below `span`, which is one or two vectors.
+    /// The same, where those entries stay below `span`, which is one or two vectors.
     Permute {
         buffer: Buffer,
         start: Box<Expr>,
@@ -117,11 +118,13 @@ impl Expr {
         }
     }
 
-    /// The same offset, with every [`Self::Within`] at zero.
-    pub fn window_start(self) -> Self {
+    /// The same offset, with every [`Self::Within`] of at most so many elements at zero.
+    pub fn window_start(self, widest: usize) -> Self {
         match self {
-            Self::Within { .. } => Self::Int(0),
-            Self::Binary(operator, left, right) => left.window_start().binary(operator, right.window_start()),
+            Self::Within { span, .. } if span <= widest => Self::Int(0),
+            Self::Binary(operator, left, right) => {
+                left.window_start(widest).binary(operator, right.window_start(widest))
+            }
             other => other,
         }
     }
@@ -146,21 +149,28 @@ impl Buffer {
             self.at(offsets.swap_remove(0))
         } else if Expr::are_strided(&offsets, 1) {
             Expr::Load { buffer: self, lanes: offsets.len(), offset: offsets.swap_remove(0).into() }
-        } else if let Some(permutation) = self.permutation(&offsets) {
-            permutation
+        } else if let Some(windowed) = self.windowed(&offsets) {
+            windowed
         } else if let Some((indices, offset)) = consecutive_loads(offsets.iter()).filter(|_| offsets.len() >= 4) {
-            Expr::Gather { buffer: self, indices, offset, lanes: offsets.len() }
+            Expr::Gather { buffer: self, start: Expr::Int(0).into(), indices, offset, lanes: offsets.len() }
         } else {
             Expr::Build(offsets.into_iter().map(|offset| self.at(offset)).collect())
         }
     }
 
-    fn permutation(self, offsets: &[Expr]) -> Option<Expr> {
+    fn windowed(self, offsets: &[Expr]) -> Option<Expr> {
         let parts: Vec<_> = offsets.iter().map(Expr::as_windowed).collect::<Option<_>>()?;
         let ((start, _, span), lanes) = (parts[0], parts.len());
         let (indices, offset) = consecutive_loads(parts.iter().map(|(_, offset, _)| *offset))?;
-        let fits = [lanes, 2 * lanes].contains(&span) && parts.iter().all(|(own, ..)| *own == start);
-        fits.then(|| Expr::Permute { buffer: self, start: start.clone().into(), span, indices, offset, lanes })
+        let start = Box::new(parts.iter().all(|(own, ..)| *own == start).then(|| start.clone())?);
+        match span {
+            _ if [lanes, 2 * lanes].contains(&span) => {
+                Some(Expr::Permute { buffer: self, start, span, indices, offset, lanes })
+            }
+            // No byte holds such an index.
+            257.. if lanes >= 4 => Some(Expr::Gather { buffer: self, start, indices, offset, lanes }),
+            _ => None,
+        }
     }
 }
 

@@ -39,6 +39,8 @@ pub(crate) enum ArgumentKind {
     Input(Element),
     /// Of reals, and may be read too.
     Output,
+    /// An integer that lasts from call to call.
+    Counter,
     /// So many elements of a thread block's own memory. It is not passed.
     Shared(Element, usize),
 }
@@ -95,6 +97,13 @@ pub(crate) enum Distribution {
     Serial,
     Static,
     Dynamic,
+    /// Each thread takes so many consecutive parts, a power of two. Every other call takes them backwards, and so starts
+    /// with what the call before left in the cache.
+    Zigzag {
+        is_threaded: bool,
+        pieces: usize,
+        calls: Buffer,
+    },
     /// On a GPU: a block of so many threads for each part and each of so many tiles.
     Grid {
         threads: usize,
@@ -118,6 +127,8 @@ pub(crate) struct Program {
     /// For each variable, a word to name it by, and its type.
     pub vars: Vec<(&'static str, Type)>,
     pub launches: Vec<Launch>,
+    /// An [`Expr::Gather`] is the processor's instruction, and no plain loads.
+    pub gathers_in_hardware: bool,
 }
 
 impl Program {
@@ -159,7 +170,7 @@ impl ArgumentKind {
     pub fn element(self) -> Element {
         match self {
             Self::Input(element) | Self::Shared(element, _) => element,
-            Self::Scalar => Element::I32,
+            Self::Scalar | Self::Counter => Element::I32,
             Self::Output => Element::Real,
         }
     }

@@ -31,6 +31,9 @@ impl Validated {
             let mut checker =
                 Checker { program: &program, on_gpu, scope: Vec::new(), used: vec![false; program.arguments.len()] };
             checker.expect(&launch.parts, Type::Index)?;
+            if let Distribution::Zigzag { calls, .. } = launch.distribution {
+                checker.argument(calls.0, |kind| kind == ArgumentKind::Counter)?;
+            }
             checker.block(Some(launch.part), &launch.body)?;
             used.push(checker.used);
         }
@@ -137,7 +140,7 @@ impl Checker<'_> {
 
     fn load(&mut self, buffer: Buffer, offset: &Expr) -> Result<Element, IrError> {
         self.expect(offset, Type::Index)?;
-        Ok(self.argument(buffer.0, |kind| kind != ArgumentKind::Scalar)?.element())
+        Ok(self.argument(buffer.0, |kind| !matches!(kind, ArgumentKind::Scalar | ArgumentKind::Counter))?.element())
     }
 
     fn expect(&mut self, expr: &Expr, wanted: Type) -> Result<(), IrError> {
@@ -175,8 +178,8 @@ impl Checker<'_> {
                 _ => None,
             },
             Expr::Within { offset, .. } => self.expect(offset, Type::Index).map(|()| Some(Type::Index))?,
-            Expr::Gather { buffer, indices, offset, lanes } => {
-                let elements = (self.load(*buffer, offset)?, self.load(*indices, offset)?);
+            Expr::Gather { buffer, start, indices, offset, lanes } => {
+                let elements = (self.load(*buffer, start)?, self.load(*indices, offset)?);
                 matches!((elements, lanes), ((Element::Real, Element::U16 | Element::I32), 4..))
                     .then_some(Type::Real(*lanes))
             }

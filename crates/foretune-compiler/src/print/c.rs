@@ -25,20 +25,26 @@ pub(crate) fn c_function(validated: &Validated, dtype: DType, name: &str) -> Str
     for (number, launch) in program.launches.iter().enumerate() {
         // OpenMP moves a parallel loop's body into a function of its own, which forgets `restrict`.
         out.open(&format!("FT_KERNEL void {name}_part{number}({}, {declared})", printer.declare(launch.part)));
-        let scalars = validated.arguments().filter(|argument| argument.kind == ArgumentKind::Scalar);
-        out.line(&(scalars.map(|argument| format!("(void){}", argument.name)).collect::<Vec<_>>().join(", ") + ";"));
+        let maybe_unused =
+            validated.arguments().filter(|own| matches!(own.kind, ArgumentKind::Scalar | ArgumentKind::Counter));
+        out.line(&(maybe_unused.map(|own| format!("(void){}", own.name)).collect::<Vec<_>>().join(", ") + ";"));
         printer.block(&mut out, &launch.body);
         out.line("");
     }
     out.open(&format!("static void {name}({declared})"));
     for (number, launch) in program.launches.iter().enumerate() {
-        out.text += match launch.distribution {
-            Distribution::Static => "#pragma omp parallel for schedule(static, 1)\n",
-            Distribution::Dynamic => "#pragma omp parallel for schedule(dynamic, 1)\n",
-            Distribution::Serial | Distribution::Grid { .. } => "",
+        let (schedule, part) = match launch.distribution {
+            Distribution::Static => (Some("static, 1".to_owned()), "part"),
+            Distribution::Dynamic => (Some("dynamic, 1".to_owned()), "part"),
+            Distribution::Zigzag { is_threaded, pieces, calls } => {
+                out.line(&format!("int64_t flip = (*{} ^= 1) * {};", printer.argument(calls).name, pieces - 1));
+                (is_threaded.then(|| format!("static, {pieces}")), "part ^ flip")
+            }
+            Distribution::Serial | Distribution::Grid { .. } => (None, "part"),
         };
+        out.text.extend(schedule.map(|schedule| format!("#pragma omp parallel for schedule({schedule})\n")));
         let parts = printer.expr(&launch.parts);
-        out.line(&format!("for (int64_t part = 0; part < {parts}; part++) {name}_part{number}(part, {passed});"));
+        out.line(&format!("for (int64_t part = 0; part < {parts}; part++) {name}_part{number}({part}, {passed});"));
     }
     out.close();
     out.text
@@ -105,6 +111,7 @@ impl Printer<'_> {
             if self.cuda.is_some() { ("long long", "__restrict__") } else { ("int64_t", "restrict") };
         let parameter = |Argument { name, kind }: &Argument| match kind {
             ArgumentKind::Scalar => format!("{scalar} {name}"),
+            ArgumentKind::Counter => format!("int64_t *{name}"),
             ArgumentKind::Input(element) => format!("const {} *{restrict} {name}", self.element(*element)),
             _ => format!("ft_real *{restrict} {name}"),
         };
@@ -204,9 +211,14 @@ impl Language for Printer<'_> {
                 let of = if self.cuda.is_some() { format!("<{}>", self.type_name(Type::Index)) } else { String::new() };
                 format!("ft_min{of}({}, {})", self.expr(left), self.expr(right))
             }
-            Expr::Gather { buffer, indices, offset, lanes } => {
+            Expr::Gather { buffer, start, indices, offset, lanes } => {
                 let kind = if self.argument(*indices).kind.element() == Element::U16 { "u16" } else { "i32" };
-                format!("ft_gather{lanes}_{kind}({}, {})", self.argument(*buffer).name, self.address(*indices, offset))
+                let how = if self.program.gathers_in_hardware { "hardware_" } else { "" };
+                format!(
+                    "ft_{how}gather{lanes}_{kind}({}, {})",
+                    self.address(*buffer, start),
+                    self.address(*indices, offset)
+                )
             }
             Expr::Permute { buffer, start, span, indices, offset, lanes } => {
                 format!(

@@ -98,7 +98,7 @@ fn keep_openmp_loaded() {
 #[repr(C)]
 struct RawPacked {
     count: i64,
-    items: [RawItem; 16],
+    items: [RawItem; 24],
 }
 
 #[repr(C)]
@@ -129,7 +129,7 @@ pub(crate) struct Packed(BTreeMap<String, Allocation>);
 impl Packed {
     pub(super) fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings) -> Result<Self, Failure> {
         let empty = RawItem { name: std::ptr::null(), data: std::ptr::null_mut(), bytes: 0 };
-        let mut raw = RawPacked { count: 0, items: [empty; 16] };
+        let mut raw = RawPacked { count: 0, items: [empty; 24] };
         let unnamed = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
         Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?
             .run()

@@ -26,6 +26,10 @@ const LONGEST_TIMING_MS: f64 = 150.0;
 const FEWEST_ROUNDS: usize = 3;
 const ROUNDS_TO_LOSE: usize = 2;
 
+/// The control counts as at most this much slower than its median beside so many of the last candidates.
+const MOST_DRIFT: f64 = 1.15;
+const REMEMBERED: usize = 15;
+
 /// A call that takes longer needs no second one to warm it, and as the control it runs only once a batch.
 pub(crate) const SLOW_CALL_MS: f64 = 3.0;
 
@@ -39,12 +43,29 @@ pub(super) struct Control {
     share: f64,
     /// Its latest time, if it is too slow to take turns with every candidate.
     batch_ms: Option<f64>,
+    /// Its times beside the latest candidates.
+    recent_ms: Vec<f64>,
 }
 
 impl Control {
     pub fn new(plan: Box<dyn Plan>, share: f64) -> Result<Self, Failure> {
         let call_ms = alone(&*plan)?;
-        Ok(Self { plan, share, batch_ms: (call_ms > SLOW_CALL_MS).then_some(call_ms) })
+        Ok(Self {
+            plan,
+            share,
+            batch_ms: (call_ms > SLOW_CALL_MS).then_some(call_ms),
+            recent_ms: vec![call_ms / share],
+        })
+    }
+
+    /// A disturbance that hits only the control would make a candidate look fast, and push true winners out.
+    fn believable(&self, time_ms: f64) -> f64 {
+        time_ms.min(MOST_DRIFT * stats::median(&self.recent_ms))
+    }
+
+    fn remember(&mut self, time_ms: f64) {
+        self.recent_ms.insert(0, time_ms);
+        self.recent_ms.truncate(REMEMBERED);
     }
 
     pub fn sample(&self) -> Result<f64, Failure> {
@@ -67,12 +88,14 @@ pub(super) fn time(
     loop {
         samples_ms.push(sample(plan, SAMPLE_MS)?);
         controls_ms.push(control.as_deref().map_or(Ok(1.0), Control::sample)?);
-        let (rounds, control_ms) = (samples_ms.len(), stats::median(&controls_ms));
+        let (rounds, measured_ms) = (samples_ms.len(), stats::median(&controls_ms));
+        let control_ms = control.as_deref().map_or(measured_ms, |control| control.believable(measured_ms));
         let finished = rounds == ROUNDS || (rounds >= FEWEST_ROUNDS && milliseconds(started) > LONGEST_TIMING_MS);
         // Disturbances only ever add time, so a candidate is judged by its fastest sample.
         let loses = |ratio| samples_ms.iter().all(|sample| sample / control_ms > ratio);
         let cut_short = !finished && rounds >= ROUNDS_TO_LOSE && losing_ratio.is_some_and(loses);
         if finished || cut_short {
+            control.into_iter().for_each(|control| control.remember(measured_ms));
             return Ok(Timing { samples_ms, control_ms, cut_short, timer: Timer::Host });
         }
     }
@@ -113,4 +136,36 @@ fn warm_up(plan: &dyn Plan) -> Result<(), Failure> {
 /// No time is zero, even on a coarse clock.
 fn sample(plan: &dyn Plan, span_ms: f64) -> Result<f64, Failure> {
     Ok(plan.sample(span_ms)?.max(1e-7))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::rc::Rc;
+
+    use super::*;
+    use crate::worker::{Buffer, Operands};
+
+    struct Scripted(Rc<Cell<f64>>);
+
+    impl Plan for Scripted {
+        fn run_into(&self, _: &Operands, _: &mut [Buffer]) -> Result<(), Failure> {
+            Ok(())
+        }
+
+        fn sample(&self, _: f64) -> Result<f64, Failure> {
+            Ok(self.0.get())
+        }
+    }
+
+    #[test]
+    fn a_spike_in_the_control_flatters_no_candidate_and_a_lasting_drift_is_followed() {
+        let (control_ms, candidate) = (Rc::new(Cell::new(1.0)), Scripted(Rc::new(Cell::new(0.5))));
+        let mut control = Control::new(Box::new(Scripted(control_ms.clone())), 1.0).unwrap();
+        let mut next = || time(&candidate, Some(&mut control), None, true).unwrap().control_ms;
+        assert_eq!([next(), next(), next()], [1.0; 3]);
+        control_ms.set(2.0);
+        assert_eq!(next(), MOST_DRIFT);
+        assert_eq!((0..REMEMBERED).map(|_| next()).last(), Some(2.0));
+    }
 }

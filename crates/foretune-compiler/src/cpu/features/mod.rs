@@ -48,6 +48,8 @@ pub(crate) fn features(
         ("log_cycles", log(cycles)),
         // Stored cells for each entry.
         ("log_fill", log(counts.cells.max(1.0) / entries)),
+        ("rest_share", counts.left_out / entries),
+        ("log_output_visits", log(counts.output_visits)),
         ("log_steps_per_group", share(counts.steps, counts.groups)),
         ("log_passes", log(counts.passes)),
         // Instructions, for each one of the ideal.

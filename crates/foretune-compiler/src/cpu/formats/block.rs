@@ -3,9 +3,8 @@
 use foretune_core::{Parameter, Rule, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Columns, Format, Layout, Steps, sampled_steps};
+use super::{Format, Layout, Rest, Steps, Tally, rows_of, sampled_steps};
 use crate::cpu::space::Limits;
-use crate::ir::Expr;
 
 pub(super) struct Block;
 
@@ -20,6 +19,10 @@ impl Format for Block {
 
     fn has_fill(&self) -> bool {
         true
+    }
+
+    fn rest(&self) -> Rest {
+        Rest::Optional
     }
 
     fn knobs(&self, limits: &Limits) -> Vec<Parameter> {
@@ -42,42 +45,33 @@ impl Format for Block {
 
     fn layout(&self, settings: &Settings) -> Layout {
         let count = |name| settings.count(name).unwrap_or(1);
-        Layout { height: count("block_rows"), width: count("block_cols"), span: count("block_cols"), sorted: 1 }
-    }
-
-    fn column(&self, _: Layout, columns: Columns, step: Expr, _: Expr, across: Expr) -> Expr {
-        columns.index.at(step) + across
+        Layout {
+            height: count("block_rows"),
+            width: count("block_cols"),
+            span: count("block_cols"),
+            ..Layout::ONE_ENTRY
+        }
     }
 
     fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
-        let entries = |group: usize| {
-            let [first, end] =
-                [group, group + 1].map(|edge| pattern.row_ptr()[pattern.rows().min(edge * layout.height)]);
-            &pattern.col_idx()[first as usize..end as usize]
-        };
-        let mut columns = Vec::new();
+        let (rows, mut columns) = (|group| rows_of(group, layout, pattern), Vec::<u32>::new());
         sampled_steps(
             layout,
             pattern,
-            |group| entries(group).len(),
+            |group| rows(group).map(<[u32]>::len).sum(),
             |group| {
                 columns.clear();
-                columns.extend_from_slice(entries(group));
+                rows(group).for_each(|row| columns.extend_from_slice(row));
                 // The stable sort merges the rows, which are sorted already.
                 columns.sort();
-                cover(&columns, layout.width as u32)
+                let (mut left, mut tally) = (&columns[..], Tally::default());
+                while let Some(first) = left.first() {
+                    let inside = left.iter().take_while(|col| **col < first + layout.width as u32).count();
+                    tally.add(inside, layout.least);
+                    left = &left[inside..];
+                }
+                tally
             },
         )
     }
-}
-
-/// How many spans of `width` it takes to cover sorted columns.
-fn cover(columns: &[u32], width: u32) -> u32 {
-    let (mut blocks, mut covered) = (0, 0);
-    for &col in columns {
-        if col >= covered {
-            (blocks, covered) = (blocks + 1, col + width);
-        }
-    }
-    blocks
 }

@@ -3,9 +3,8 @@
 use foretune_core::{Parameter, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Columns, Format, Layout, Steps};
+use super::{Format, Layout, Steps, Tally};
 use crate::cpu::space::Limits;
-use crate::ir::Expr;
 
 pub(super) struct Csr;
 
@@ -14,8 +13,8 @@ impl Format for Csr {
         "csr"
     }
 
-    fn packer(&self) -> &'static str {
-        kernels_file!("formats/csr.c")
+    fn has_exact_columns(&self) -> bool {
+        true
     }
 
     fn has_fill(&self) -> bool {
@@ -31,14 +30,10 @@ impl Format for Csr {
     }
 
     fn layout(&self, _: &Settings) -> Layout {
-        Layout { height: 1, width: 1, span: 1, sorted: 1 }
-    }
-
-    fn column(&self, _: Layout, columns: Columns, step: Expr, _: Expr, _: Expr) -> Expr {
-        columns.index.at(step)
+        Layout::ONE_ENTRY
     }
 
     fn steps(&self, _: Layout, pattern: &Pattern) -> Steps {
-        Steps { per_group: pattern.row_lengths().collect(), exact: true }
+        Steps { per_group: pattern.row_lengths().map(|steps| Tally { steps, left_out: 0 }).collect(), exact: true }
     }
 }

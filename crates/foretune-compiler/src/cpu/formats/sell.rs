@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 
-use foretune_core::{Parameter, Settings};
+use foretune_core::{Parameter, Rule, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Columns, Format, Layout, Steps, sort_knob};
+use super::{Columns, Format, Layout, Steps, Tally, sort_knob};
 use crate::cpu::space::Limits;
 use crate::ir::Expr;
+
+const LONGEST: usize = 64;
 
 pub(super) struct Sell;
 
@@ -16,8 +18,8 @@ impl Format for Sell {
         "sell"
     }
 
-    fn packer(&self) -> &'static str {
-        kernels_file!("formats/sell.c")
+    fn has_exact_columns(&self) -> bool {
+        true
     }
 
     fn has_fill(&self) -> bool {
@@ -25,9 +27,17 @@ impl Format for Sell {
     }
 
     fn knobs(&self, limits: &Limits) -> Vec<Parameter> {
-        let (heights, usual): (&[usize], _) = if limits.lanes > 1 { (&[2, 4, 8], 2) } else { (&[2, 4, 8, 16, 32], 8) };
+        let (heights, usual): (&[usize], _) =
+            if limits.lanes > 1 { (&[1, 2, 4, 8], 2) } else { (&[2, 4, 8, 16, 32], 8) };
         let slice_rows = Parameter::new("slice_rows", "rows that advance together (C)", heights.iter().copied());
-        vec![slice_rows.preferring(usual), sort_knob(limits)]
+        let longest =
+            [0, LONGEST].into_iter().take(if limits.lanes == 1 && limits.longest_row > LONGEST { 2 } else { 1 });
+        let longest = Parameter::new("split_rows", "entries of a row beyond which it is split, or 0", longest);
+        vec![slice_rows.preferring(usual), sort_knob(limits), longest]
+    }
+
+    fn rules(&self) -> Vec<Rule> {
+        vec![Rule::new("slice_rows > 1 or sort_window > 1", "single rows in their own order are CSR")]
     }
 
     fn step_shape(&self) -> [&'static str; 2] {
@@ -36,21 +46,30 @@ impl Format for Sell {
 
     fn layout(&self, settings: &Settings) -> Layout {
         let count = |name| settings.count(name).unwrap_or(1);
-        Layout { height: count("slice_rows"), width: 1, span: 1, sorted: count("sort_window") }
+        Layout {
+            height: count("slice_rows"),
+            sorted: count("sort_window"),
+            longest: settings.count("split_rows").unwrap_or(0),
+            ..Layout::ONE_ENTRY
+        }
     }
 
     fn indices_per_step(&self, layout: Layout) -> usize {
         layout.height
     }
 
-    fn column(&self, layout: Layout, columns: Columns, step: Expr, down: Expr, _: Expr) -> Expr {
-        columns.index.at(step * layout.height + down)
+    fn column(&self, layout: Layout, columns: &Columns, step: Expr, down: Expr, _: Expr) -> Expr {
+        columns.at(step * layout.height + down)
     }
 
     fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
         let mut lengths: Vec<u32> = pattern.row_lengths().collect();
         lengths.chunks_mut(layout.sorted).for_each(|window| window.sort_unstable_by_key(|length| Reverse(*length)));
-        let longest = lengths.chunks(layout.height).map(|slice| slice.iter().copied().max().unwrap_or(0));
-        Steps { per_group: longest.collect(), exact: true }
+        let kept = |length: &u32| if layout.longest > 0 { (*length).min(layout.longest as u32) } else { *length };
+        let tally = |slice: &[u32]| Tally {
+            steps: slice.iter().map(kept).max().unwrap_or(0),
+            left_out: slice.iter().map(|length| length - kept(length)).sum(),
+        };
+        Steps { per_group: lengths.chunks(layout.height).map(tally).collect(), exact: true }
     }
 }

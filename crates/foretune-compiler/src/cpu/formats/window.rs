@@ -4,7 +4,7 @@
 use foretune_core::{Parameter, Rule, Settings};
 use foretune_tensor::Pattern;
 
-use super::{Columns, Format, Layout, Steps, row_order, sampled_steps, sort_knob};
+use super::{Columns, Format, Layout, Rest, Steps, Tally, row_order, sampled_steps, sort_knob};
 use crate::cpu::space::Limits;
 use crate::ir::Expr;
 
@@ -29,6 +29,10 @@ impl Format for Window {
 
     fn has_fill(&self) -> bool {
         true
+    }
+
+    fn rest(&self) -> Rest {
+        Rest::Optional
     }
 
     /// Where vectors run along the outputs, no load gathers.
@@ -65,12 +69,17 @@ impl Format for Window {
 
     fn layout(&self, settings: &Settings) -> Layout {
         let count = |name| settings.count(name).unwrap_or(1);
-        Layout { height: count("window_rows"), width: 1, span: count("window_cols"), sorted: count("sort_window") }
+        Layout {
+            height: count("window_rows"),
+            span: count("window_cols"),
+            sorted: count("sort_window"),
+            ..Layout::ONE_ENTRY
+        }
     }
 
-    fn column(&self, layout: Layout, columns: Columns, step: Expr, down: Expr, _: Expr) -> Expr {
+    fn column(&self, layout: Layout, columns: &Columns, step: Expr, down: Expr, _: Expr) -> Expr {
         let pick = columns.pick.at(step.clone() * layout.height + down);
-        columns.index.at(step) + Expr::Within { offset: pick.into(), span: layout.span }
+        columns.at(step) + Expr::Within { offset: pick.into(), span: layout.span }
     }
 
     fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
@@ -86,14 +95,14 @@ impl Format for Window {
             |group| {
                 rows.clear();
                 rows.extend(slice(group).filter(|row| !row.is_empty()));
-                let mut steps = 0;
+                let mut tally = Tally::default();
                 while let Some(leftmost) = rows.iter().map(|row| row[0]).min() {
                     let end = leftmost.min(last_start) + layout.span as u32;
+                    tally.add(rows.iter().filter(|row| row[0] < end).count(), layout.least);
                     rows.iter_mut().for_each(|row| *row = &row[usize::from(row[0] < end)..]);
                     rows.retain(|row| !row.is_empty());
-                    steps += 1;
                 }
-                steps
+                tally
             },
         )
     }

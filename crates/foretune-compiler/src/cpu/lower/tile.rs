@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Lowering;
-use crate::body::Point;
+use super::Part;
+use super::section::{Section, Write};
+use crate::body::{Body, Point};
 use crate::ir::{Expr, Program, Stmt, Type, Var};
 
 /// Independent sums that keep two multiply-add units of latency 4 busy.
@@ -16,17 +17,28 @@ const LINE_BYTES: usize = 64;
 /// A cell of the turn, and an output of the tile that it is multiplied for.
 #[derive(Clone, Copy)]
 struct Site {
+    cell: usize,
     step: usize,
     down: usize,
     across: usize,
     lane: usize,
 }
 
+/// Steps that have cells for the same rows, and the counters that walk them. With one run, the step gives the cell.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    downs: &'a [usize],
+    step: Var,
+    cell: Option<Var>,
+}
+
 /// For each lane of a vector, the row within the group and the output within the tile.
 type Outputs = Vec<(usize, usize)>;
 
 pub(super) struct Tile<'a> {
-    lowering: &'a Lowering<'a>,
+    section: &'a Section<'a>,
+    body: &'a Body<'a>,
+    write: &'a Write,
     group: Expr,
     first_lane: Expr,
     pieces: &'a [usize],
@@ -35,42 +47,63 @@ pub(super) struct Tile<'a> {
 }
 
 impl<'a> Tile<'a> {
-    pub fn new(lowering: &'a Lowering<'a>, group: Expr, first_lane: Expr, pieces: &'a [usize]) -> Self {
-        Self { lowering, group, first_lane, pieces, sums: BTreeMap::new() }
+    pub fn new(
+        section: &'a Section<'a>,
+        body: &'a Body<'a>,
+        write: &'a Write,
+        group: Expr,
+        first_lane: Expr,
+        pieces: &'a [usize],
+    ) -> Self {
+        Self { section, body, write, group, first_lane, pieces, sums: BTreeMap::new() }
     }
 
     pub fn statements(mut self, program: &mut Program) -> Vec<Stmt> {
-        let Lowering { schedule, storage, lanes, .. } = self.lowering;
-        let mut block = Vec::new();
-        let [first, end] = storage.steps(&self.group);
-        let step = program.define(&mut block, "step", Type::Index, first);
-        let end = program.define(&mut block, "end", Type::Index, end);
+        let (Section { schedule, storage, part, .. }, mut block) = (self.section, Vec::new());
+        let step = program.define(&mut block, "step", Type::Index, storage.steps(&self.group, 0)[0].clone());
+        let first_cell = (storage.runs.len() > 1).then(|| storage.cell_ptr.at(self.group.clone()));
+        let cell = first_cell.map(|first| program.define(&mut block, "cell", Type::Index, first));
 
-        // The unrolled loop comes first, and shorter turns take what it leaves.
-        let per_copy = schedule.steps_per_copy(*lanes);
-        let mut turns = vec![per_copy * schedule.unroll, per_copy, 1];
-        turns.dedup();
-        for steps in turns {
-            let body = self.turn(program, &mut block, step, steps);
-            block.push(Stmt::While { condition: (Expr::from(step) + (steps - 1)).less(end.into()), body });
+        for (number, downs) in storage.runs.iter().enumerate() {
+            let end = program.define(&mut block, "end", Type::Index, storage.steps(&self.group, number)[1].clone());
+            let (run, holds) =
+                (Run { downs, step, cell }, |steps: usize| (Expr::from(step) + (steps - 1)).less(end.into()));
+            // The unrolled loop comes first, and shorter turns take what it leaves.
+            let per_copy = schedule.steps_per_copy(part.lanes);
+            let mut turns = vec![per_copy * schedule.unroll, per_copy, 1];
+            turns.dedup();
+            let looped =
+                |steps| Stmt::While { condition: holds(steps), body: self.turn(program, &mut block, run, steps) };
+            let mut code: Vec<Stmt> = turns.into_iter().map(looped).collect();
+            if schedule.unlooped > 0 {
+                let otherwise = (1..=schedule.unlooped).fold(Vec::new(), |otherwise, steps| {
+                    vec![Stmt::If {
+                        condition: holds(steps),
+                        then: self.turn(program, &mut block, run, steps),
+                        otherwise,
+                    }]
+                });
+                code = vec![Stmt::If { condition: holds(schedule.unlooped + 1), then: code, otherwise }];
+            }
+            block.extend(code);
         }
         self.finish(program, &mut block);
         block
     }
 
     /// The multiply-adds of so many steps.
-    fn sites(&self, steps: usize) -> Vec<Vec<Site>> {
-        let schedule = self.lowering.schedule;
-        let (height, width) = (schedule.layout.height, schedule.layout.width);
-        let cells: Vec<Site> = (0..steps * height * width)
-            .map(|cell| Site {
-                step: cell / (height * width),
-                down: cell / width % height,
-                across: cell % width,
-                lane: 0,
-            })
-            .collect();
-        if self.lowering.lanes == 1 {
+    fn sites(&self, downs: &[usize], steps: usize) -> Vec<Vec<Site>> {
+        let schedule = self.section.schedule;
+        let (height, width) = (downs.len(), schedule.layout.width);
+        let site = |cell| Site {
+            cell,
+            step: cell / (height * width),
+            down: downs[cell / width % height],
+            across: cell % width,
+            lane: 0,
+        };
+        let cells: Vec<Site> = (0..steps * height * width).map(site).collect();
+        if self.section.part.lanes == 1 {
             return cells.chunks(schedule.vector).map(<[Site]>::to_vec).collect();
         }
         let mut sites = Vec::new();
@@ -84,21 +117,24 @@ impl<'a> Tile<'a> {
     }
 
     fn point(&self, step: &Expr, site: &Site) -> Point {
-        let storage = &self.lowering.storage;
+        let storage = &self.section.storage;
         Point {
             row: storage.readable_row(&self.group, site.down),
-            column: storage.column(step.clone() + site.step, site.down.into(), site.across.into()),
+            column: storage.column(&self.group, step.clone() + site.step, site.down.into(), site.across.into()),
             lane: self.first_lane.clone() + site.lane,
         }
     }
 
     /// The body of an inner loop. The sums that it is the first to need are declared in `before`.
-    fn turn(&mut self, program: &mut Program, before: &mut Vec<Stmt>, counter: Var, steps: usize) -> Vec<Stmt> {
-        let Lowering { body, storage, accumulators, .. } = self.lowering;
-        let (step, all_sites) = (Expr::from(counter), self.sites(steps));
+    fn turn(&mut self, program: &mut Program, before: &mut Vec<Stmt>, run: Run<'_>, steps: usize) -> Vec<Stmt> {
+        let Section { storage, schedule, part, .. } = self.section;
+        let (step, all_sites) = (Expr::from(run.step), self.sites(run.downs, steps));
+        let first_cell = run.cell.map_or_else(|| storage.cell(step.clone(), 0.into(), 0.into()), Expr::from);
         let outputs_of = |sites: &[Site]| -> Outputs { sites.iter().map(|site| (site.down, site.lane)).collect() };
         let mut uses: BTreeMap<Outputs, usize> = all_sites.iter().map(|sites| (outputs_of(sites), 0)).collect();
-        let copies = CHAINS.div_ceil(uses.len()).min(accumulators / uses.len()).max(1);
+        // The sums of rows that have no cells in this run stay live too.
+        let live = uses.len() * schedule.layout.height / run.downs.len();
+        let copies = CHAINS.div_ceil(uses.len()).min(part.accumulators / live).max(1);
 
         let mut block = self.prefetches(&step, &all_sites);
         for sites in &all_sites {
@@ -109,18 +145,19 @@ impl<'a> Tile<'a> {
                 sums.push(program.define(before, "sum", Type::Real(sites.len()), Expr::Zero(sites.len())));
             }
             let sum = sums[copy];
-            let cell = |site: &Site| storage.cell(step.clone() + site.step, site.down.into(), site.across.into());
+            let cell = |site: &Site| first_cell.clone() + site.cell;
             let value = storage.value.gather(sites.iter().map(cell).collect());
             let points: Vec<Point> = sites.iter().map(|site| self.point(&step, site)).collect();
-            block.push(Stmt::Accumulate(sum, body.contribution(value, &points)));
+            block.push(Stmt::Accumulate(sum, self.body.contribution(value, &points)));
         }
-        block.push(Stmt::Accumulate(counter, steps.into()));
+        block.push(Stmt::Accumulate(run.step, steps.into()));
+        block.extend(run.cell.map(|cell| Stmt::Accumulate(cell, (steps * run.downs.len()).into())));
         block
     }
 
     /// One prefetch for each cache line that the same turn will read further on.
     fn prefetches(&self, step: &Expr, all_sites: &[Vec<Site>]) -> Vec<Stmt> {
-        let Lowering { schedule, body, lanes, element_bytes, .. } = self.lowering;
+        let (schedule, body, Part { lanes, element_bytes, .. }) = (self.section.schedule, self.body, self.section.part);
         if schedule.prefetch == 0 {
             return Vec::new();
         }
@@ -131,7 +168,7 @@ impl<'a> Tile<'a> {
         for read in
             all_sites.iter().flatten().filter(starts_line).flat_map(|site| body.reads(&self.point(&ahead, site)))
         {
-            let read = (read.0, read.1.window_start());
+            let read = (read.0, read.1.window_start(schedule.layout.span));
             if !lines.contains(&read) {
                 lines.push(read);
             }
@@ -154,44 +191,50 @@ impl<'a> Tile<'a> {
                 totals.entry(outputs.clone()).or_default().push(first.into());
             }
         }
-        for (width, probe) in &self.lowering.probes {
+        for (width, probe) in self.section.part.probes.iter().filter(|_| self.section.schedule.format.has_fill()) {
             block.extend(probed.remove(width).and_then(add_all).map(|total| Stmt::Accumulate(*probe, total)));
         }
+        block.extend(self.write.statements(|adds| self.results(program, &totals, adds)));
+    }
+
+    fn results(&self, program: &mut Program, totals: &BTreeMap<Outputs, Vec<Expr>>, adds: bool) -> Vec<Stmt> {
+        let rows = self.section.storage.rows_from(&self.group);
         // All the vectors of one row go under one test of whether that row exists.
         let mut by_last_row: BTreeMap<usize, [Vec<Stmt>; 2]> = BTreeMap::new();
         for (outputs, parts) in totals {
-            let total = add_all(parts).expect("outputs have a sum");
+            let total = add_all(parts.clone()).expect("outputs have a sum");
             let [whole, partial] = by_last_row.entry(outputs[outputs.len() - 1].0).or_default();
-            whole.extend(self.store(program, total.clone(), &outputs));
-            if outputs[0].0 != outputs[outputs.len() - 1].0 {
-                partial.extend(self.store_existing_rows(program, total, &outputs));
+            let points: Vec<Point> = outputs.iter().map(|&(down, lane)| self.output(down.into(), lane)).collect();
+            whole.extend(match adds {
+                true => self.body.add(program, total.clone(), &points),
+                false => self.body.store(program, total.clone(), &points, self.section.schedule.stream),
+            });
+            if let Some(rows) = rows.clone().filter(|_| outputs[0].0 != outputs[outputs.len() - 1].0) {
+                partial.extend(self.store_existing_rows(program, total, outputs, rows));
             }
         }
-        for (last_row, [then, otherwise]) in by_last_row {
-            let condition = Expr::from(last_row).less(self.lowering.storage.rows_from(&self.group));
-            block.extend(if last_row == 0 { then } else { vec![Stmt::If { condition, then, otherwise }] });
-        }
+        let guarded = |(last_row, [then, otherwise]): (usize, [Vec<Stmt>; 2])| match &rows {
+            Some(rows) if last_row > 0 => {
+                vec![Stmt::If { condition: Expr::from(last_row).less(rows.clone()), then, otherwise }]
+            }
+            _ => then,
+        };
+        by_last_row.into_iter().flat_map(guarded).collect()
     }
 
     fn output(&self, down: Expr, lane: usize) -> Point {
-        Point::of_output(self.lowering.storage.row(&self.group, down), self.first_lane.clone() + lane)
+        Point::of_output(self.section.storage.row(&self.group, down), self.first_lane.clone() + lane)
     }
 
-    fn store(&self, program: &mut Program, total: Expr, outputs: &Outputs) -> Vec<Stmt> {
-        let points: Vec<Point> = outputs.iter().map(|&(down, lane)| self.output(down.into(), lane)).collect();
-        self.lowering.body.store(program, total, &points, self.lowering.schedule.stream)
-    }
-
-    /// For a vector of consecutive rows that reaches past the matrix's last.
-    fn store_existing_rows(&self, program: &mut Program, total: Expr, outputs: &Outputs) -> Vec<Stmt> {
+    /// For a vector of consecutive rows that reaches past the matrix's last, with only so many `rows` in its group.
+    fn store_existing_rows(&self, program: &mut Program, total: Expr, outputs: &Outputs, rows: Expr) -> Vec<Stmt> {
         let (first_row, lane) = outputs[0];
         let mut block = Vec::new();
         // Indexing by a variable moves a vector to memory, so that is done to a copy.
-        let vector = program.define(&mut block, "rest", Type::Real(outputs.len()), total);
-        let existing = [0.into(), self.lowering.storage.rows_from(&self.group) - first_row];
-        block.push(program.repeat("row", existing, 1, |program, row| {
+        let vector = program.define(&mut block, "last", Type::Real(outputs.len()), total);
+        block.push(program.repeat("row", [0.into(), rows - first_row], 1, |program, row| {
             let point = self.output(row.clone() + first_row, lane);
-            self.lowering.body.store(program, Expr::Lane { vector, lane: row.into() }, &[point], false)
+            self.body.store(program, Expr::Lane { vector, lane: row.into() }, &[point], false)
         }));
         block
     }
