@@ -4,6 +4,7 @@
 speed                        trials a second, and the time of a tune, with nothing compiled beforehand
 scale                        time and memory of a tune on 5 and 50 million non-zeros
 search MODEL MATRIX...       a model-guided search against a random one, at a budget of 16
+strategies MATRIX...         every strategy on SpMM, at a budget of 100
 """
 
 import argparse
@@ -101,11 +102,32 @@ def search(model: str, matrices: list[str]) -> None:
             print(f"{name}, over the default: {means}; the model wins {wins} of {len(gains['model'])}", flush=True)
 
 
+def strategies(matrices: list[str]) -> None:
+    gains: dict[str, list[float]] = {name: [] for name in ("dqn-sa", "anneal", "descent", "rank-order", "random")}
+    with fresh_home() as home:
+        for seed, matrix in enumerate(matrices):
+            tune = [
+                "tune",
+                *KERNELS["spmm32"],
+                "--input",
+                f"A={matrix}",
+                "--budget=100",
+                "--isolated",
+                f"--seed={seed}",
+            ]
+            for name, own in gains.items():
+                own.append(run([*tune, "--strategy", name], home)["speedup"])
+    for name, own in gains.items():
+        wins = sum(ours > blind for ours, blind in zip(own, gains["random"], strict=True))
+        print(f"{name}: {geometric_mean(own):.2f}x the default; it beats random on {wins} of {len(own)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("speed")
     commands.add_parser("scale").add_argument("sources", nargs="*", default=LARGE_INPUTS)
+    commands.add_parser("strategies").add_argument("matrices", nargs="+")
     searching = commands.add_parser("search")
     searching.add_argument("model")
     searching.add_argument("matrices", nargs="+")
@@ -114,6 +136,8 @@ def main() -> None:
         speed()
     elif arguments.command == "scale":
         scale(arguments.sources)
+    elif arguments.command == "strategies":
+        strategies(arguments.matrices)
     else:
         search(arguments.model, arguments.matrices)
 

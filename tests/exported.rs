@@ -27,7 +27,7 @@ pub fn rounds() -> u64 {
 
 /// Writes `op.h`, and the rest beside it.
 pub fn write_export(sandbox: &Sandbox, design: &Design, config: &Config) {
-    let label = ExportLabel { name: "op", device: "", input: "" };
+    let label = ExportLabel { name: "op", device: "", input: "", isa: Default::default() };
     for (extension, text) in design.export(config, Some(&design.default_config()), label).unwrap().files {
         sandbox.write(&format!("op.{extension}"), text);
     }

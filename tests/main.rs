@@ -17,3 +17,4 @@ mod random_expression;
 mod transfer;
 mod tuning;
 mod wgpu_back_end;
+mod yardsticks;

@@ -15,9 +15,9 @@ static inline int ft_is_valid(int64_t rows, int64_t cols, const int32_t *ptr, co
     for (int64_t row = 0; row < rows; row++)
         if (ptr[row + 1] < ptr[row]) return 0;
     if (ptr[rows] > 0 && (!idx || !values)) return 0;
-    for (int64_t entry = 0; entry < ptr[rows]; entry++)
-        if (idx[entry] < 0 || idx[entry] >= cols) return 0;
-    return 1;
+    uint32_t is_outside = 0;
+    for (int64_t entry = 0; entry < ptr[rows]; entry++) is_outside |= (uint32_t)idx[entry] >= (uint32_t)cols;
+    return !is_outside;
 }
 
 static inline void ft_drop(const ft_matrix *a) {

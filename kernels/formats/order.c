@@ -24,37 +24,48 @@ static inline void ft_sort_lines(ft_line *all, ft_line *spare, int64_t total, in
 
 /* Each next row is the one with the largest share of its columns read already. Of equals, the latest to rise goes first. */
 static inline int32_t *ft_order_by_columns(const ft_matrix *a) {
-    enum { LEVELS = 16, TAKEN = -1 };
-    /* The rows of a level are a ring, through a node of its own that stands after the rows. */
-    struct node { int32_t before, after, read, level; } *node = NULL;
-    ft_matrix by_col = {a->rows, a->cols, a->ptr, a->idx, NULL};
-    int32_t *order = a->rows < INT32_MAX - LEVELS ? malloc((size_t)(a->rows + 1) * sizeof *order) : NULL;
+    enum { LEVELS = 16, UNIT = 1 << 24, TAKEN = -1 };
+    /* `share` rises by `rise` for each column, to LEVELS - 1 units in all. A row is in the stack of each level it has had. */
+    struct ft_score { int32_t share, rise; } *score = malloc((size_t)(a->rows + 1) * sizeof *score);
+    int64_t rows = a->rows, entries = a->ptr[rows], pushes = (LEVELS * rows < entries ? LEVELS * rows : entries) + 1;
+    struct ft_link { int32_t row, below; } *link = malloc((size_t)(pushes + 1) * sizeof *link);
+    int32_t *order = malloc((size_t)(rows + 1) * sizeof *order), *end = calloc((size_t)a->cols + 2, sizeof *end);
+    int32_t *user = malloc((size_t)(entries + 1) * sizeof *user), top_of[LEVELS + 1] = {0}, links = 1;
     uint8_t *is_read = calloc((size_t)a->cols + 1, 1);
-    if (order && is_read && ft_transpose(&by_col)) node = calloc((size_t)a->rows + LEVELS + 1, sizeof *node);
-    for (int64_t own = 0; node && own <= a->rows + LEVELS; own++) node[own].before = node[own].after = (int32_t)own;
+    if (!score || !link || !end || !user || !is_read) free(order), order = NULL;
 
-    for (int32_t rows = (int32_t)a->rows, place = 0, top = 0, untouched = 0; node && place < rows; place++) {
-        while (top > 0 && node[rows + top].after == rows + top) top--;
-        while (node[untouched].level == TAKEN) untouched++;
-        int32_t row = order[place] = top > 0 ? node[rows + top].after : untouched;
-        node[node[row].before].after = node[row].after, node[node[row].after].before = node[row].before;
-        node[row].level = TAKEN;
+    /* The rows that use a column stand from end[col] to end[col + 1]. */
+    for (int64_t entry = 0; order && entry < entries; entry++) end[(int64_t)a->idx[entry] + 2]++;
+    for (int64_t col = 2; order && col < a->cols + 2; col++) end[col] += end[col - 1];
+    for (int32_t row = 0; order && row < rows; row++) {
+        int32_t first = a->ptr[row], length = a->ptr[row + 1] - first;
+        score[row] = (struct ft_score){0, (LEVELS - 1) * UNIT / (length + !length)};
+        for (int32_t entry = first; entry < first + length; entry++) user[end[a->idx[entry] + 1]++] = row;
+    }
+    for (int32_t place = 0, level = 0, untouched = 0; order && place < rows; place++) {
+        int32_t row = TAKEN;
+        while (level > 0 && row == TAKEN) {
+            struct ft_link top = top_of[level] ? link[top_of[level]] : (struct ft_link){TAKEN, 0};
+            top_of[level] = top.below, level -= top.row == TAKEN;
+            if (top.row != TAKEN && score[top.row].share != TAKEN) row = top.row;
+        }
+        while (row == TAKEN && score[untouched].share == TAKEN) untouched++;
+        order[place] = row = row == TAKEN ? untouched : row;
+        score[row] = (struct ft_score){TAKEN, 0};
         for (int32_t entry = a->ptr[row]; entry < a->ptr[row + 1]; entry++) {
-            int32_t col = a->idx[entry], end = is_read[col] ? 0 : by_col.ptr[col + 1];
+            int32_t col = a->idx[entry];
+            if (is_read[col]) continue;
             is_read[col] = 1;
-            for (int32_t at = by_col.ptr[col]; at < end; at++) {
-                int32_t other = by_col.idx[at], length = a->ptr[other + 1] - a->ptr[other];
-                struct node *own = &node[other];
-                if (own->level == TAKEN) continue;
-                int32_t level = 1 + (int32_t)((float)++own->read * (LEVELS - 1) / (float)length), ring = rows + level;
-                node[own->before].after = own->after, node[own->after].before = own->before;
-                own->before = ring, own->after = node[ring].after, own->level = level;
-                node[ring].after = node[own->after].before = other;
-                if (level > top) top = level;
+            for (int32_t at = end[col], last = end[col + 1]; at < last; at++) {
+                /* A taken row stays at level 0. Whether a row rises is as good as random, so nothing branches on it. */
+                struct ft_score *own = &score[user[at]];
+                int32_t before = (own->share + UNIT - 1) / UNIT, after = ((own->share += own->rise) + UNIT - 1) / UNIT;
+                link[links] = (struct ft_link){user[at], top_of[after]};
+                top_of[after] += (after != before) * (links - top_of[after]), links += after != before;
+                level = after > level ? after : level;
             }
         }
     }
-    if (!node) free(order), order = NULL;
-    free(node), free(is_read), ft_drop(&by_col);
+    free(score), free(link), free(end), free(user), free(is_read);
     return order;
 }

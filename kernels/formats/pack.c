@@ -172,14 +172,14 @@ static int ft_gather_rest(const ft_section *lead, ft_section *rest) {
 /* Room for each part's copy of a tile of the dense operand, and the columns that each panel needs of it. */
 static void ft_allocate_scratch(const ft_section *s, int64_t lanes, int64_t parts, ft_packed *packed, int *failed) {
     int32_t *range = ft_allocate(packed, "panel_cols", 8 * s->parts * s->panels, failed), widest = 0;
-    int64_t *size = ft_allocate(packed, "scratch_size", 8, failed);
+    int64_t *size = ft_allocate(packed, "scratch_cols", 8, failed);
     if (*failed) return;
     for (int64_t block = 0; block < s->parts * s->panels; block++, range += 2) {
         ft_columns_of(s, s->part_ptr[block] * s->height, s->part_ptr[block + 1] * s->height, range);
         if (range[1] - range[0] > widest) widest = range[1] - range[0];
     }
-    *size = (widest * lanes + 63) / 64 * 64;
-    ft_allocate(packed, "scratch", *size * parts * (int64_t)sizeof(ft_real), failed);
+    *size = ((int64_t)widest + 15) / 16 * 16;
+    ft_allocate(packed, "scratch", *size * lanes * parts * (int64_t)sizeof(ft_real), failed);
 }
 
 static const char *ft_build(ft_section *lead, ft_section *rest, const int64_t *option, const ft_real *values, ft_packed *packed) {

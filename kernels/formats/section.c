@@ -133,15 +133,15 @@ static inline void ft_put_index(const ft_section *s, void *index, int64_t place,
 }
 
 /* Each entry's cell goes to `slot`, with its bits flipped by `mark`. Returns whether the columns fit the indices. */
-static inline int ft_store_group(const ft_section section, int64_t group, const ft_real *values, const ft_arrays to, int32_t *slot, int32_t mark) {
-    const ft_section *s = &section;
+static inline __attribute__((always_inline)) int ft_store_group(const ft_section *s, int64_t group, const ft_real *values, const ft_arrays to, int32_t *slot, int32_t mark) {
     const ft_format format = *s->format;
     const ft_line *lines = s->lines + group * s->height;
     const int32_t *start = s->start + group * s->runs;
     int32_t range[2] = {0, 0}, some_col = 0;
     if (to.base) ft_columns_of(s, group * s->height, (group + 1) * s->height, range), to.base[group] = range[0];
     if (to.cell_ptr) to.cell_ptr[group] = (int32_t)s->cells[group];
-    int64_t run_cells[1 << 4] = {s->cells[group]};
+    int64_t run_cells[1 << 4];
+    run_cells[0] = s->cells[group];
     for (int64_t run = 1; run < s->runs; run++) run_cells[run] = run_cells[run - 1] + (start[run] - start[run - 1]) * ft_step_cells(s, run - 1);
     for (int64_t run = 0; run < s->runs; run++) to.step_ptr[group * s->runs + run] = start[run];
     for (int line = 0; line < s->height; line++) some_col = lines[line].length ? s->a.idx[lines[line].first] : some_col;
@@ -192,11 +192,15 @@ static const char *ft_store(const ft_section *s, int is_rest, int64_t chunk, con
 #pragma omp parallel for schedule(static, chunk) reduction(& : fits) if (s->parts > chunk)
     for (int64_t part = 0; part < s->parts; part++) {
         int64_t first = part_ptr[part * s->panels], end = part_ptr[(part + 1) * s->panels];
+        /* No store can change these copies, so their fields stay in registers. */
+        const ft_format format = *s->format;
+        ft_section own_copy = *s;
+        own_copy.format = &format;
         size_t own = (size_t)(s->cells[end] - s->cells[first]);
         memset(to.value + s->cells[first], 0, own * sizeof(ft_real));
         if (to.present) memset(to.present + s->cells[first], 0, own);
         if (to.pick) memset(to.pick + s->cells[first], 0, own);
-        for (int64_t group = first; group < end; group++) fits &= ft_store_group(*s, group, values, to, slot, -is_rest);
+        for (int64_t group = first; group < end; group++) fits &= ft_store_group(&own_copy, group, values, to, slot, -is_rest);
     }
     to.step_ptr[s->groups * s->runs] = (int32_t)steps;
     for (int64_t place = steps * per_step; place < (steps + FT_LOOKAHEAD) * per_step; place++) ft_put_index(s, to.index, place, 0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
-use foretune::{CacheMode, DType, DeviceChoice, Sampling, Settings, Split, StrategyKind, TimeUnit};
+use foretune::{CacheMode, DType, DeviceChoice, Isa, Sampling, Settings, Split, StrategyKind, TimeUnit};
 use strum::VariantNames;
 
 /// Finds the fastest version of a compute kernel with few measurements.
@@ -82,6 +82,9 @@ pub struct Work {
     /// auto, cpu, cuda[:I] or wgpu[:I]
     #[arg(long, default_value_t)]
     pub device: DeviceChoice,
+    /// Tune for an older processor; any but native implies --device cpu
+    #[arg(long, default_value_t, value_parser = one_of::<Isa>())]
+    pub isa: Isa,
     /// Threads on the CPU [default: the physical cores that this process may use]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -160,6 +163,9 @@ pub struct Tune {
     /// New measurements; stored ones are free [default: until further gain is unlikely]
     #[arg(long, value_name = "N")]
     pub budget: Option<usize>,
+    /// Minimise the time of one preparation and this many runs
+    #[arg(long, value_name = "N", default_value_t = foretune::DEFAULT_CALLS)]
+    pub calls: std::num::NonZeroU64,
     /// Stop searching after this long, such as 2m
     #[arg(long, value_parser = duration)]
     pub time: Option<Duration>,
@@ -174,7 +180,7 @@ pub struct Tune {
     /// Draw on no stored trial
     #[arg(long)]
     pub isolated: bool,
-    /// Time cuSPARSE's best algorithm beside the winner
+    /// Time MKL or cuSPARSE at its best beside the winner, or on a CPU with no MKL, the plain loop
     #[arg(long)]
     pub compare: bool,
     /// Write the winner to this folder, as standalone C, CUDA or WGSL

@@ -80,6 +80,7 @@ pub fn trial_json(trial: &Trial) -> Value {
             "samples_ms": timing.samples_ms,
             "cut_short": timing.cut_short,
             "timer": timing.timer,
+            "prepare_ms": timing.prepare_ms,
         }),
         Outcome::Failed(failure) => json!({"message": failure.message}),
     };

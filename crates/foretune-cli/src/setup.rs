@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 use foretune::{
-    DType, Dataset, Device, DeviceChoice, Environment, GpuLanguage, ImportOptions, Language, Model, Prior, Request,
-    Sources, Workload,
+    DType, Dataset, Device, DeviceChoice, Environment, GpuLanguage, ImportOptions, Isa, Language, Model, Prior,
+    Request, Sources, Workload,
 };
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -43,8 +43,19 @@ impl Work {
         }
     }
 
+    pub fn cpu(&self) -> Result<Device, Error> {
+        Device::cpu_limited_to(self.isa).map_err(|cause| Error::Device { choice: DeviceChoice::Cpu, cause })
+    }
+
     /// `auto` follows the language of a user's kernel.
     fn open(&self, language: Option<Language>) -> Result<Device, Error> {
+        match self.device {
+            _ if self.isa == Isa::Native => {}
+            DeviceChoice::Auto | DeviceChoice::Cpu => return self.cpu(),
+            gpu => Cli::command()
+                .error(ErrorKind::ArgumentConflict, format!("--isa is for the CPU, and not for {gpu}"))
+                .exit(),
+        }
         let choice = match (self.device, language) {
             (DeviceChoice::Auto, Some(Language::C)) => DeviceChoice::Cpu,
             (DeviceChoice::Auto, Some(Language::Cuda)) => DeviceChoice::Cuda(0),

@@ -27,7 +27,7 @@ impl Point {
 #[derive(Clone)]
 pub(crate) struct PackedTile {
     pub buffer: Buffer,
-    /// Where column 0 would lie, and how far apart columns are.
+    /// The place that column 0 would have, and the elements from one place to the next.
     pub origin: Expr,
     pub stride: usize,
     /// Each lane that is read is this plus a constant.
@@ -36,8 +36,7 @@ pub(crate) struct PackedTile {
 
 impl PackedTile {
     fn offset(&self, point: &Point) -> Expr {
-        self.origin.clone()
-            + point.column.clone() * self.stride
+        (self.origin.clone() + point.column.clone()) * self.stride
             + Expr::Int(point.lane.split().1 - self.first_lane.split().1)
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foretune_core::{
-    self as core, Body, Check, Config, Content, Control, DType, Element, Features, Featurizer, Gpu, GpuLanguage, Job,
-    Operand, Problem, Processor, Settings, Space, SpaceError, Stages, VendorCall, digest,
+    self as core, Check, Config, Content, Control, DType, Element, Features, Featurizer, Gpu, GpuLanguage, Job,
+    Operand, Problem, Processor, Settings, Space, SpaceError, Stages, digest,
 };
 use foretune_tensor::Pattern;
 
-use crate::body::{argument_name, operand_names};
+use crate::body::argument_name;
 use crate::cpu::{self, CpuBackend};
 use crate::export::{Export, ExportLabel};
 use crate::gpu::GpuBackend;
 use crate::instance::Instance;
 use crate::ir::IrError;
-use crate::language::{Access, Role};
+
 use crate::plain;
 use crate::support::CSR_ARGUMENTS;
 
@@ -67,7 +67,6 @@ pub(crate) trait Backend {
 
 pub struct Design {
     instance: Instance,
-    target: Target,
     pattern: Arc<Pattern>,
     backend: Box<dyn Backend>,
     space: Space,
@@ -94,7 +93,7 @@ impl Design {
             Target::Gpu(gpu) => Box::new(GpuBackend::new(instance.clone(), gpu, &pattern, &walked)),
         };
         let (space, problem) = (backend.space()?, problem(&instance, &pattern, pattern_id, &*backend)?.into());
-        let mut design = Self { instance, target, pattern, backend, space, feature_names: Arc::default(), problem };
+        let mut design = Self { instance, pattern, backend, space, feature_names: Arc::default(), problem };
         design.feature_names =
             design.named_features(&design.default_config()).map(|(name, _)| name.to_owned()).collect();
         Ok(design)
@@ -102,6 +101,10 @@ impl Design {
 
     pub fn instance(&self) -> &Instance {
         &self.instance
+    }
+
+    pub fn pattern(&self) -> &Pattern {
+        &self.pattern
     }
 
     pub fn space(&self) -> &Space {
@@ -133,31 +136,6 @@ impl Design {
 
     pub fn job(&self, config: &Config) -> Result<Job, CompileError> {
         Ok(Job { problem: self.problem.clone(), stages: self.backend.stages(&self.space.settings(config))? })
-    }
-
-    /// cuSPARSE's algorithms for CSR, by name. There are none unless the target is CUDA and the expression is a plain product.
-    pub fn vendor_jobs(&self) -> Vec<(String, Job)> {
-        let (kernel, columns) = (&self.instance.kernel, self.instance.lanes());
-        let roles = |access: &Access| access.indices.iter().map(|index| kernel.role(index)).collect::<Vec<_>>();
-        let is_product = match (&kernel.product.factors[..], &roles(&kernel.output)[..]) {
-            ([dense], [Role::Row, lane @ ..]) => roles(dense) == [&[Role::Column], lane].concat(),
-            _ => false,
-        };
-        let is_plain = is_product && kernel.product.coefficient == 1.0 && kernel.addends.is_empty();
-        if !is_plain || !matches!(self.target, Target::Gpu(Gpu { language: GpuLanguage::Cuda, .. })) {
-            return Vec::new();
-        }
-        let mut names = CSR_ARGUMENTS.map(String::from).into_iter().chain(operand_names(&self.instance));
-        let arguments = std::array::from_fn(|_| names.next().unwrap_or_default());
-        let (dtype, transposed) = (self.instance.dtype, kernel.is_transposed());
-        // SpMV has two algorithms, and SpMM's third takes no transpose.
-        let algorithms = if columns == 1 || transposed { 1..=2 } else { 1..=3 };
-        let job = |algorithm| {
-            let body = Body::Vendor(VendorCall { algorithm, dtype, transposed, columns, arguments: arguments.clone() });
-            let name = format!("CUSPARSE_{}_CSR_ALG{algorithm}", if columns == 1 { "SPMV" } else { "SPMM" });
-            (name, Job { problem: self.problem.clone(), stages: Stages { prepare: None, body } })
-        };
-        algorithms.map(job).collect()
     }
 
     /// Where the configuration does not fit every matrix, `general` stands behind it.

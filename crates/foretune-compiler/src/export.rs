@@ -1,6 +1,6 @@
 //! What the exports of all back ends share: the opening comment, the header, and `prepare`'s signature and checks.
 
-use foretune_core::Settings;
+use foretune_core::{Isa, Settings};
 
 use crate::instance::Instance;
 use crate::language::Tensor;
@@ -14,6 +14,7 @@ pub struct ExportLabel<'a> {
     pub name: &'a str,
     pub device: &'a str,
     pub input: &'a str,
+    pub isa: Isa,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

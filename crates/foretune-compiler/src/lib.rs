@@ -23,6 +23,7 @@ mod names;
 mod plain;
 mod print;
 mod support;
+pub mod yardsticks;
 
 pub use design::{CompileError, Design, Target};
 pub use export::{Export, ExportLabel};

@@ -1,7 +1,7 @@
 //! What is known of a device: enough to derive a space for it, and to describe it to the model.
 
 use serde::{Deserialize, Serialize};
-use strum::Display;
+use strum::{Display, EnumString, VariantNames};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct DeviceInfo {
@@ -40,6 +40,27 @@ pub struct Processor {
 pub enum GpuLanguage {
     Cuda,
     Wgsl,
+}
+
+/// The instructions that code for the CPU may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Isa {
+    Sse2,
+    Avx2,
+    #[default]
+    Native,
+}
+
+impl Isa {
+    /// The compiler's option for it.
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Sse2 => "-march=x86-64",
+            Self::Avx2 => "-march=haswell",
+            Self::Native => "-march=native",
+        }
+    }
 }
 
 /// The limits are constraints on the space. The rest feeds the features, and is absent where the API does not tell.

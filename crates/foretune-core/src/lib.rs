@@ -13,7 +13,7 @@ mod task;
 mod trial;
 mod value;
 
-pub use device::{AdapterAddress, AdapterClass, DeviceInfo, Gpu, GpuLanguage, Hardware, Processor};
+pub use device::{AdapterAddress, AdapterClass, DeviceInfo, Gpu, GpuLanguage, Hardware, Isa, Processor};
 pub use digest::digest;
 pub use element::Element;
 pub use expression::{Constant, Constants, Expression, ExpressionError};

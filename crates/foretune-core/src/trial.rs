@@ -1,6 +1,7 @@
 //! One configuration, tried once.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ pub struct Timing {
     /// Sampling stopped early, because the candidate was a clear loser.
     pub cut_short: bool,
     pub timer: Timer,
+    /// What packing the matrix took, where there is one and that was recorded.
+    pub prepare_ms: Option<f64>,
 }
 
 /// The clock that samples were read from.
@@ -34,6 +37,17 @@ pub enum Timer {
 }
 
 impl Timing {
+    /// Of a time that is given, and not sampled.
+    pub fn single(time_ms: f64, control_ms: f64) -> Self {
+        Self { samples_ms: vec![time_ms], control_ms, cut_short: false, timer: Timer::Host, prepare_ms: None }
+    }
+
+    /// Adds to each sample its share of the preparation, which so many calls pay for.
+    pub fn amortise(&mut self, calls: NonZeroU64) {
+        let share = self.prepare_ms.take().unwrap_or(0.0) / calls.get() as f64;
+        self.samples_ms.iter_mut().for_each(|sample| *sample += share);
+    }
+
     pub fn time_ms(&self) -> f64 {
         stats::median(&self.samples_ms)
     }

@@ -62,6 +62,7 @@ pub(crate) fn trial_row(trial: &Trial) -> Row {
             json!(timing.filter(|_| trial.verification != Verification::Imported).map(|timing| timing.control_ms)),
         ),
         ("samples_ms", json!(timing.map(|timing| json!(timing.samples_ms).to_string()))),
+        ("prepare_ms", json!(timing.and_then(|timing| timing.prepare_ms))),
         ("cut_short", json!(timing.is_some_and(|timing| timing.cut_short))),
         ("timer", json!(timing.map(|timing| timing.timer))),
         ("message", json!(trial.outcome.failure().map(|failure| &failure.message))),
@@ -173,8 +174,9 @@ impl<'a> Decoder<'a> {
         if samples_ms.is_empty() || samples_ms.iter().chain([&control_ms]).any(|time| *time <= 0.0) {
             return Err(self.wrong("samples_ms", "times must be positive"));
         }
+        let prepare_ms = self.get::<Option<f64>>("prepare_ms")?.filter(|time| *time >= 0.0);
         let (cut_short, timer) = (self.get("cut_short")?, self.get::<Option<_>>("timer")?.unwrap_or_default());
-        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short, timer }))
+        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short, timer, prepare_ms }))
     }
 
     pub fn input(&mut self) -> Result<InputInfo, DataError> {

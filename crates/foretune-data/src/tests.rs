@@ -47,6 +47,7 @@ impl Fixture {
     /// Odd trials fail, and each has a knob and a feature that no other has.
     fn trial(&self, number: u64) -> Trial {
         let measured = Outcome::Measured(Timing {
+            prepare_ms: Some(0.25),
             samples_ms: vec![0.1, 1.0 / 3.0],
             control_ms: 2.0,
             cut_short: true,

@@ -150,8 +150,34 @@ impl<'a> Bench<'a> {
         second: &Built,
         stop: &AtomicBool,
     ) -> Result<Result<Race, Forfeit>, MeasureError> {
+        self.take_turns([first, second], false, stop)
+    }
+
+    /// The same, where the first computes nothing, and only its time is of interest.
+    pub fn race_probe(
+        &mut self,
+        probe: &Built,
+        second: &Built,
+        stop: &AtomicBool,
+    ) -> Result<Result<Race, Forfeit>, MeasureError> {
+        self.take_turns([probe, second], true, stop)
+    }
+
+    /// The next request goes to a new process.
+    pub fn retire_worker(&mut self) {
+        self.worker = None;
+    }
+
+    fn take_turns(
+        &mut self,
+        [first, second]: [&Built; 2],
+        first_is_probe: bool,
+        stop: &AtomicBool,
+    ) -> Result<Result<Race, Forfeit>, MeasureError> {
         let request = match (&first.0, &second.0) {
-            (Ok(first), Ok(second)) => Request::Race([first.clone(), second.clone()].into()),
+            (Ok(first), Ok(second)) => {
+                Request::Race { candidates: [first.clone(), second.clone()].into(), first_is_probe }
+            }
             (Err(failure), _) => return Ok(Err(Side::First.forfeits()(failure.clone()))),
             (_, Err(failure)) => return Ok(Err(Side::Second.forfeits()(failure.clone()))),
         };

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use foretune_core::{DeviceInfo, Hardware, Processor, digest};
+use foretune_core::{DeviceInfo, Hardware, Isa, Processor, digest};
 use sysinfo::{CpuRefreshKind, System};
 
 /// Assumed for a cache that the system does not describe.
@@ -11,12 +11,28 @@ const USUAL_CACHES: [usize; 3] = [32 << 10, 1 << 20, 32 << 20];
 #[derive(Clone, Debug)]
 pub struct Cpu {
     pub info: DeviceInfo,
+    pub isa: Isa,
     /// For each physical core, the logical processors on it that this process may use.
     cores: Vec<Vec<usize>>,
 }
 
 impl Cpu {
     pub fn detect() -> Self {
+        Self::described(Isa::Native, instruction_set())
+    }
+
+    /// As if it had only these instructions. `None` if it lacks them.
+    pub fn limited_to(isa: Isa) -> Option<Self> {
+        let native @ (name, ..) = instruction_set();
+        let (limited, is_had) = match isa {
+            Isa::Native => (native, true),
+            Isa::Avx2 => (AVX2, ["avx2", "avx512"].contains(&name)),
+            Isa::Sse2 => (SSE2, cfg!(target_arch = "x86_64")),
+        };
+        is_had.then(|| Self::described(isa, limited))
+    }
+
+    fn described(limit: Isa, (isa, vector_bytes, vector_registers): InstructionSet) -> Self {
         let mut cores: Vec<(Option<String>, Vec<usize>)> = Vec::new();
         for logical in allowed_processors() {
             let core = describe(logical, "topology/thread_siblings_list");
@@ -31,7 +47,7 @@ impl Cpu {
         system.refresh_cpu_list(CpuRefreshKind::nothing());
         let brand = system.cpus().first().map_or("", |cpu| cpu.brand().trim());
         let name = if brand.is_empty() { std::env::consts::ARCH } else { brand }.to_owned();
-        let (isa, vector_bytes, vector_registers) = instruction_set();
+
         let [l1_bytes, l2_bytes, l3_bytes] = [1, 2, 3].map(|level| cache_bytes(cores[0][0], level));
         // Clouds give several generations of processor one name. Their caches and instructions tell them apart.
         let id = digest([&name, isa, &format!("{l1_bytes},{l2_bytes},{l3_bytes}")]);
@@ -44,6 +60,7 @@ impl Cpu {
                 isa: isa.to_owned(),
                 hardware: Hardware::Cpu(processor),
             },
+            isa: limit,
             cores,
         }
     }
@@ -100,19 +117,23 @@ fn cache_bytes(logical: usize, level: usize) -> usize {
 }
 
 /// The widest vector instructions, the bytes in one of their registers, and the number of those.
+type InstructionSet = (&'static str, usize, usize);
+const AVX2: InstructionSet = ("avx2", 32, 16);
+const SSE2: InstructionSet = ("sse2", 16, 16);
+
 #[cfg(target_arch = "x86_64")]
-fn instruction_set() -> (&'static str, usize, usize) {
+fn instruction_set() -> InstructionSet {
     if is_x86_feature_detected!("avx512f") {
         ("avx512", 64, 32)
     } else if is_x86_feature_detected!("avx2") {
-        ("avx2", 32, 16)
+        AVX2
     } else {
-        ("sse2", 16, 16)
+        SSE2
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn instruction_set() -> (&'static str, usize, usize) {
+fn instruction_set() -> InstructionSet {
     (std::env::consts::ARCH, 16, 32)
 }
 

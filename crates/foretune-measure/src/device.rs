@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use foretune_core::{AdapterAddress, AdapterClass, DType, DeviceInfo, Gpu, GpuLanguage, Hardware, digest};
+use foretune_core::{AdapterAddress, AdapterClass, DType, DeviceInfo, Gpu, GpuLanguage, Hardware, Isa, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::{self, Calibration};
@@ -73,6 +73,8 @@ pub enum DeviceError {
         "no Vulkan, Metal or DirectX 12 adapter was found. Install your GPU's Vulkan driver and the loader (libvulkan1); mesa-vulkan-drivers has a software one"
     )]
     NoAdapter,
+    #[error("this processor cannot run {0} code, so it cannot be measured here")]
+    NoSuchIsa(Isa),
     #[error("there is no {kind}:{index}: this machine has {count}, numbered from 0. `foretune devices` lists them")]
     NoSuchIndex { kind: &'static str, index: usize, count: usize },
 }
@@ -99,7 +101,15 @@ pub struct Device {
 
 impl Device {
     pub fn cpu() -> Self {
-        let host = Cpu::detect();
+        Self::of_host(Cpu::detect())
+    }
+
+    /// The CPU, standing in for an older one.
+    pub fn cpu_limited_to(isa: Isa) -> Result<Self, DeviceError> {
+        Cpu::limited_to(isa).map(Self::of_host).ok_or(DeviceError::NoSuchIsa(isa))
+    }
+
+    fn of_host(host: Cpu) -> Self {
         Self { info: host.info.clone(), host, software: String::new(), address: Address::Host }
     }
 
@@ -164,7 +174,8 @@ impl Device {
 
     /// A hash of all the compilers and drivers that a trial's time depends on.
     pub fn toolchain_id(&self, toolchain: &Toolchain) -> String {
-        if self.software.is_empty() { toolchain.id.clone() } else { digest([&toolchain.id, &self.software]) }
+        let Toolchain { id, .. } = toolchain.targeting(self.host.isa);
+        if self.software.is_empty() { id } else { digest([&id, &self.software]) }
     }
 
     /// Fills in a CUDA device's bandwidth and latency, if they have been measured before.

@@ -9,6 +9,7 @@ mod client;
 mod cpu;
 mod cuda;
 mod device;
+mod mkl;
 mod protocol;
 mod toolchain;
 mod webgpu;
@@ -22,6 +23,7 @@ pub use bench::{Bench, BenchOptions};
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
 pub use device::{Device, DeviceChoice, DeviceError};
+pub use mkl::find_mkl;
 pub use protocol::{Forfeit, Race, Side};
 pub use toolchain::Toolchain;
 pub use worker::serve;
@@ -32,7 +34,7 @@ pub use workshop::{Built, Workshop};
 pub enum MeasureError {
     #[error("cannot run the C compiler `{command}`: {cause}. Install gcc or clang, or name one in the CC variable")]
     NoCompiler { command: String, cause: io::Error },
-    #[error("the C compiler `{command}` does not work with {flags}: {message}", flags = toolchain::FLAGS.join(" "))]
+    #[error("the C compiler `{command}` does not work with -O3, -march and -fopenmp: {message}")]
     BrokenCompiler { command: String, message: String },
     #[error("NVRTC does not work for {architecture}: {message}")]
     BrokenNvrtc { architecture: String, message: String },

@@ -62,7 +62,11 @@ pub(crate) enum Request {
         /// A control that is too slow to run beside every candidate is timed again now.
         starts_batch: bool,
     },
-    Race(Box<[Candidate; 2]>),
+    Race {
+        candidates: Box<[Candidate; 2]>,
+        /// It computes nothing, and so is not verified.
+        first_is_probe: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -88,6 +92,8 @@ pub(crate) enum Reply {
 pub struct Race {
     pub first_ms: Vec<f64>,
     pub second_ms: Vec<f64>,
+    /// What packing took on each side, once for each heat.
+    pub prepares_ms: [Vec<f64>; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +114,7 @@ impl Race {
     pub fn extend(&mut self, later: Self) {
         self.first_ms.extend(later.first_ms);
         self.second_ms.extend(later.second_ms);
+        self.prepares_ms.iter_mut().zip(later.prepares_ms).for_each(|(own, later)| own.extend(later));
     }
 }
 

@@ -4,12 +4,15 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use foretune_core::digest;
+use foretune_core::{Isa, digest};
 
 use crate::MeasureError;
 
 /// Exactly what an export's header tells its users to build with.
-pub(crate) const FLAGS: [&str; 3] = ["-O3", "-march=native", "-fopenmp"];
+fn flags(isa: Isa) -> [&'static str; 3] {
+    ["-O3", isa.flag(), "-fopenmp"]
+}
+
 /// Only the start of a compiler's complaint is kept.
 const MESSAGE_LINES: usize = 12;
 
@@ -20,13 +23,14 @@ pub struct Toolchain {
     pub version: String,
     /// A hash of the compiler, its flags and the instruction set that `-march=native` resolves to.
     pub id: String,
+    isa: Isa,
 }
 
 impl Toolchain {
     /// Takes the compiler in the `CC` variable, or else `cc`.
     pub fn detect() -> Result<Self, MeasureError> {
         let command = std::env::var("CC").ok().filter(|cc| !cc.trim().is_empty()).unwrap_or_else(|| "cc".to_owned());
-        let mut toolchain = Self { command, version: String::new(), id: String::new() };
+        let mut toolchain = Self { command, version: String::new(), id: String::new(), isa: Isa::Native };
         let ask = |arguments: &[&str]| {
             let output = toolchain.invocation().args(arguments).output().map_err(|cause| toolchain.missing(cause))?;
             if output.status.success() {
@@ -39,16 +43,22 @@ impl Toolchain {
         let (macros, version) = (ask(&["-dM", "-E", "-x", "c", "/dev/null"])?, ask(&["--version"])?);
         let mut macros: Vec<&str> = macros.lines().collect();
         macros.sort_unstable();
-        toolchain.id = digest([toolchain.command.as_str(), &version].into_iter().chain(FLAGS).chain(macros));
+        toolchain.id =
+            digest([toolchain.command.as_str(), &version].into_iter().chain(flags(Isa::Native)).chain(macros));
         toolchain.version = version.lines().next().unwrap_or_default().to_owned();
         Ok(toolchain)
+    }
+
+    pub(crate) fn targeting(&self, isa: Isa) -> Self {
+        let id = if isa == self.isa { self.id.clone() } else { digest([&self.id, isa.flag()]) };
+        Self { id, isa, ..self.clone() }
     }
 
     /// In a process group of its own, so that Ctrl-C cannot pass for a candidate's compile error.
     pub(crate) fn invocation(&self) -> Command {
         let mut words = self.command.split_whitespace();
         let mut command = Command::new(words.next().unwrap_or_default());
-        command.args(words).args(FLAGS).stdin(Stdio::null()).process_group(0);
+        command.args(words).args(flags(self.isa)).stdin(Stdio::null()).process_group(0);
         command
     }
 

@@ -32,7 +32,10 @@ impl Workshop {
             id: digest([&device.software, &device.info.isa]),
         });
         let builder = |compiler| Builder::new(compiler, &options.cache_folder);
-        Ok(Self { c: builder(Compiler::C(toolchain.clone()))?, nvrtc: nvrtc.map(builder).transpose()? })
+        Ok(Self {
+            c: builder(Compiler::C(toolchain.targeting(device.host.isa)))?,
+            nvrtc: nvrtc.map(builder).transpose()?,
+        })
     }
 
     /// Compiles a batch on all cores.

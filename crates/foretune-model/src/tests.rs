@@ -36,12 +36,7 @@ fn outcome(config: &Config, density: f64) -> Outcome {
         return Outcome::Failed(FailureKind::WrongResult.because(""));
     }
     let cost = 0.2 * format + 0.25 * (tile - density).abs() + 0.1 * unroll;
-    Outcome::Measured(Timing {
-        samples_ms: vec![cost.exp()],
-        control_ms: 2.0,
-        cut_short: false,
-        timer: Default::default(),
-    })
+    Outcome::Measured(Timing::single(cost.exp(), 2.0))
 }
 
 fn task(input: &str, device: &str) -> Task {

@@ -1,8 +1,8 @@
-//! The vendor's library beside the winner. Its timings are not trials, and are not stored.
+//! The winner beside a vendor's library, and beside the machine's limits. These timings are not trials, and are not stored.
 
-use foretune_compiler::Design;
-use foretune_core::{Failure, FailureKind, Outcome, Settings, stats};
-use foretune_measure::Race;
+use foretune_compiler::yardsticks::{self, Rival};
+use foretune_core::{Failure, FailureKind, Hardware, Outcome, Settings, stats};
+use foretune_measure::{Built, Race, find_mkl};
 use serde::Serialize;
 
 use crate::finals::NEVER;
@@ -22,36 +22,85 @@ pub struct Comparison {
     pub speedup: f64,
 }
 
-pub(crate) fn ensure_possible(workload: &Workload) -> Result<(), Error> {
-    if workload.design().map(Design::vendor_jobs).unwrap_or_default().is_empty() {
-        return Err(Error::NoVendor);
-    }
-    Ok(workload.device.ensure_vendor_library()?)
+/// The least time that the processor's measured bandwidth and arithmetic allow.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Bound {
+    /// To read as many bytes as the values, the operand and the output hold, from whichever cache holds so many.
+    pub memory_ms: f64,
+    /// For the multiply-adds alone, in the widest vectors.
+    pub arithmetic_ms: f64,
+    /// The longer of the two, over the winner's time.
+    pub share: f64,
 }
 
-pub(crate) fn compare(run: &mut Run<'_>, winner: &Settings) -> Result<Result<Comparison, Failure>, Error> {
-    let (design, workshop) = (run.workload.design().ok_or(Error::NoVendor)?, run.bench.workshop());
-    let (names, mut jobs): (Vec<String>, Vec<_>) = design.vendor_jobs().into_iter().unzip();
-    jobs.push(design.job(&design.space().resolve(winner)?)?);
-    let built = workshop.build(jobs.iter().map(|job| &job.stages), &NEVER)?;
+pub(crate) fn rivals(workload: &Workload) -> Result<Vec<Rival>, Error> {
+    let instance = workload.design().ok_or(Error::NoVendor)?.instance();
+    let rivals = match workload.device.info.hardware {
+        Hardware::Cpu(processor) => {
+            let library = find_mkl().map(|path| yardsticks::mkl(instance, processor, &path));
+            return Ok(library.filter(|own| !own.is_empty()).unwrap_or_else(|| vec![yardsticks::plain_loop(instance)]));
+        }
+        _ if workload.device.info.kind == "cuda" => yardsticks::cusparse(instance),
+        _ => Vec::new(),
+    };
+    if rivals.is_empty() {
+        return Err(Error::NoVendor);
+    }
+    Ok(workload.device.ensure_vendor_library().map(|()| rivals)?)
+}
 
+fn build(run: &Run<'_>, settings: &Settings) -> Result<Built, Error> {
+    let job = run.workload.job(&run.workload.space().resolve(settings)?)?;
+    Ok(run.bench.workshop().build([&job.stages], &NEVER)?.remove(0))
+}
+
+pub(crate) fn compare(
+    run: &mut Run<'_>,
+    rivals: &[Rival],
+    winner: &Settings,
+) -> Result<Result<Comparison, Failure>, Error> {
+    let (winner, built) =
+        (build(run, winner)?, run.bench.workshop().build(rivals.iter().map(|own| &own.stages), &NEVER)?);
+    // A library that `prepare` loads keeps its first settings for the life of the process.
+    let afresh = |run: &mut Run<'_>, rival: &Rival| rival.stages.prepare.iter().for_each(|_| run.bench.retire_worker());
     let (mut timed, mut failure) = (Vec::new(), FailureKind::RuntimeError.because("it has no algorithm"));
-    for (name, library) in names.into_iter().zip(&built) {
+    for (rival, library) in rivals.iter().zip(&built) {
+        afresh(run, rival);
         match run.bench.measure(library, None, &NEVER)? {
-            Outcome::Measured(timing) => timed.push((timing.time_ms(), name, library)),
+            Outcome::Measured(timing) => timed.push((timing.time_ms(), rival, library)),
             Outcome::Failed(own) => failure = own,
         }
     }
-    let Some((_, algorithm, library)) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) else {
+    let Some((_, rival, library)) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) else {
         return Ok(Err(failure));
     };
+    afresh(run, rival);
     let mut all = Race::default();
     for _ in 0..HEATS {
-        match run.bench.race(library, &built[built.len() - 1], &NEVER)? {
+        match run.bench.race(library, &winner, &NEVER)? {
             Ok(race) => all.extend(race),
             Err(forfeit) => return Ok(Err(forfeit.failure)),
         }
     }
     let (time_ms, best_time_ms) = (stats::median(&all.first_ms), stats::median(&all.second_ms));
-    Ok(Ok(Comparison { algorithm, time_ms, best_time_ms, speedup: time_ms / best_time_ms }))
+    Ok(Ok(Comparison { algorithm: rival.name.clone(), time_ms, best_time_ms, speedup: time_ms / best_time_ms }))
+}
+
+/// Only a generated kernel on the CPU has one, and only if its probes run.
+pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound>, Error> {
+    let (Some(design), Hardware::Cpu(processor)) = (run.workload.design(), run.workload.device.info.hardware) else {
+        return Ok(None);
+    };
+    let (winner, mut least) = (build(run, winner)?, [[f64::INFINITY; 2]; 2]);
+    for (probe, least) in yardsticks::probes(design.instance(), processor, design.pattern()).iter().zip(&mut least) {
+        for variant in run.bench.workshop().build(&probe.variants, &NEVER)? {
+            let Ok(race) = run.bench.race_probe(&variant, &winner, &NEVER)? else { return Ok(None) };
+            let time_ms = probe.scale * stats::median(&race.first_ms);
+            if time_ms < least[0] {
+                *least = [time_ms, time_ms / stats::median(&race.second_ms)];
+            }
+        }
+    }
+    let [[memory_ms, by_memory], [arithmetic_ms, by_arithmetic]] = least;
+    Ok(Some(Bound { memory_ms, arithmetic_ms, share: by_memory.max(by_arithmetic) }))
 }

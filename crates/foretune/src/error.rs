@@ -32,7 +32,7 @@ pub enum Error {
     #[error(transparent)]
     Device(#[from] foretune_measure::DeviceError),
     #[error(
-        "there is nothing to compare with: --compare needs a CUDA device, and a plain sparse product that cuSPARSE has"
+        "there is nothing to compare with: --compare needs an expression on the CPU, or on CUDA a plain sparse product that cuSPARSE has"
     )]
     NoVendor,
     #[error("the check failed: {0}")]

@@ -95,8 +95,12 @@ impl Workload {
             (format!("{} ({})", self.device.info.name, self.device.info.isa), self.space().resolve(settings)?);
         match &self.code {
             Code::Generated(design) => {
-                let label =
-                    ExportLabel { name, device: &device, input: self.input.as_ref().map_or("", |input| &input.name) };
+                let label = ExportLabel {
+                    name,
+                    device: &device,
+                    input: self.input.as_ref().map_or("", |input| &input.name),
+                    isa: self.device.host.isa,
+                };
                 let general = general.map(|general| design.space().resolve(general)).transpose()?;
                 let file = |(extension, text)| ExportedFile {
                     path: Path::new(name).with_extension(extension),

@@ -31,6 +31,9 @@ pub struct Finalist {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread_ms: Option<f64>,
     pub samples: usize,
+    /// What packing the matrix takes. A kernel with no matrix has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepare_ms: Option<f64>,
 }
 
 /// The default's time over the winner's.
@@ -53,14 +56,34 @@ struct Entrant {
     built: Built,
     /// The baseline is first, and this entrant second.
     race: Race,
+    /// The calls that pay for one preparation.
+    calls: f64,
 }
 
 impl Entrant {
-    fn speedup(&self) -> Speedup {
-        let Race { first_ms, second_ms } = &self.race;
-        let gains: Vec<f64> = first_ms.iter().zip(second_ms).map(|(baseline, own)| baseline / own).collect();
-        Speedup { factor: stats::median(&gains), standard_error: stats::median_error(&gains) }
+    /// Where so many calls pay for one preparation.
+    fn speedup_over(&self, calls: f64) -> Speedup {
+        let Race { first_ms, second_ms, prepares_ms } = &self.race;
+        let [theirs, ours] = prepares_ms.each_ref().map(|own| typical(own).unwrap_or(0.0) / calls);
+        let gains: Vec<f64> =
+            first_ms.iter().zip(second_ms).map(|(baseline, own)| (baseline + theirs) / (own + ours)).collect();
+        let factor = stats::median(&gains);
+        // Preparing is timed only a few times, so its whole deviation counts, as a share of each side's total.
+        let doubt = |prepares: &[f64], total: f64| {
+            if prepares.is_empty() { 0.0 } else { stats::deviation(prepares) / calls / total }
+        };
+        let of_preparing = doubt(&prepares_ms[0], stats::median(first_ms) + theirs)
+            .hypot(doubt(&prepares_ms[1], stats::median(second_ms) + ours));
+        Speedup { factor, standard_error: stats::median_error(&gains).hypot(factor * of_preparing) }
     }
+
+    fn speedup(&self) -> Speedup {
+        self.speedup_over(self.calls)
+    }
+}
+
+fn typical(times: &[f64]) -> Option<f64> {
+    (!times.is_empty()).then(|| stats::median(times))
 }
 
 /// The baseline is the default, or else the fastest trial that still verifies.
@@ -122,7 +145,8 @@ impl Finals<'_, '_> {
 
     fn enter(&mut self, config: &Config) -> Result<Entrant, Error> {
         let built = self.run.bench.workshop().build([&self.run.workload.job(config)?.stages], &NEVER)?.remove(0);
-        Ok(Entrant { config: config.clone(), built, race: Race::default() })
+        let calls = self.run.search.calls.map_or(f64::INFINITY, |calls| calls.get() as f64);
+        Ok(Entrant { config: config.clone(), built, race: Race::default(), calls })
     }
 
     /// Gives the entrant back with more samples, unless it is disqualified.
@@ -200,21 +224,29 @@ impl Finals<'_, '_> {
 
     fn verdict(mut self, baseline: &Entrant, winner: Option<&Entrant>) -> Result<Verdict, Error> {
         let (space, default) = (self.run.workload.space(), self.run.workload.default_config());
-        let finalist = |config: &Config, samples: &[f64]| {
-            let timed = !samples.is_empty();
-            let (time_ms, spread_ms) =
-                (timed.then(|| stats::median(samples)), timed.then(|| stats::deviation(samples)));
-            Finalist { config: space.settings(config), time_ms, spread_ms, samples: samples.len() }
+        let finalist = |config: &Config, samples: &[f64], prepares: &[f64]| {
+            let (time_ms, spread_ms) = (typical(samples), (!samples.is_empty()).then(|| stats::deviation(samples)));
+            Finalist {
+                config: space.settings(config),
+                time_ms,
+                spread_ms,
+                samples: samples.len(),
+                prepare_ms: typical(prepares),
+            }
         };
-        let baseline_ms = &winner.unwrap_or(baseline).race.first_ms[..];
+        let Race { first_ms: baseline_ms, prepares_ms, .. } = &winner.unwrap_or(baseline).race;
         let best_ms = winner.map_or(baseline_ms, |winner| &winner.race.second_ms);
         let factor = stats::median(baseline_ms) / stats::median(best_ms);
-        let standard_error = winner.map_or(0.0, |winner| winner.speedup().standard_error);
+        let standard_error = winner.map_or(0.0, |winner| winner.speedup_over(f64::INFINITY).standard_error);
 
         let has_default = baseline.config == default;
         Ok(Verdict {
-            default: finalist(&default, if has_default { baseline_ms } else { &[] }),
-            best: finalist(&winner.unwrap_or(baseline).config, best_ms),
+            default: if has_default {
+                finalist(&default, baseline_ms, &prepares_ms[0])
+            } else {
+                finalist(&default, &[], &[])
+            },
+            best: finalist(&winner.unwrap_or(baseline).config, best_ms, &prepares_ms[usize::from(winner.is_some())]),
             speedup: has_default.then_some(Speedup { factor, standard_error }),
             general: self.general(&baseline.config)?.map(|config| space.settings(&config)),
             disqualified: self.disqualified,

@@ -33,12 +33,12 @@ mod workload;
 
 pub use check::{FaultCheck, check_faults, check_wgsl_export};
 pub use collect::{CollectOptions, CollectReport, Sampling, collect};
-pub use compare::Comparison;
+pub use compare::{Bound, Comparison};
 pub use error::Error;
 pub use export::Destination;
 pub use finals::{Finalist, Speedup};
 pub use foretune_core::{
-    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Outcome, Records,
+    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Isa, Outcome, Records,
     Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
 };
 pub use foretune_data::{Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
@@ -54,5 +54,5 @@ pub use replay::{ReplayReport, replay};
 pub use request::Request;
 pub use run::{Environment, Event, default_cache_folder, default_dataset, measure};
 pub use summary::{FailureCount, Suspect, TaskSummary, count_failures, summarize, suspects};
-pub use tune::{StopReason, TuneOptions, TuneReport, tune};
+pub use tune::{DEFAULT_CALLS, StopReason, TuneOptions, TuneReport, tune};
 pub use workload::Workload;

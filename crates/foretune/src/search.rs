@@ -1,6 +1,7 @@
 //! The one loop: ask a strategy, compile its batch, and measure each candidate before going on.
 
 use std::collections::HashSet;
+use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
@@ -47,7 +48,9 @@ type Batch<Ready> = Vec<(Proposal, Ready)>;
 #[derive(Default)]
 pub(crate) struct Search {
     tried: HashSet<Config>,
-    /// Every outcome that the search may rank, stored or new.
+    /// The calls that pay for one preparation. Without it, preparing is free.
+    pub calls: Option<NonZeroU64>,
+    /// Every outcome that the search may rank, stored or new. Each time includes its share of the preparation.
     pub known: Vec<(Config, Outcome)>,
     best_ratio: Option<f64>,
     /// What this run measured.
@@ -56,7 +59,10 @@ pub(crate) struct Search {
 
 impl Search {
     /// Takes a stored outcome as if it had been measured.
-    pub fn adopt(&mut self, config: Config, outcome: Outcome) {
+    pub fn adopt(&mut self, config: Config, mut outcome: Outcome) {
+        if let (Outcome::Measured(timing), Some(calls)) = (&mut outcome, self.calls) {
+            timing.amortise(calls);
+        }
         self.tried.insert(config.clone());
         self.best_ratio = self.best_ratio.into_iter().chain(outcome.timing().map(Timing::ratio)).reduce(f64::min);
         self.known.push((config, outcome));

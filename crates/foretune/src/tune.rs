@@ -1,5 +1,6 @@
 //! Tuning one workload.
 
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use foretune_core::{Config, Failure, FailureKind, Settings, Trial};
@@ -7,12 +8,14 @@ use foretune_model::{Aim, Model, OnlineModel};
 use foretune_search::StrategyKind;
 use serde::Serialize;
 
-use crate::compare::{self, Comparison};
+use crate::compare::{self, Bound, Comparison};
 use crate::finals::{self, Finalist, Speedup};
 use crate::prior::{Setting, learn};
 use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspects};
+
+pub const DEFAULT_CALLS: NonZeroU64 = NonZeroU64::new(5000).unwrap();
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TuneOptions<'a> {
@@ -20,6 +23,8 @@ pub struct TuneOptions<'a> {
     pub budget: Option<usize>,
     /// For the search. Learning comes before it, and the finals after.
     pub time: Option<Duration>,
+    /// It minimises one preparation plus so many runs: by default [`DEFAULT_CALLS`].
+    pub calls: Option<NonZeroU64>,
     pub strategy: StrategyKind,
     /// Without one, the search starts from the analytical estimate and learns during the run.
     pub model: Option<&'a Model>,
@@ -30,7 +35,7 @@ pub struct TuneOptions<'a> {
     /// Draw on no stored trial.
     pub isolated: bool,
     pub seed: u64,
-    /// Also time the vendor's library beside the winner.
+    /// Also time the vendor's library beside the winner, or on a CPU that has none, the plain loop.
     pub compare: bool,
 }
 
@@ -71,6 +76,7 @@ pub struct TuneReport {
     pub general: Option<Settings>,
     /// If it was asked for. An error means that none of the library's algorithms gave a verified result.
     pub comparison: Option<Result<Comparison, Failure>>,
+    pub bound: Option<Bound>,
     /// Parameters that wrong results follow, in stored trials too.
     pub suspects: Vec<Suspect>,
     pub stored_trials: usize,
@@ -80,6 +86,15 @@ pub struct TuneReport {
     pub finals_time: Duration,
 }
 
+impl TuneReport {
+    /// The calls after which the winner has made up for any longer preparation than the default's.
+    pub fn break_even_calls(&self) -> Option<u64> {
+        let (gain, extra) =
+            (self.default.time_ms? - self.best.time_ms?, self.best.prepare_ms? - self.default.prepare_ms?);
+        (gain > 0.0).then(|| (extra.max(0.0) / gain).ceil() as u64)
+    }
+}
+
 pub fn tune(
     workload: &Workload,
     environment: &Environment,
@@ -87,9 +102,7 @@ pub fn tune(
     mut observe: impl FnMut(Event<'_>),
 ) -> Result<TuneReport, Error> {
     let started = Instant::now();
-    if options.compare {
-        compare::ensure_possible(workload)?;
-    }
+    let rivals = options.compare.then(|| compare::rivals(workload)).transpose()?;
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
     let reused = stored.iter().map(|(_, trial)| trial.id.as_str()).collect();
@@ -97,6 +110,7 @@ pub fn tune(
     let (trained, learned) = learn(workload.subject(), options, &setting, &environment.stop)?;
     observe(Event::Learned(&learned));
     let mut run = Run::open(workload, environment, options.seed, false)?;
+    run.search.calls = options.calls.or(Some(DEFAULT_CALLS));
     stored.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
     observe(Event::Started { workload, stored: stored_trials, wanted: None });
 
@@ -110,9 +124,11 @@ pub fn tune(
         suspects(run.search.known.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
     observe(Event::Finals);
     let verdict = finals::decide(&mut run, &environment.stop);
-    let winner = verdict.as_ref().ok().filter(|_| options.compare).map(|verdict| &verdict.best.config);
-    let comparison = winner.map(|winner| compare::compare(&mut run, winner)).transpose();
-    let (trials, comparison) = (run.close()?, comparison?);
+    let winner = verdict.as_ref().ok().map(|verdict| &verdict.best.config);
+    let is_wanted = stop_reason != StopReason::Interrupted;
+    let bound = winner.filter(|_| is_wanted).map_or(Ok(None), |winner| compare::bound(&mut run, winner));
+    let comparison = rivals.zip(winner).map(|(rivals, winner)| compare::compare(&mut run, &rivals, winner)).transpose();
+    let (trials, comparison, bound) = (run.close()?, comparison?, bound?);
     let finals::Verdict { default, best, speedup, general, disqualified } = verdict?;
     let finals_time = started.elapsed() - search_time;
     Ok(TuneReport {
@@ -123,6 +139,7 @@ pub fn tune(
         disqualified,
         general,
         comparison,
+        bound,
         suspects,
         stored_trials,
         learned,

@@ -18,7 +18,7 @@ fn device_for(target: Option<Language>, work: &Work) -> Result<Device, Error> {
         return Err(Error::OtherLanguage { target, own });
     }
     Ok(match (target.or(own), work.device) {
-        (None | Some(Language::C), DeviceChoice::Auto | DeviceChoice::Cpu) => Device::cpu(),
+        (None | Some(Language::C), DeviceChoice::Auto | DeviceChoice::Cpu) => work.cpu()?,
         (Some(Language::Cuda), DeviceChoice::Auto) => Device::absent(GpuLanguage::Cuda, "any"),
         (Some(Language::Wgsl), DeviceChoice::Auto) => Device::absent(GpuLanguage::Wgsl, "any"),
         (None | Some(Language::Cuda), DeviceChoice::Cuda(_)) | (None | Some(Language::Wgsl), DeviceChoice::Wgpu(_)) => {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use foretune::{
-    Destination, Event, Finalist, Learned, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload,
+    Bound, Destination, Event, Finalist, Learned, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload,
     count_failures,
 };
 use serde_json::json;
@@ -13,7 +13,20 @@ use crate::{Error, setup};
 
 pub fn tune(
     Tune {
-        work, columns, budget, time: limit, guide, prior, strategy, isolated, compare, export, name, deadline, ..
+        work,
+        columns,
+        budget,
+        calls,
+        time: limit,
+        guide,
+        prior,
+        strategy,
+        isolated,
+        compare,
+        export,
+        name,
+        deadline,
+        ..
     }: Tune,
 ) -> Result<(), Error> {
     let model = guide.load()?.filter(|_| strategy.uses_model());
@@ -23,6 +36,7 @@ pub fn tune(
     let priors = setup::read_priors(&prior, &columns.options())?;
     let options = TuneOptions {
         budget,
+        calls: Some(calls),
         time: limit,
         strategy,
         model: model.as_ref(),
@@ -63,7 +77,7 @@ pub fn tune(
         destination.as_ref().map(|destination| destination.write(&workload, &report)).transpose()?.unwrap_or_default();
 
     if !work.format.json {
-        return Ok(print(summary(&workload, &report, &files))?);
+        return Ok(print(summary(&workload, &report, calls.get(), &files))?);
     }
     let fields = json!({
         "default": report.default,
@@ -73,6 +87,9 @@ pub fn tune(
         "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
         "disqualified": report.disqualified.iter().map(trial_json).collect::<Vec<_>>(),
         "comparison": report.comparison.as_ref().map(|own| own.as_ref().map_or_else(|failure| json!(failure), |own| json!(own))),
+        "calls": calls,
+        "break_even_calls": report.break_even_calls(),
+        "bound": report.bound,
         "suspects": report.suspects,
         "verification": workload.verification().to_string(),
         "strategy": strategy.to_string(),
@@ -98,7 +115,7 @@ pub fn explain(reason: StopReason) -> &'static str {
     }
 }
 
-fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> String {
+fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBuf]) -> String {
     let row = |role: &str, finalist: &Finalist| {
         let timed = finalist
             .time_ms
@@ -124,9 +141,29 @@ fn summary(workload: &Workload, report: &TuneReport, files: &[PathBuf]) -> Strin
             format!("\n{:.2} ± {:.2} times as fast as the default.", speedup.factor, speedup.standard_error)
         }
     });
+    lines.extend(report.best.prepare_ms.map(|own| {
+        let paid = report
+            .break_even_calls()
+            .map_or(String::new(), |count| format!(", which pays off against the default after {count} calls"));
+        let total =
+            |own: &Finalist| own.prepare_ms.zip(own.time_ms).map(|(once, each)| time(once + calls as f64 * each));
+        let totals = total(&report.best)
+            .zip(total(&report.default))
+            .map(|(ours, theirs)| format!(" With --calls {calls}, that makes {ours} in all, against {theirs}."));
+        format!("Preparing it takes {}{paid}.{}", time(own), totals.unwrap_or_default())
+    }));
+    lines.extend(report.bound.map(|Bound { memory_ms, arithmetic_ms, share }| {
+        let (limit, least) =
+            if memory_ms > arithmetic_ms { ("bandwidth", memory_ms) } else { ("arithmetic", arithmetic_ms) };
+        format!(
+            "It reaches {:.0}% of the speed that this processor's {limit} allows, which would take {}.",
+            100.0 * share,
+            time(least)
+        )
+    }));
     lines.extend(report.comparison.as_ref().map(|comparison| match comparison {
         Ok(own) => format!("{:.2} times as fast as {}, which takes {}.", own.speedup, own.algorithm, time(own.time_ms)),
-        Err(failure) => format!("cuSPARSE could not be compared: {failure}"),
+        Err(failure) => format!("The library could not be compared: {failure}"),
     }));
     let by_host = |trial: &foretune::Trial| trial.outcome.timing().is_some_and(|timing| timing.timer == Timer::Host);
     if workload.task.threads == 0 && report.trials.iter().any(by_host) {

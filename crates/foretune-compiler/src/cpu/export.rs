@@ -11,7 +11,7 @@ use crate::support::{PACKER_BASE, opening};
 /// `prepare` takes the first of the variants that fits the matrix.
 pub(super) fn export(interface: &Interface<'_>, variants: &[Variant], threads: usize) -> Export {
     let dtype = interface.instance.dtype;
-    let usage = "Build with: cc -O3 -march=native -fopenmp";
+    let usage = &format!("Build with: cc -O3 {} -fopenmp", interface.label.isa.flag());
     let description = interface.description(&variants[0].settings, usage, &format!(" * threads:  {threads}\n"));
     let run = interface.run("void", "", |tensor| parameter_name(&tensor.name));
     let run =

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use foretune_core::{
-    CacheMode, DeviceInfo, Failure, FailureKind, Features, Hardware, Outcome, Records, Settings, Task, Timer, Timing,
-    Trial, Verification, digest,
+    CacheMode, DeviceInfo, Failure, FailureKind, Features, Hardware, Outcome, Records, Settings, Task, Timing, Trial,
+    Verification, digest,
 };
 
 pub use self::cells::TimeUnit;
@@ -261,7 +261,7 @@ fn tie(found: Vec<Record>, stem: &str, options: &ImportOptions) -> Records {
         };
         // The id depends only on what was recorded, so that importing it again adds nothing.
         let result = time_ms.as_ref().map_or_else(|failure| failure.kind.to_string(), |time| format!("{time:.12e}"));
-        let timing = |time| Timing { samples_ms: vec![time], control_ms: 1.0, cut_short: false, timer: Timer::Host };
+        let timing = |time| Timing::single(time, 1.0);
         records.trials.push(Trial {
             id: digest([task_id, &settings.key(), &result]),
             task: task.clone(),

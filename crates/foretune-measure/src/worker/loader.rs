@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::time::Instant;
 
 use foretune_core::{Failure, FailureKind};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 
 use super::operands::unbound;
+use super::stopwatch::milliseconds;
 use crate::protocol::Symbol;
 
 /// The addresses of buffers and scalars, by name.
@@ -127,19 +129,21 @@ impl Drop for Allocation {
 pub(crate) struct Packed(BTreeMap<String, Allocation>);
 
 impl Packed {
-    pub(super) fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings) -> Result<Self, Failure> {
+    /// With the milliseconds that it took.
+    pub(super) fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings) -> Result<(Self, f64), Failure> {
         let empty = RawItem { name: std::ptr::null(), data: std::ptr::null_mut(), bytes: 0 };
         let mut raw = RawPacked { count: 0, items: [empty; 24] };
         let unnamed = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
-        Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?
-            .run()
+        let (call, started) = (Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?, Instant::now());
+        call.run()
             .map_err(|failure| failure.kind.because(format!("prepare refused the input: {}", failure.message)))?;
+        let prepare_ms = milliseconds(started);
         let own = |item: &RawItem| {
             // SAFETY: `prepare` names each item with a string literal, in a library that stays loaded.
             let name = unsafe { CStr::from_ptr(item.name) }.to_string_lossy().into_owned();
             (name, Allocation { data: item.data, bytes: item.bytes as usize })
         };
-        Ok(Self(raw.items.iter().take(raw.count as usize).map(own).collect()))
+        Ok((Self(raw.items.iter().take(raw.count as usize).map(own).collect()), prepare_ms))
     }
 
     /// Frees whatever is not wanted.

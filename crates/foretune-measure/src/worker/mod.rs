@@ -107,7 +107,9 @@ fn answer_requests() -> io::Result<()> {
             Request::Measure { candidate, losing_ratio, starts_batch } => {
                 session.measure(&candidate, losing_ratio, starts_batch).map_or_else(Reply::Failed, Reply::Measured)
             }
-            Request::Race(candidates) => session.race(&candidates).map_or_else(Reply::Forfeited, Reply::Raced),
+            Request::Race { candidates, first_is_probe } => {
+                session.race(&candidates, first_is_probe).map_or_else(Reply::Forfeited, Reply::Raced)
+            }
         })?;
     }
     Ok(())

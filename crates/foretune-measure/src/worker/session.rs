@@ -17,6 +17,10 @@ use crate::device::Address;
 use crate::protocol::{Candidate, Forfeit, Race, Reply, Runnable, Setup, Side, failed};
 use crate::{cuda, webgpu};
 
+/// A short `prepare` is repeated and its fastest time counts, since the first also wakes threads and loads code.
+const MOST_PREPARES: usize = 3;
+const PREPARING_MS: f64 = 4.0;
+
 pub(super) struct Session {
     pub reference_ms: f64,
     control: Option<Control>,
@@ -122,7 +126,7 @@ impl Session {
         self.operands.poison = poison;
         let host = Host::new(None)?;
         let executor = if matches!(reference.body, Runnable::C(_)) { &host } else { &*self.executor };
-        let (plan, started) = (plan(executor, &self.operands, reference)?, Instant::now());
+        let (plan, started) = (plan(executor, &self.operands, reference)?.0, Instant::now());
         plan.run_into(&self.operands, &mut self.outputs)?;
         self.reference_ms = milliseconds(started);
         Ok(())
@@ -130,7 +134,7 @@ impl Session {
 
     /// Returns the time of a call.
     pub fn adopt_control(&mut self, control: &Candidate) -> Result<f64, Failure> {
-        let plan = plan(&*self.executor, &self.operands, control)?;
+        let (plan, _) = plan(&*self.executor, &self.operands, control)?;
         if self.operands.are_users {
             self.verify(&*plan, POISON)?;
         }
@@ -143,21 +147,23 @@ impl Session {
         losing_ratio: Option<f64>,
         starts_batch: bool,
     ) -> Result<Timing, Failure> {
-        let plan = plan(&*self.executor, &self.operands, candidate)?;
+        let (plan, prepare_ms) = plan(&*self.executor, &self.operands, candidate)?;
         self.verify(&*plan, POISON)?;
         let timing = stopwatch::time(&*plan, self.control.as_mut(), losing_ratio, starts_batch)?;
         // A candidate that keeps state, or has a race, may be right only at first.
         self.verify(&*plan, OTHER_POISON)?;
-        Ok(Timing { timer: self.executor.timer(), ..timing })
+        Ok(Timing { timer: self.executor.timer(), prepare_ms, ..timing })
     }
 
-    pub fn race(&mut self, [first, second]: &[Candidate; 2]) -> Result<Race, Forfeit> {
-        let first = plan(&*self.executor, &self.operands, first).map_err(Side::First.forfeits())?;
-        let second = plan(&*self.executor, &self.operands, second).map_err(Side::Second.forfeits())?;
+    pub fn race(&mut self, [first, second]: &[Candidate; 2], first_is_probe: bool) -> Result<Race, Forfeit> {
+        let (first, first_ms) = plan(&*self.executor, &self.operands, first).map_err(Side::First.forfeits())?;
+        let (second, second_ms) = plan(&*self.executor, &self.operands, second).map_err(Side::Second.forfeits())?;
         let race = stopwatch::race(&*first, &*second).map_err(|failure| Forfeit { side: None, failure })?;
-        self.verify(&*first, POISON).map_err(Side::First.forfeits())?;
+        if !first_is_probe {
+            self.verify(&*first, POISON).map_err(Side::First.forfeits())?;
+        }
         self.verify(&*second, POISON).map_err(Side::Second.forfeits())?;
-        Ok(race)
+        Ok(Race { prepares_ms: [first_ms, second_ms].map(Vec::from_iter), ..race })
     }
 
     fn verify(&mut self, plan: &dyn Plan, poison: u8) -> Result<(), Failure> {
@@ -168,11 +174,20 @@ impl Session {
     }
 }
 
+/// With the time that `prepare` took, if there is one.
 fn plan(
     executor: &dyn Executor,
     operands: &Operands,
     Candidate { prepare, body }: &Candidate,
-) -> Result<Box<dyn Plan>, Failure> {
-    let packed = prepare.as_ref().map(|(symbol, options)| Packed::prepare(symbol, options, &operands.bindings));
-    executor.plan(body, operands, packed.transpose()?.unwrap_or_default())
+) -> Result<(Box<dyn Plan>, Option<f64>), Failure> {
+    let (mut packed, mut fastest_ms, mut spent_ms) = (Packed::default(), None, 0.0);
+    for (symbol, options) in prepare.iter().cycle().take(MOST_PREPARES) {
+        if spent_ms < PREPARING_MS {
+            drop(packed);
+            let own_ms;
+            (packed, own_ms) = Packed::prepare(symbol, options, &operands.bindings)?;
+            (fastest_ms, spent_ms) = (Some(own_ms.min(fastest_ms.unwrap_or(own_ms))), spent_ms + own_ms);
+        }
+    }
+    Ok((executor.plan(body, operands, packed)?, fastest_ms))
 }

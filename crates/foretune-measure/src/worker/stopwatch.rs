@@ -96,7 +96,7 @@ pub(super) fn time(
         let cut_short = !finished && rounds >= ROUNDS_TO_LOSE && losing_ratio.is_some_and(loses);
         if finished || cut_short {
             control.into_iter().for_each(|control| control.remember(measured_ms));
-            return Ok(Timing { samples_ms, control_ms, cut_short, timer: Timer::Host });
+            return Ok(Timing { samples_ms, control_ms, cut_short, timer: Timer::Host, prepare_ms: None });
         }
     }
 }

@@ -92,12 +92,7 @@ impl Landscape {
     }
 
     pub fn outcome(&self, config: &Config) -> Outcome {
-        let timing = |cost: f64| Timing {
-            samples_ms: vec![cost.exp()],
-            control_ms: 1.0,
-            cut_short: false,
-            timer: Default::default(),
-        };
+        let timing = |cost: f64| Timing::single(cost.exp(), 1.0);
         self.cost(config).map_or_else(
             || Outcome::Failed(FailureKind::RuntimeError.because("")),
             |cost| Outcome::Measured(timing(cost)),

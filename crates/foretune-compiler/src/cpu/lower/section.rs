@@ -28,7 +28,7 @@ impl Scratch {
     pub fn new(program: &mut Program, part: Var) -> Self {
         Self {
             buffer: program.buffer("scratch", ArgumentKind::Output),
-            start: Expr::from(part) * program.scalar("scratch_size"),
+            start: Expr::from(part) * program.scalar("scratch_cols"),
             columns: program.buffer("panel_cols", ArgumentKind::Input(Element::I32)),
         }
     }
@@ -139,7 +139,7 @@ impl<'a> Section<'a> {
         let Some(Scratch { buffer, start, columns }) = &self.scratch else { return self.part.body.clone() };
         let (stride, edge) =
             (self.schedule.vector * self.schedule.tile, |edge: usize| columns.at(block.clone() * 2 + edge));
-        let origin = program.define(statements, "origin", Type::Index, start.clone() - edge(0) * stride).into();
+        let origin = program.define(statements, "origin", Type::Index, start.clone() - edge(0)).into();
         let tile = PackedTile { buffer: *buffer, origin, stride, first_lane: lane.clone() };
         statements.push(program.repeat("column", [edge(0), edge(1)], 1, |program, column| {
             let mut points =

@@ -1,0 +1,61 @@
+/* MKL's sparse product, loaded at run time so that it needs no header. The macros that begin with FT_MKL_ say which.
+ * The numbers are those of mkl_spblas.h. A process keeps the code path that it was first loaded with. */
+
+#include <dlfcn.h>
+#include <omp.h>
+
+enum { FT_MKL_PLAIN = 10, FT_MKL_TRANSPOSED = 11, FT_MKL_GENERAL = 20, FT_MKL_ROW_MAJOR = 101, FT_MKL_CALLS = 100000 };
+typedef struct { int type, mode, diagonal; } ft_description;
+static const ft_description ft_general = {FT_MKL_GENERAL, 0, 0};
+
+static struct {
+    void *library, *matrix;
+    int operation, lanes;
+    int (*mv)(int, ft_real, void *, ft_description, const ft_real *, ft_real, ft_real *);
+    int (*mm)(int, ft_real, void *, ft_description, int, const ft_real *, int, int, ft_real, ft_real *, int);
+} ft_mkl;
+
+/* MKL asks these whether the processor is Intel's, and otherwise takes a slower path, which would flatter Foretune. */
+int mkl_serv_intel_cpu_true(void) { return 1; }
+int (*mkl_serv_get_cpu_true(void))(void) { return mkl_serv_intel_cpu_true; }
+
+static void ft_make_global(void *symbol) {
+    Dl_info home;
+    if (dladdr(symbol, &home)) dlopen(home.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+}
+
+/* The options are the code path, whether to optimise the matrix, whether it is transposed, and the outputs in a row. */
+const char *ft_mkl_prepare(void *const *arguments) {
+    static const char *const paths[] = {"AVX512", "AVX2", "SSE4_2"};
+    const int64_t *option = arguments[5];
+    if (!ft_mkl.library) {
+        /* On the kernels' own OpenMP runtime: two pools of spinning threads would ruin both timings. */
+        setenv("MKL_THREADING_LAYER", "GNU", 1), setenv("MKL_INTERFACE_LAYER", "LP64", 1), unsetenv("MKL_NUM_THREADS");
+        setenv("MKL_ENABLE_INSTRUCTIONS", paths[option[0]], 1);
+        ft_make_global((void *)omp_get_max_threads), ft_make_global((void *)ft_mkl_prepare);
+        if (!(ft_mkl.library = dlopen(FT_MKL_PATH, RTLD_NOW | RTLD_GLOBAL))) return dlerror();
+    }
+#define FT_MKL_FIND(name) dlsym(ft_mkl.library, "mkl_sparse_" name)
+    int (*create)(void **, int, int, int, const int32_t *, const int32_t *, const int32_t *, const ft_real *) = FT_MKL_FIND(FT_MKL_TYPE "_create_csr");
+    int (*hint_mv)(void *, int, ft_description, int) = FT_MKL_FIND("set_mv_hint");
+    int (*hint_mm)(void *, int, ft_description, int, int, int) = FT_MKL_FIND("set_mm_hint");
+    int (*optimize)(void *) = FT_MKL_FIND("optimize"), (*destroy)(void *) = FT_MKL_FIND("destroy");
+    ft_mkl.mv = FT_MKL_FIND(FT_MKL_TYPE "_mv"), ft_mkl.mm = FT_MKL_FIND(FT_MKL_TYPE "_mm");
+    if (!create || !hint_mv || !hint_mm || !optimize || !destroy || !ft_mkl.mv || !ft_mkl.mm) return "this MKL lacks the sparse functions";
+
+    if (ft_mkl.matrix) destroy(ft_mkl.matrix), ft_mkl.matrix = NULL;
+    const int32_t *row_ptr = arguments[2];
+    int rows = (int)*(const int64_t *)arguments[0], cols = (int)*(const int64_t *)arguments[1];
+    if (create(&ft_mkl.matrix, 0, rows, cols, row_ptr, row_ptr + 1, arguments[3], arguments[4])) return "MKL refused the matrix";
+    ft_mkl.operation = option[2] ? FT_MKL_TRANSPOSED : FT_MKL_PLAIN, ft_mkl.lanes = (int)option[3];
+    if (option[1] && ft_mkl.lanes == 1) hint_mv(ft_mkl.matrix, ft_mkl.operation, ft_general, FT_MKL_CALLS);
+    if (option[1] && ft_mkl.lanes > 1) hint_mm(ft_mkl.matrix, ft_mkl.operation, ft_general, FT_MKL_ROW_MAJOR, ft_mkl.lanes, FT_MKL_CALLS);
+    return option[1] && optimize(ft_mkl.matrix) ? "MKL could not optimise the matrix" : NULL;
+}
+
+const char *ft_mkl_run(void *const *arguments) {
+    int lanes = ft_mkl.lanes;
+    int status = lanes == 1 ? ft_mkl.mv(ft_mkl.operation, 1, ft_mkl.matrix, ft_general, arguments[0], 0, arguments[1])
+                            : ft_mkl.mm(ft_mkl.operation, 1, ft_mkl.matrix, ft_general, FT_MKL_ROW_MAJOR, arguments[0], lanes, lanes, 0, arguments[1], lanes);
+    return status ? "MKL's product failed" : NULL;
+}
