@@ -44,7 +44,6 @@ fn each_mistake_is_named() {
         ("tune spmm --size N=0", "must be between 1 and"),
         ("tune spmm --size N=2000000000", "GB of memory"),
         ("tune spmv --device cuda:99", "cannot use --device cuda:99: "),
-        ("tune spmv --compare", "--compare needs a CUDA device"),
         ("tune spmv --model wrong.ft", "wrong.ft: it is not a Foretune model"),
         ("tune spmv --export mine", "mine/spmv.c was not written by Foretune"),
         ("tune spmv --export out --name a;b", "`a;b` cannot name C functions"),

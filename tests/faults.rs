@@ -67,7 +67,7 @@ fn an_output_that_is_never_written_is_caught() {
 
 #[test]
 fn a_result_that_is_right_only_at_first_is_caught() {
-    assert!(only_the_faulty_fail("static int calls; if (calls++) op_y[0] = 0;", "wrong_result").contains("element 0"));
+    assert!(only_the_faulty_fail("static int runs; if (runs++) op_y[0] = 0;", "wrong_result").contains("element 0"));
 }
 
 #[test]

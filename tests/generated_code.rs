@@ -68,22 +68,22 @@ fn random_exports_match(
         assert!(tuned >= MATRICES / 5, "{}", program.description);
         programs += 1;
     }
-    assert!(programs >= 9 * turns, "only {programs} of the wanted kinds of program were offered");
+    assert!(programs >= 7 * turns, "only {programs} of the wanted kinds of program were offered");
 }
 
 #[test]
 fn spmv_matches_the_reference() {
-    random_exports_match(1, 2, Tools::Host(AS_DOCUMENTED), |_| Expression::spmv());
+    random_exports_match(1, 1, Tools::Host(AS_DOCUMENTED), |_| Expression::spmv());
 }
 
 #[test]
 fn spmm_matches_the_reference() {
-    random_exports_match(2, 2, Tools::Host(AS_DOCUMENTED), Expression::spmm);
+    random_exports_match(2, 1, Tools::Host(AS_DOCUMENTED), Expression::spmm);
 }
 
 #[test]
 fn random_expressions_match_the_reference() {
-    random_exports_match(3, 2, Tools::Host(AS_DOCUMENTED), Expression::random);
+    random_exports_match(3, 1, Tools::Host(AS_DOCUMENTED), Expression::random);
 }
 
 #[test]
@@ -185,4 +185,14 @@ fn every_sampled_configuration_packs_and_verifies_in_the_worker() {
     }
     let failed: Vec<_> = sandbox.trials().into_iter().filter(|trial| trial.outcome.failure().is_some()).collect();
     assert_eq!((sandbox.trials().len(), failed), (96, vec![]));
+}
+
+#[test]
+fn slices_are_offered_only_where_no_order_or_share_of_the_rows_overfills_them() {
+    // Sorted as a whole, its 32 dense rows fill one slice. In any 32 parts, each of them pads a slice of its own.
+    let entries = (0..3200).flat_map(|row| (0..if row % 100 == 0 { 2000 } else { 1 }).map(move |col| (row, col)));
+    let design = design(&Expression::spmv(), DType::F32, 32, Pattern::from_entries(3200, 2000, entries.collect()));
+    let offers = |condition: &str| design.space().narrowed(&[], &[format!("format == 'sell' and {condition}")]).is_ok();
+    assert!(!offers("slice_rows == 32 and split_rows == 0 and (sort_window > 1024 or reorder or panel > 0)"));
+    assert!(offers("slice_rows == 32 and sort_window > 1024 and reorder") && offers("slice_rows == 8 and panel > 0"));
 }

@@ -122,7 +122,7 @@ fn each_obstacle_is_named_and_auto_never_takes_a_software_adapter() {
         ("tune spmv --device wgpu --dtype f64", "WGSL has no portable f64"),
         ("tune spmv --device wgpu:9", "there is no wgpu:9: this machine has 1"),
         ("tune spmm --size N=200000 --device wgpu", "the buffer `B` needs 6.55 GB"),
-        ("tune spmv --device wgpu --compare", "--compare needs a CUDA device"),
+        ("tune spmv --device wgpu --compare", "there is nothing to compare with"),
         ("train --device cuda --output m", "training runs on --device cpu or wgpu"),
     ] {
         let error = sandbox.error(line);

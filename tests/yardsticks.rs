@@ -34,7 +34,7 @@ fn a_costly_preparation_wins_only_where_enough_calls_pay_for_it() {
 
     let few = sandbox.json(&format!("{tune} --calls 3").replace("--budget 12", "--budget 0"));
     assert_eq!(few["best"]["config"]["format"], "csr");
-    assert_eq!(sandbox.command(&format!("{tune} --calls 0")).status().unwrap().code(), Some(2));
+    assert_eq!(sandbox.command(&format!("{tune} --calls 0")).output().unwrap().status.code(), Some(2));
 }
 
 #[test]

@@ -169,17 +169,21 @@ static int ft_gather_rest(const ft_section *lead, ft_section *rest) {
     return ft_place(rest, entries);
 }
 
-/* Room for each part's copy of a tile of the dense operand, and the columns that each panel needs of it. */
-static void ft_allocate_scratch(const ft_section *s, int64_t lanes, int64_t parts, ft_packed *packed, int *failed) {
+/* Room for each part's copy of a tile of the dense operand, and the columns that each panel needs of it.
+ * Returns how many columns are copied for a tile. */
+static int64_t ft_allocate_scratch(const ft_section *s, int64_t lanes, int64_t parts, ft_packed *packed, int *failed) {
     int32_t *range = ft_allocate(packed, "panel_cols", 8 * s->parts * s->panels, failed), widest = 0;
     int64_t *size = ft_allocate(packed, "scratch_cols", 8, failed);
-    if (*failed) return;
+    int64_t copied = 0;
+    if (*failed) return 0;
     for (int64_t block = 0; block < s->parts * s->panels; block++, range += 2) {
         ft_columns_of(s, s->part_ptr[block] * s->height, s->part_ptr[block + 1] * s->height, range);
         if (range[1] - range[0] > widest) widest = range[1] - range[0];
+        copied += range[1] - range[0];
     }
     *size = ((int64_t)widest + 15) / 16 * 16;
     ft_allocate(packed, "scratch", *size * lanes * parts * (int64_t)sizeof(ft_real), failed);
+    return copied;
 }
 
 static const char *ft_build(ft_section *lead, ft_section *rest, const int64_t *option, const ft_real *values, ft_packed *packed) {
@@ -189,6 +193,7 @@ static const char *ft_build(ft_section *lead, ft_section *rest, const int64_t *o
     int is_shared_first = option[FT_PANEL] || option[FT_SORTED] > FT_SHARED_WINDOW || option[FT_REORDER] == FT_REORDER_WITHIN_PARTS;
     lead->parts = is_shared_first ? row_parts : 1;
     lead->panels = option[FT_PANEL] && lead->a.cols ? (lead->a.cols - 1) / option[FT_PANEL] + 1 : 1;
+    if (lead->panels > ft_most_cells(entries)) return "there would be more panels than entries";
     lead->part_ptr = calloc((size_t)(row_parts * lead->panels + 1), sizeof *lead->part_ptr);
     if (!lead->part_ptr || !ft_arrange(lead, option) || !ft_place(lead, entries)) return "out of memory";
     if (lead->cells[lead->groups] > ft_most_cells(entries)) return "the format would store too many zeros";
@@ -201,7 +206,8 @@ static const char *ft_build(ft_section *lead, ft_section *rest, const int64_t *o
     int64_t *part_count = ft_allocate(packed, "parts", 8, &failed), *panels = ft_allocate(packed, "panels", 8, &failed);
     int64_t *extent = ft_allocate(packed, "extent", 16, &failed), *calls = ft_allocate(packed, "calls", 8, &failed);
     int32_t *slot = keeps_order ? NULL : ft_allocate(packed, "slot", 4 * entries, &failed);
-    if (option[FT_PACKED_LANES]) ft_allocate_scratch(lead, option[FT_PACKED_LANES], parts, packed, &failed);
+    if (option[FT_PACKED_LANES] && ft_allocate_scratch(lead, option[FT_PACKED_LANES], parts, packed, &failed) > ft_most_cells(entries))
+        return "copying the dense operand would outweigh the product";
     if (failed) return "out of memory";
     *part_count = parts, *panels = lead->panels, *calls = 0, extent[0] = entries, extent[1] = lead->cells[lead->groups];
     int64_t chunk = option[FT_SPLIT] == FT_SPLIT_DYNAMIC ? 1 : option[FT_CHUNKS];

@@ -75,6 +75,7 @@ FT_PERMUTE(16)
     typedef int32_t ft_offsets __attribute__((vector_size(n * 4)));                                         \
     ft_offsets offsets = {FT_LANES##n(FT_STORED)};                                                          \
     ft_v##n found = {0}
+#define FT_READS(base) [x] "r"(base), "m"(*(const ft_real(*)[1 << 27])(base))
 #define FT_STORED(lane) (*(const ft_stored *)index)[lane]
 #if FT_REAL_BYTES == 4
 #define FT_GATHER_TEXT(mask, result) "vgatherdps " mask "(%[x], %[offsets], 4), %[found]" result
@@ -88,7 +89,7 @@ FT_PERMUTE(16)
     static inline ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {             \
         FT_GATHER_INDICES(n, type);                                                                         \
         ft_v##n mask = (ft_v##n)(found == found);                                                           \
-        __asm__(FT_GATHER_TEXT("%[mask], ", "") : [found] "+&x"(found), [mask] "+&x"(mask) : [x] "r"(x), [offsets] "x"(offsets)); \
+        __asm__(FT_GATHER_TEXT("%[mask], ", "") : [found] "+&x"(found), [mask] "+&x"(mask) : FT_READS(x), [offsets] "x"(offsets)); \
         return found;                                                                                       \
     }
 #else
@@ -99,7 +100,7 @@ FT_PERMUTE(16)
     static inline ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {             \
         FT_GATHER_INDICES(n, type);                                                                         \
         uint16_t mask = 0xffff;                                                                             \
-        __asm__(FT_GATHER_TEXT("", "%{%[mask]%}") : [found] "+&v"(found), [mask] "+Yk"(mask) : [x] "r"(x), [offsets] "v"(offsets)); \
+        __asm__(FT_GATHER_TEXT("", "%{%[mask]%}") : [found] "+&v"(found), [mask] "+Yk"(mask) : FT_READS(x), [offsets] "v"(offsets)); \
         return found;                                                                                       \
     }
 #else

@@ -29,7 +29,8 @@ pub struct Bound {
     pub memory_ms: f64,
     /// For the multiply-adds alone, in the widest vectors.
     pub arithmetic_ms: f64,
-    /// The longer of the two, over the winner's time.
+    /// The winner's time, taken in turns with the longer of the two, and that one's share of it.
+    pub best_time_ms: f64,
     pub share: f64,
 }
 
@@ -97,10 +98,11 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
             let Ok(race) = run.bench.race_probe(&variant, &winner, &NEVER)? else { return Ok(None) };
             let time_ms = probe.scale * stats::median(&race.first_ms);
             if time_ms < least[0] {
-                *least = [time_ms, time_ms / stats::median(&race.second_ms)];
+                *least = [time_ms, stats::median(&race.second_ms)];
             }
         }
     }
-    let [[memory_ms, by_memory], [arithmetic_ms, by_arithmetic]] = least;
-    Ok(Some(Bound { memory_ms, arithmetic_ms, share: by_memory.max(by_arithmetic) }))
+    let [memory, arithmetic] = least;
+    let [bound_ms, best_time_ms] = if memory[0] > arithmetic[0] { memory } else { arithmetic };
+    Ok(Some(Bound { memory_ms: memory[0], arithmetic_ms: arithmetic[0], best_time_ms, share: bound_ms / best_time_ms }))
 }

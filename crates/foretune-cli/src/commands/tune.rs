@@ -144,7 +144,7 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
     lines.extend(report.best.prepare_ms.map(|own| {
         let paid = report
             .break_even_calls()
-            .map_or(String::new(), |count| format!(", which pays off against the default after {count} calls"));
+            .map_or(String::new(), |count| format!(", which pays off against the default by call {}", count.max(1)));
         let total =
             |own: &Finalist| own.prepare_ms.zip(own.time_ms).map(|(once, each)| time(once + calls as f64 * each));
         let totals = total(&report.best)
@@ -152,17 +152,24 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
             .map(|(ours, theirs)| format!(" With --calls {calls}, that makes {ours} in all, against {theirs}."));
         format!("Preparing it takes {}{paid}.{}", time(own), totals.unwrap_or_default())
     }));
-    lines.extend(report.bound.map(|Bound { memory_ms, arithmetic_ms, share }| {
+    lines.extend(report.bound.map(|Bound { memory_ms, arithmetic_ms, best_time_ms, share }| {
         let (limit, least) =
             if memory_ms > arithmetic_ms { ("bandwidth", memory_ms) } else { ("arithmetic", arithmetic_ms) };
         format!(
-            "It reaches {:.0}% of the speed that this processor's {limit} allows, which would take {}.",
+            "It reaches {:.0}% of the speed that this processor's {limit} allows: {} against {}, in turns.",
             100.0 * share,
+            time(best_time_ms),
             time(least)
         )
     }));
     lines.extend(report.comparison.as_ref().map(|comparison| match comparison {
-        Ok(own) => format!("{:.2} times as fast as {}, which takes {}.", own.speedup, own.algorithm, time(own.time_ms)),
+        Ok(own) => format!(
+            "{:.2} times as fast as {}: {} against {}, in turns.",
+            own.speedup,
+            own.algorithm,
+            time(own.best_time_ms),
+            time(own.time_ms)
+        ),
         Err(failure) => format!("The library could not be compared: {failure}"),
     }));
     let by_host = |trial: &foretune::Trial| trial.outcome.timing().is_some_and(|timing| timing.timer == Timer::Host);

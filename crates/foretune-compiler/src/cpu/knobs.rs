@@ -9,6 +9,7 @@ use crate::cpu::space::{LONGEST_TURN, Limits};
 use crate::instance::Instance;
 use crate::language::Role;
 
+pub(super) const MOST_CHUNKS: usize = 16;
 /// The columns that a 16-bit index reaches.
 const NARROW_COLUMNS: usize = 1 << 16;
 
@@ -109,7 +110,7 @@ impl Knobs<'_> {
             Parameter::new("outer", about, ["rows", "tiles"]).when(format!("vector * tile < {lanes}")),
         ]);
         self.rule(format!("vector * tile <= {lanes}"), "a tile must fit in a row of the output");
-        if self.instance.packable().is_some() {
+        if self.instance.packable().is_some() && cols * self.target.threads <= most_cells(self.limits.entries) {
             let condition =
                 format!("outer == \"tiles\" and {}", self.formats_where(|format| format.has_exact_columns()));
             self.parameters
@@ -208,8 +209,9 @@ impl Knobs<'_> {
         self.parameters.push(Parameter::new("split", about, splits.iter().copied()));
         let unpacked = if self.has("pack") { " and not pack" } else { "" };
         if self.target.threads > 1 {
-            self.parameters
-                .push(Parameter::new("chunks", "pieces for each thread", [4usize, 16]).when(r#"split == "dynamic""#));
+            self.parameters.push(
+                Parameter::new("chunks", "pieces for each thread", [4, MOST_CHUNKS]).when(r#"split == "dynamic""#),
+            );
             self.rules.extend(
                 self.has("pack")
                     .then(|| Rule::new(r#"split != "dynamic" or not pack"#, "each piece would make its own copy")),

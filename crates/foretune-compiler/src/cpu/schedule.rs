@@ -87,9 +87,9 @@ impl Schedule {
         }
     }
 
-    /// Whether the packer takes every matrix.
+    /// Whether the packer takes every matrix, in memory that does not grow with its number of columns.
     pub fn is_general(&self) -> bool {
-        !self.format.has_fill() && self.index_bits == 32
+        self.format.name() == CSR.name() && self.index_bits == 32 && !self.has_row_of() && !self.pack
     }
 
     /// Whether the packer says which row each line belongs to. Otherwise the lines are the rows.

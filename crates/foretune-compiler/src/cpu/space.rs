@@ -1,11 +1,13 @@
 //! Deriving the space of schedules from what the expression reuses, the processor's vectors, and the pattern.
 
+use std::cmp::Reverse;
+
 use foretune_core::{Parameter, Rule, Settings, Space, SpaceError};
 
 use crate::cpu::Target;
 use crate::cpu::features::Profiles;
-use crate::cpu::formats::{FORMATS, Format, Rest};
-use crate::cpu::knobs::Knobs;
+use crate::cpu::formats::{FORMATS, Format, Rest, SHARED_WINDOW, most_cells};
+use crate::cpu::knobs::{Knobs, MOST_CHUNKS};
 use crate::instance::Instance;
 
 /// The most multiply-adds, or loads that build vectors, in one turn of the inner loop. More only costs compile time.
@@ -48,7 +50,12 @@ pub(crate) fn derive(instance: &Instance, target: &Target, profiles: &Profiles) 
     let mut rules = Vec::new();
     for &format in &formats {
         let (name, knobs) = (format.name(), format.knobs(&limits));
-        let own = [format.rules(), fill_rules(format, &knobs, profiles)?, tile_rules(format, &limits)].concat();
+        let own = [
+            format.rules(),
+            fill_rules(format, &knobs, profiles, target.threads * MOST_CHUNKS)?,
+            tile_rules(format, &limits),
+        ]
+        .concat();
         rules.extend(
             own.into_iter().map(|rule| Rule::new(format!("format != {name:?} or {}", rule.condition), rule.reason)),
         );
@@ -103,18 +110,35 @@ fn tile_rules(format: &dyn Format, limits: &Limits) -> Vec<Rule> {
     }
 }
 
-/// Rules out the layouts that the packer would refuse on this pattern.
-fn fill_rules(format: &'static dyn Format, knobs: &[Parameter], profiles: &Profiles) -> Result<Vec<Rule>, SpaceError> {
+/// Rules out the layouts that the packer might refuse on this pattern.
+fn fill_rules(
+    format: &'static dyn Format,
+    knobs: &[Parameter],
+    profiles: &Profiles,
+    parts: usize,
+) -> Result<Vec<Rule>, SpaceError> {
     if !format.has_fill() || format.rest() == Rest::Always {
         return Ok(Vec::new());
     }
-    let layouts = Space::new(knobs.to_vec(), format.rules())?;
-    let runaway = |settings: &Settings| !profiles.of(format, format.layout(settings)).fits;
+    let (layouts, pattern) = (Space::new(knobs.to_vec(), format.rules())?, profiles.pattern());
+    let (limit, mut lengths) = (most_cells(pattern.nonzeros()), Vec::from_iter(pattern.row_lengths()));
+    lengths.sort_unstable_by_key(|length| Reverse(*length));
     let rule = |settings: Settings| {
+        let layout = format.layout(&settings);
+        let fits_in = |windows| format.most_cells(layout, &lengths, windows).is_some_and(|cells| cells <= limit);
+        let fits_any_order = fits_in(pattern.rows().div_ceil(layout.sorted) + parts);
+        let fits = fits_any_order || (layout.sorted <= SHARED_WINDOW && profiles.of(format, layout).fits);
+        let way_out = match format.rest() {
+            Rest::Optional if fits => return None,
+            Rest::Optional => Some("min_fill > 0"),
+            // Panels cut a row into lines, each of which may lead a window.
+            _ if layout.height * pattern.nonzeros() <= limit => return None,
+            _ if fits_any_order => Some("panel == 0"),
+            _ => fits.then_some("panel == 0 and not reorder"),
+        };
         let differs = settings.iter().map(|(name, value)| format!("{name} != {value}"));
-        let differs: Vec<String> =
-            differs.chain((format.rest() == Rest::Optional).then(|| "min_fill > 0".to_owned())).collect();
-        Rule::new(differs.join(" or "), "this layout would store too many zeros for this matrix")
+        let condition = Vec::from_iter(differs.chain(way_out.map(str::to_owned))).join(" or ");
+        Some(Rule::new(condition, "this layout could store too many zeros for this matrix"))
     };
-    Ok(layouts.iter().map(|config| layouts.settings(&config)).filter(runaway).map(rule).collect())
+    Ok(layouts.iter().filter_map(|config| rule(layouts.settings(&config))).collect())
 }

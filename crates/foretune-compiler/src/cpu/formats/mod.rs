@@ -28,6 +28,8 @@ pub(crate) const FORMATS: [&dyn Format; 6] =
 
 /// Multiples of every slice's height, so that no slice straddles two.
 const SORT_WINDOWS: [usize; 6] = [1, 64, 256, 1024, 4096, 32_768];
+/// As the packer's `FT_SHARED_WINDOW`: larger windows are cut where one thread's part ends.
+pub(crate) const SHARED_WINDOW: usize = 1024;
 /// A larger matrix has its steps counted in a random share of its groups, with about this many entries.
 const SAMPLED_ENTRIES: f64 = 4e5;
 /// So many will do for a layout that cannot store too many zeros.
@@ -139,6 +141,11 @@ pub(crate) trait Format: Sync {
     /// The column of the cell at `(down, across)` in a step.
     fn column(&self, _layout: Layout, columns: &Columns, step: Expr, _down: Expr, across: Expr) -> Expr {
         columns.at(step) + across
+    }
+
+    /// The most cells that it can store, however its rows are dealt into so many sorting windows. `None` if only trying tells.
+    fn most_cells(&self, _layout: Layout, _longest_first: &[u32], _windows: usize) -> Option<usize> {
+        None
     }
 
     /// How many steps the packer will give each group.

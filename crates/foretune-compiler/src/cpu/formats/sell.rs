@@ -62,6 +62,15 @@ impl Format for Sell {
         columns.at(step * layout.height + down)
     }
 
+    /// In a sorted window, each slice is padded by no more than its first row is longer than the next slice's.
+    fn most_cells(&self, layout: Layout, longest_first: &[u32], windows: usize) -> Option<usize> {
+        let kept =
+            |length: &u32| if layout.longest > 0 { layout.longest.min(*length as usize) } else { *length as usize };
+        let [all, leaders] =
+            [longest_first.len(), windows].map(|rows| longest_first.iter().take(rows).map(kept).sum::<usize>());
+        Some(all + (layout.height - 1) * leaders)
+    }
+
     fn steps(&self, layout: Layout, pattern: &Pattern) -> Steps {
         let mut lengths: Vec<u32> = pattern.row_lengths().collect();
         lengths.chunks_mut(layout.sorted).for_each(|window| window.sort_unstable_by_key(|length| Reverse(*length)));
