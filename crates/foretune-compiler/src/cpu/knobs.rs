@@ -155,6 +155,16 @@ impl Knobs<'_> {
                 distances.iter().copied(),
             ));
         }
+        let line = 64 / self.instance.dtype.bytes();
+        if lanes > 2 * line && moving().any(|factor| kernel.uses(factor, Role::Lane)) {
+            let about = "fetch only one in so many cache lines of a tile";
+            let every = Parameter::new("prefetch_every", about, [1usize, 4, 16]);
+            self.parameters.push(every.when(format!("prefetch > 0 and vector * tile > {line}")));
+            self.rule(
+                format!("prefetch_every < 16 or vector * tile > {}", 4 * line),
+                "the tile must have a second line to leave out",
+            );
+        }
         // Gather instructions came with vectors of 32 bytes.
         let narrowest = 32 / self.instance.dtype.bytes();
         if lanes == 1 && vector_lanes >= narrowest && moving().any(|factor| factor.indices.len() == 1) {

@@ -34,6 +34,8 @@ pub(crate) struct Schedule {
     /// Groups of up to so many steps have code of their own, with no loop.
     pub unlooped: usize,
     pub prefetch: usize,
+    /// Only one in so many of a tile's cache lines is fetched. The processor follows with the others.
+    pub prefetch_every: usize,
     pub gather: bool,
     pub stream: bool,
     pub index_bits: usize,
@@ -77,6 +79,7 @@ impl Schedule {
             unroll: count("unroll", 1),
             unlooped: count("unlooped", 0),
             prefetch: count("prefetch", 0),
+            prefetch_every: count("prefetch_every", 1),
             gather: is_on("gather"),
             stream: is_on("stream"),
             index_bits: count("index_bits", 32),

@@ -59,6 +59,8 @@ struct Trial {
     point: Rc<Point>,
     /// The log ratio, unless it failed.
     cost: Option<f64>,
+    /// The standard error of its own time's log, and the control's time.
+    sampling: Option<[f64; 2]>,
 }
 
 struct Fit {
@@ -155,7 +157,9 @@ impl<'a> OnlineModel<'a> {
 impl Surrogate for OnlineModel<'_> {
     fn observe(&mut self, config: &Config, outcome: &Outcome) {
         let point = self.points_of([config].into_iter()).remove(0);
-        self.trials.push(Trial { point, cost: outcome.timing().map(|timing| timing.ratio().ln()) });
+        let sampling =
+            outcome.timing().map(|own| [stats::median_error(&own.samples_ms) / own.time_ms(), own.control_ms]);
+        self.trials.push(Trial { point, sampling, cost: outcome.timing().map(|timing| timing.ratio().ln()) });
         self.controls_ms.extend(outcome.timing().map(|timing| timing.control_ms));
         self.fit = None;
     }

@@ -13,6 +13,8 @@ use super::{Aim, Point, Trial};
 const SLOWEST: f64 = 0.02;
 /// The standard deviation of a measurement, in log time or as a share of the speed.
 const TIMING_NOISE: f64 = 0.015;
+/// Kernels suffer unequally from a busy machine, so this share of a change in the control's log time stays in the ratio.
+const DRIFT_NOISE: f64 = 0.4;
 /// When predicting, a trial that is far behind the best is fitted loosely: by this share of its lag.
 const SLOW_NOISE: f64 = 0.15;
 /// The expected size of the prior's error counts as so many trials.
@@ -133,12 +135,16 @@ impl Times {
         let slope = if is_search && !trials.is_empty() { setup.weigh(&mut values, &priors) } else { 1.0 };
         let [offset, scale] = setup.miss(&values, &priors, slope);
 
+        let usual_ms = stats::median(&Vec::from_iter(trials.iter().filter_map(|own| Some(own.sampling?[1]))));
         let observation = |own: usize| {
-            let lag = if is_search { 0.0 } else { SLOW_NOISE * values[own] };
+            let unrest = trials[own]
+                .sampling
+                .map_or(0.0, |[error, control_ms]| error.hypot(DRIFT_NOISE * (control_ms / usual_ms).ln()));
+            let noise = if is_search { unrest * values[own] } else { unrest.hypot(SLOW_NOISE * values[own]) };
             Observation {
                 point: &trials[own].point.coordinates,
                 value: (values[own] - slope * priors[own] - offset) / scale,
-                noise: (TIMING_NOISE.hypot(lag) / scale).powi(2),
+                noise: (TIMING_NOISE.hypot(noise) / scale).powi(2),
             }
         };
         let seen: Vec<Observation<'_>> = (0..trials.len()).map(observation).collect();

@@ -100,7 +100,11 @@ impl Counts {
         let index_loads =
             if indices == cells && vector >= 4.0 { indices * schedule.index_bits as f64 / 64.0 } else { indices };
         let dense_traffic = indices * span * lanes as f64 * element;
-        let fetched = if lanes > 1 { (dense_traffic / 64.0).max(indices * passes) } else { indices };
+        let fetched = if lanes > 1 {
+            (dense_traffic / 64.0 / schedule.prefetch_every as f64).max(indices * passes)
+        } else {
+            indices
+        };
 
         let threads = if schedule.split == Split::None { 1.0 } else { target.threads as f64 };
         let chunks = schedule.chunks as f64;

@@ -161,8 +161,10 @@ impl<'a> Tile<'a> {
         if schedule.prefetch == 0 {
             return Vec::new();
         }
-        let starts_line =
-            |site: &&Site| (site.lane * element_bytes).is_multiple_of(LINE_BYTES) && (*lanes > 1 || site.across == 0);
+        let starts_line = |site: &&Site| {
+            (site.lane * element_bytes).is_multiple_of(LINE_BYTES * schedule.prefetch_every)
+                && (*lanes > 1 || site.across == 0)
+        };
         let ahead = step.clone() + schedule.prefetch;
         let mut lines = Vec::new();
         for read in
