@@ -11,14 +11,18 @@ use serde::Serialize;
 use crate::run::Run;
 use crate::{Error, count_failures};
 
-const FINALISTS: usize = 6;
+/// The more trials there are, the more of the leaders are only lucky. So one in so many is a finalist, within these bounds.
+const TRIALS_PER_FINALIST: usize = 10;
+const FINALISTS: [usize; 2] = [6, 20];
 /// So many always run, since a disturbed control can flatter a trial. Others must be within a factor of the last of them.
 const SEEDED: usize = 3;
-const CONTENDING: f64 = 1.25;
-/// Each heat packs the matrix anew, since where it lands in memory changes the time. After a heat the slowest drops out.
+const CONTENDING: f64 = 1.4;
+/// Each heat packs the matrix anew, since where it lands in memory changes the time. After a heat the slowest quarter
+/// drops out, until a few are left and there have been so many heats.
 const HEATS: usize = 4;
-/// Later heats and finalists are left out once this much time has gone.
+/// Later heats and finalists are left out once this much time has gone, or this share of the search's if that is more.
 const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE_SHARE: f64 = 0.25;
 /// The default stays unless the gain exceeds both this share, and twice its own standard error.
 const LEAST_GAIN: f64 = 0.02;
 
@@ -87,9 +91,14 @@ fn typical(times: &[f64]) -> Option<f64> {
 }
 
 /// The baseline is the default, or else the fastest trial that still verifies.
-pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool) -> Result<Verdict, Error> {
+pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration) -> Result<Verdict, Error> {
     let default = run.workload.default_config();
-    let mut finals = Finals { run, stop, started: Instant::now(), disqualified: Vec::new() };
+    let mut finals = Finals {
+        run,
+        stop,
+        until: Instant::now() + PATIENCE.max(search_time.mul_f64(PATIENCE_SHARE)),
+        disqualified: Vec::new(),
+    };
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
@@ -110,7 +119,7 @@ struct Finals<'a, 'run> {
     run: &'a mut Run<'run>,
     /// A user who has stopped the search still gets a verdict, so the finals do not end at this flag. They only hurry.
     stop: &'a AtomicBool,
-    started: Instant,
+    until: Instant,
     disqualified: Vec<Trial>,
 }
 
@@ -136,7 +145,7 @@ impl Finals<'_, '_> {
     }
 
     fn is_hurried(&self) -> bool {
-        self.stop.load(Ordering::Relaxed) || self.started.elapsed() > PATIENCE
+        self.stop.load(Ordering::Relaxed) || Instant::now() > self.until
     }
 
     fn disqualify(&mut self, config: &Config, failure: Failure) -> Result<(), Error> {
@@ -173,9 +182,10 @@ impl Finals<'_, '_> {
         let mut baseline = self.enter(baseline)?;
         let mut waiting = ranked.iter().filter(|(_, config)| *config != baseline.config);
         let contending = waiting.clone().nth(SEEDED - 1).map_or(f64::INFINITY, |(ratio, _)| CONTENDING * ratio);
-        let mut entrants: Vec<Entrant> = Vec::new();
+        let (mut entrants, finalists) =
+            (Vec::<Entrant>::new(), (ranked.len() / TRIALS_PER_FINALIST).clamp(FINALISTS[0], FINALISTS[1]));
         while let Some((ratio, config)) = waiting.next()
-            && (entrants.is_empty() || (entrants.len() < FINALISTS && *ratio <= contending && !self.is_hurried()))
+            && (entrants.is_empty() || (entrants.len() < finalists && *ratio <= contending && !self.is_hurried()))
         {
             let entrant = self.enter(config)?;
             match self.heat(&baseline.built, entrant)? {
@@ -184,12 +194,12 @@ impl Finals<'_, '_> {
             }
         }
         let fastest_first = |a: &Entrant, b: &Entrant| b.speedup().factor.total_cmp(&a.speedup().factor);
-        for _ in 1..HEATS {
-            if self.is_hurried() {
+        for heats in 1.. {
+            if self.is_hurried() || (heats >= HEATS && entrants.len() <= 3) {
                 break;
             }
             entrants.sort_by(fastest_first);
-            entrants.truncate(entrants.len().saturating_sub(1).max(2));
+            entrants.truncate((entrants.len() * 3 / 4).max(2));
             for entrant in std::mem::take(&mut entrants) {
                 match self.heat(&baseline.built, entrant)? {
                     Ok(entrant) => entrants.extend(entrant),

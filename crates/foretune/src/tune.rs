@@ -123,7 +123,7 @@ pub fn tune(
     let suspects =
         suspects(run.search.known.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
     observe(Event::Finals);
-    let verdict = finals::decide(&mut run, &environment.stop);
+    let verdict = finals::decide(&mut run, &environment.stop, search_time);
     let winner = verdict.as_ref().ok().map(|verdict| &verdict.best.config);
     let is_wanted = stop_reason != StopReason::Interrupted;
     let bound = winner.filter(|_| is_wanted).map_or(Ok(None), |winner| compare::bound(&mut run, winner));
