@@ -3,6 +3,7 @@
 //! A parameter that has no effect is pinned to its default, so that each program has exactly one [`Config`].
 
 mod build;
+mod count;
 mod moves;
 mod sample;
 #[cfg(test)]

@@ -1,18 +1,10 @@
-//! Depth-first walks that prune at the first broken constraint: listing, counting and completing.
+//! Depth-first walks that prune at the first broken constraint: listing and completing.
 
 use rand::SeedableRng;
-use rand::seq::IndexedRandom;
 
-use super::{Config, Count, Space};
+use super::{Config, Space};
 use crate::SeededRng;
 
-/// Spaces of up to this many points are counted one by one.
-const EXACT_POINTS: u128 = 10_000_000;
-/// A part of a larger space is still counted if pruning gets through it in this many steps.
-const COUNT_STEPS: u64 = 3_000_000;
-/// An estimate takes so many random paths, or fewer if they would try more values than this in all.
-const ESTIMATE_PROBES: usize = 50_000;
-const ESTIMATE_STEPS: usize = 25_000_000;
 /// The most values that completing one part may try.
 pub(super) const COMPLETE_STEPS: u64 = 100_000;
 
@@ -93,40 +85,8 @@ impl Space {
         Walk::new(self, &self.every_depth, self.defaults(), &[], |depth| self.ascending(depth), u64::MAX)
     }
 
-    pub fn count(&self) -> Count {
-        let steps = if self.points() <= EXACT_POINTS { u64::MAX } else { COUNT_STEPS };
-        self.parts.iter().fold(Count { valid: 1, exact: true }, |count, part| {
-            let mut walk = Walk::new(self, part, self.defaults(), &[], |depth| self.ascending(depth), steps);
-            let (mut valid, mut rng) = (walk.by_ref().count() as u128, SeededRng::seed_from_u64(0));
-            if !walk.is_finished() {
-                let values: usize = part.iter().map(|&depth| self.viable[depth].len()).sum();
-                let probes = (ESTIMATE_STEPS / values.max(1)).clamp(1, ESTIMATE_PROBES);
-                let total: f64 = (0..probes).map(|_| self.probe(part, &mut rng)).sum();
-                valid = valid.max((total / probes as f64) as u128);
-            }
-            Count { valid: count.valid.saturating_mul(valid), exact: count.exact && walk.is_finished() }
-        })
-    }
-
     fn ascending(&self, depth: usize) -> Order<'_> {
         Box::new(self.viable[depth].iter().copied())
-    }
-
-    /// Knuth's unbiased estimate of a tree's leaves: the product of the branchings along one random path.
-    fn probe(&self, part: &[usize], rng: &mut SeededRng) -> f64 {
-        let (mut positions, mut leaves) = (self.defaults(), 1.0);
-        for &depth in part {
-            let mut legal =
-                if self.is_active(depth, &positions) { self.viable[depth].clone() } else { vec![positions[depth]] };
-            legal.retain(|&position| {
-                positions[depth] = position;
-                self.is_legal_at(depth, &positions)
-            });
-            let Some(&chosen) = legal.choose(rng) else { return 0.0 };
-            positions[depth] = chosen;
-            leaves *= legal.len() as f64;
-        }
-        leaves
     }
 
     /// The first valid configuration in the order that `choices` gives, with the `required` parameters active.
