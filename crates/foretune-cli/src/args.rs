@@ -35,12 +35,21 @@ pub enum Command {
     Evaluate(Evaluate),
     /// List the configurations that are expected to be fastest, without measuring
     Predict(Predict),
+    /// Write an HTML page with charts and a table of stored trials
+    Report(Report),
     /// Verify and time one configuration
     Measure(Measure),
     /// Print the source of one configuration
     Emit(Emit),
     /// Show a kernel's parameters, constraints and number of configurations
     Space(SpaceArgs),
+    /// Show an expression's operands, in the order that its export takes them
+    Operands {
+        /// A built-in name or a .ft file
+        kernel: String,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show what can run here, and why the rest cannot, or a farm's workers
     Devices(Devices),
     /// Measure for a farm, on this machine's devices
@@ -50,6 +59,8 @@ pub enum Command {
     Data(Data),
     /// Check that a device survives a faulting kernel, or that a WGSL export runs on it
     Check(Check),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
     #[command(name = foretune::WORKER_COMMAND, hide = true)]
     MeasureWorker {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
@@ -311,6 +322,9 @@ pub struct Collect {
     /// Measure just the configurations in this CSV, Parquet or JSON file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["samples", "sampling"])]
     pub configs: Option<PathBuf>,
+    /// List every trial of these inputs in the JSON, stored ones too
+    #[arg(long, requires = "json")]
+    pub list_trials: bool,
     #[command(flatten)]
     pub guide: Guide,
     #[command(flatten)]
@@ -382,6 +396,26 @@ pub struct Predict {
     /// Draw on no stored trial, and on no model that is not named
     #[arg(long)]
     pub isolated: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Dataset folders, Kernel Tuner caches, T4 results, or CSV or Parquet tables [default: your dataset]
+    pub data: Vec<PathBuf>,
+    #[command(flatten)]
+    pub location: Location,
+    #[command(flatten)]
+    pub origin: Origin,
+    /// The .html file to write
+    #[arg(long, short, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Only the tasks that have this in the name of their kernel, input or device
+    #[arg(long, value_name = "TEXT")]
+    pub only: Vec<String>,
+    #[command(flatten)]
+    pub guide: Guide,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

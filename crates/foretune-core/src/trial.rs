@@ -211,6 +211,16 @@ impl Records {
         oldest.clone()
     }
 
+    /// The name of a task's sparse input, or a dash.
+    pub fn input_name(&self, task: &Task) -> &str {
+        self.inputs.get(&task.input_id).map_or("-", |input| &input.name)
+    }
+
+    /// The name of a task's device, or else its id.
+    pub fn device_name<'a>(&'a self, task: &'a Task) -> &'a str {
+        self.devices.get(&task.device_id).map_or(&task.device_id, |device| &device.name)
+    }
+
     pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
         let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
         for trial in &self.trials {

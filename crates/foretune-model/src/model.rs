@@ -11,7 +11,7 @@ use crate::margins::Margins;
 use crate::memory::Memory;
 use crate::network::{Network, SHARED_HEADS};
 use crate::online::Prior;
-use crate::predictor::ROWS_AT_ONCE;
+use crate::predictor::{Predictor, ROWS_AT_ONCE};
 use crate::source::Source;
 
 /// What a model was trained on.
@@ -117,6 +117,13 @@ impl Model {
         let predict =
             |own: &[Config]| prior.predict(&Vec::from_iter(own.iter().map(|own| prior.describe(own.clone()))));
         configs.chunks(ROWS_AT_ONCE).flat_map(predict).map(|own| own.score).collect()
+    }
+
+    /// The log of the ratio to the control that it expects of each of one task's trials, if it reads anything of them.
+    pub fn log_ratios(&self, trials: &[&Trial], records: &Records) -> Option<Vec<f64>> {
+        trials.iter().any(|trial| self.encoder.knows_any(Example::of(trial))).then(|| {
+            Predictor::of_trials(self, &self.members, trials, records).iter().map(|own| own.score.mean).collect()
+        })
     }
 
     pub(crate) fn heads(&self) -> usize {

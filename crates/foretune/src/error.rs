@@ -101,6 +101,10 @@ pub enum Error {
     Inputs(Vec<Error>),
     #[error("no variant that fits every input was right on all the samples{}", .0.iter().map(|count| format!("\n  {count}")).collect::<String>())]
     NoGeneralVariant(Vec<FailureCount>),
+    #[error("{0} is a kernel of your own, and no expression")]
+    NotAnExpression(String),
+    #[error("there is nothing to report: {}", if *.is_narrowed { "no task has all the --only texts in its kernel, input or device" } else { "no trials were found; `foretune collect` and `foretune tune` store them" })]
+    NothingToReport { is_narrowed: bool },
     #[error("there is no home folder to keep {0} in")]
     NoHome(&'static str),
 }

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use foretune_compiler::Kernel;
+use foretune_compiler::{Declaration, Kernel};
 use foretune_core::nearest_name;
+use foretune_kernel::UserKernel;
 use foretune_tensor::decode_text;
 
 use crate::Error;
@@ -23,6 +24,14 @@ pub(crate) struct NamedKernel {
     pub name: String,
     pub kernel: Kernel,
     pub built_in: bool,
+}
+
+/// The operands of a built-in kernel or a `.ft` file: the sparse one, and then those that an export's `run` takes.
+pub fn operands(kernel: &str) -> Result<Vec<Declaration>, Error> {
+    match UserKernel::is_file(Path::new(kernel)) {
+        true => Err(Error::NotAnExpression(kernel.to_owned())),
+        false => Ok(load(kernel)?.kernel.declarations()),
+    }
 }
 
 pub(crate) fn load(name: &str) -> Result<NamedKernel, Error> {

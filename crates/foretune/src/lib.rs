@@ -27,6 +27,7 @@ mod learn;
 mod predict;
 mod prior;
 mod replay;
+mod report;
 mod request;
 mod run;
 mod search;
@@ -43,7 +44,7 @@ pub use dispatch::{DispatchOptions, DispatchReport, Node, Rejected, SampleReport
 pub use error::Error;
 pub use export::Destination;
 pub use finals::{Finalist, Speedup};
-pub use foretune_compiler::{Coarsening, Factor, Throughput};
+pub use foretune_compiler::{Coarsening, Declaration, Factor, Role, Throughput};
 pub use foretune_core::{
     CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Isa, Outcome, Records,
     Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
@@ -59,10 +60,12 @@ pub use foretune_model::{
 };
 pub use foretune_search::StrategyKind;
 pub use import::{FileReport, import, kernel_name};
+pub use kernel::operands;
 pub use learn::{Judged, TrainReport, evaluate, load_model, train};
 pub use predict::{Predicted, Predictions, Wanted, predict};
 pub use prior::{Learned, Prior};
 pub use replay::{ReplayReport, replay};
+pub use report::{ReportOptions, ReportSize, report};
 pub use request::Request;
 pub use run::{Environment, Event, default_cache_folder, default_dataset, measure};
 pub use shard::Shard;

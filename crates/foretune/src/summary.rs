@@ -1,9 +1,9 @@
 //! Counting what trials came to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
-use foretune_core::{Failure, FailureKind, Outcome, Records, Settings, Task, Trial, Value};
+use foretune_core::{Failure, FailureKind, Outcome, Records, Settings, Task, Timing, Trial, Value};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -106,18 +106,32 @@ pub(crate) fn count_outcomes<'a>(trials: impl IntoIterator<Item = &'a Trial>) ->
     counts
 }
 
+/// The timing of each of one task's trials, unless the same code failed afterwards, as a finalist may. A timeout says
+/// nothing against a result.
+pub(crate) fn standing<'a>(trials: &[&'a Trial]) -> Vec<Option<&'a Timing>> {
+    let mut failed_at_ms = HashMap::new();
+    for trial in trials.iter().filter(|own| own.outcome.failure().is_some_and(|own| own.kind != FailureKind::Timeout)) {
+        let latest = failed_at_ms.entry((&trial.program, trial.settings.key())).or_insert(0);
+        *latest = trial.recorded_at_ms.max(*latest);
+    }
+    let failed_later = |trial: &Trial| {
+        failed_at_ms.get(&(&trial.program, trial.settings.key())).is_some_and(|at| *at > trial.recorded_at_ms)
+    };
+    trials.iter().map(|trial| trial.outcome.timing().filter(|_| !failed_later(trial))).collect()
+}
+
 /// One line for each task, by kernel and then by input.
 pub fn summarize(records: &Records) -> Vec<TaskSummary> {
     let mut summaries: Vec<TaskSummary> = Vec::new();
     for (task, trials) in records.by_task() {
-        let timed = trials.iter().filter_map(|trial| Some((trial.outcome.timing()?, &trial.settings)));
-        let best = timed.clone().min_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio()));
+        let timed = standing(&trials).into_iter().zip(&trials).filter_map(|(own, trial)| Some((own?, &trial.settings)));
+        let best = timed.min_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio()));
         summaries.push(TaskSummary {
             task: task.clone(),
-            input: records.inputs.get(&task.input_id).map_or("-", |input| &input.name).to_owned(),
-            device: records.devices.get(&task.device_id).map_or(&task.device_id, |device| &device.name).clone(),
+            input: records.input_name(task).to_owned(),
+            device: records.device_name(task).to_owned(),
             trials: trials.len(),
-            failed: trials.len() - timed.count(),
+            failed: trials.iter().filter_map(|trial| trial.outcome.failure()).count(),
             outcomes: count_outcomes(trials.iter().copied()),
             best_time_ms: best.map(|(timing, _)| timing.time_ms()),
             best_config: best.map(|(_, settings)| settings.clone()),

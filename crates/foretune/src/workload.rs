@@ -91,6 +91,11 @@ impl Workload {
         self.design()?.sparse().map(|sparse| sparse.extents().to_vec())
     }
 
+    /// The name and the extents of each array that an expression's export takes in `run`, in that order.
+    pub fn array_shapes(&self) -> Option<Vec<(String, Vec<usize>)>> {
+        self.design().map(|design| design.instance().array_shapes(design.sparse()))
+    }
+
     /// What the user should know about how a kernel's file was read.
     pub fn notes(&self) -> &[String] {
         if let Code::Written(kernel) = &self.code { &kernel.notes } else { &[] }

@@ -1,13 +1,18 @@
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Instant;
 
-use foretune::{CollectOptions, CollectReport, Device, Environment, Event, Sampling};
+use foretune::{CollectOptions, CollectReport, Dataset, Device, Environment, Event, Sampling, Task};
 use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::args::Collect;
-use crate::output::{drawing_on, headline, print, print_json};
+use crate::output::{drawing_on, headline, merge, print, print_json, trial_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
+
+/// A task that was worked on, with the names of its input and its device.
+type Visited = (Arc<Task>, serde_json::Value);
 
 /// On one class of device. The bar counts for all of them.
 fn collect_on(
@@ -15,7 +20,7 @@ fn collect_on(
     environment: &Environment,
     args: &Collect,
     bar: &ProgressBar,
-) -> Result<CollectReport, foretune::Error> {
+) -> Result<(CollectReport, Vec<Visited>), foretune::Error> {
     let Collect { work, samples, sampling, augment, shard, configs, guide, .. } = args;
     let model = guide.load(work, device, *sampling == Sampling::Uniform || configs.is_some())?;
     let options = CollectOptions {
@@ -28,9 +33,12 @@ fn collect_on(
         shard: *shard,
     };
     let (mut inputs, mut done, mut planned) = (0usize, 0usize, 0);
-    foretune::collect(&work.request(), device, environment, &options, |event| match event {
+    let mut visited = Vec::new();
+    let report = foretune::collect(&work.request(), device, environment, &options, |event| match event {
         Event::Inputs(count) => inputs = count,
         Event::Started { workload, stored, wanted } => {
+            let input = workload.input.as_ref().map(|input| &input.name);
+            visited.push((workload.task.clone(), json!({"input": input, "device": device.info.name})));
             let wanted = wanted.unwrap_or(*samples);
             // The inputs to come are taken to want as many as this one.
             let total = wanted.saturating_mul(inputs) as u64;
@@ -48,7 +56,17 @@ fn collect_on(
         }
         Event::Finished => done += 1,
         Event::Learned(_) | Event::Finals | Event::Contest { .. } => {}
-    })
+    })?;
+    Ok((report, visited))
+}
+
+/// Two files with one pattern are one task, whose trials are listed once.
+fn listed(dataset: &Dataset, visited: Vec<Visited>) -> Result<Vec<serde_json::Value>, foretune::Error> {
+    let (mut seen, mut all) = (HashSet::new(), Vec::new());
+    for (task, names) in visited.into_iter().filter(|(task, _)| seen.insert(task.clone())) {
+        all.extend(dataset.trials_of(&task)?.iter().map(|trial| merge(names.clone(), trial_json(trial))));
+    }
+    Ok(all)
 }
 
 pub fn collect(args: Collect) -> Result<(), Error> {
@@ -66,11 +84,13 @@ pub fn collect(args: Collect) -> Result<(), Error> {
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().expect("collecting does not panic")))
     });
     drop(bar);
-    let report = reports.into_iter().try_fold(CollectReport::default(), |all, own| own.map(|own| all.and(own)))?;
+    let (reports, visited): (Vec<_>, Vec<_>) = reports.into_iter().collect::<Result<_, _>>()?;
+    let report = reports.into_iter().fold(CollectReport::default(), CollectReport::and);
 
     let (seconds, dataset) = (started.elapsed().as_secs_f64(), environment.dataset.root());
     if work.format.json {
-        print_json(&json!({
+        let trials = args.list_trials.then(|| listed(&environment.dataset, visited.concat())).transpose()?;
+        let fields = json!({
             "dataset": dataset.to_string_lossy(),
             "inputs": report.inputs,
             "new_trials": report.new_trials,
@@ -80,7 +100,8 @@ pub fn collect(args: Collect) -> Result<(), Error> {
             "skipped": report.skipped.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "interrupted": report.interrupted,
             "seconds": seconds,
-        }))?;
+        });
+        print_json(&merge(fields, json!(trials.map(|trials| json!({"trials": trials})))))?;
     } else {
         let (new, inputs, stored) = (report.new_trials, report.inputs, report.stored_trials);
         print(format!(

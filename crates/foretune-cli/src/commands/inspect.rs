@@ -1,10 +1,14 @@
 //! The commands that describe, and neither measure nor store.
 
+use std::io::{self, Write};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
 use foretune::{Count, Device, DeviceChoice, DeviceError, GpuLanguage, Hardware, Toolchain, Value};
 use serde_json::json;
 
 use crate::Error;
-use crate::args::{Emit, Format, Language, SpaceArgs, Work};
+use crate::args::{Cli, Emit, Format, Language, SpaceArgs, Work};
 use crate::output::{headline, merge, print, print_json, table, workload_json};
 
 /// A language with no device named stands for any device that runs it.
@@ -76,6 +80,24 @@ pub fn space(SpaceArgs { work, target }: SpaceArgs) -> Result<(), Error> {
         "\n{}{valid} valid configurations, of {points} combinations.",
         if exact { "" } else { "About " }
     ))?)
+}
+
+pub fn operands(kernel: &str, format: Format) -> Result<(), Error> {
+    let operands = foretune::operands(kernel)?.into_iter();
+    Ok(if format.json {
+        let each = operands.map(|own| json!({"name": own.name, "role": own.role.to_string(), "sizes": own.sizes}));
+        print_json(&json!({"operands": each.collect::<Vec<_>>()}))
+    } else {
+        let rows = operands.map(|own| [own.name, own.role.to_string(), own.sizes.join(", ")]);
+        print(table(["operand", "role", "sizes"], rows))
+    }?)
+}
+
+pub fn completions(shell: Shell) -> Result<(), Error> {
+    // The generator panics where it cannot write, as to a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "foretune", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 pub fn devices(format: Format) -> Result<(), Error> {

@@ -6,6 +6,7 @@ mod inspect;
 mod learn;
 mod measure;
 mod replay;
+mod report;
 mod tune;
 
 use crate::Error;
@@ -22,14 +23,17 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Train(args) => learn::train(args),
         Command::Evaluate(args) => learn::evaluate(args),
         Command::Predict(args) => learn::predict(args),
+        Command::Report(args) => report::report(args),
         Command::Measure(args) => measure::measure(args),
         Command::Emit(args) => inspect::emit(args),
         Command::Space(args) => inspect::space(args),
+        Command::Operands { kernel, format } => inspect::operands(&kernel, format),
         Command::Devices(args) if args.farm.farm.is_some() => farm::list(&args.farm, args.format.json),
         Command::Devices(args) => inspect::devices(args.format),
         Command::Worker(args) => farm::worker(args),
         Command::Data(command) => data::data(command),
         Command::Check(args) => measure::check(args),
+        Command::Completions { shell } => inspect::completions(shell),
         Command::MeasureWorker { errand } => Ok(foretune::serve(&errand)?),
     }
 }

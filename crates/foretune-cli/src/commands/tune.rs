@@ -103,6 +103,7 @@ pub fn tune(
         "stop_reason": report.stop_reason,
         "search_s": report.search_time.as_secs_f64(),
         "finals_s": report.finals_time.as_secs_f64(),
+        "arrays": workload.array_shapes().map(|all| Vec::from_iter(all.iter().map(|(name, shape)| json!({"name": name, "shape": shape})))),
         "exported": files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
     Ok(print_json(&workload_json(&workload, fields))?)

@@ -1,0 +1,127 @@
+//! One self-contained HTML page about stored trials.
+//!
+//! `task` works out what is shown of each task, with the help of `effects`. The page carries that as compressed JSON,
+//! and `page.js` draws the task that the reader picks, with Plotly.
+
+mod effects;
+mod task;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::Path;
+
+use askama::Template;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use foretune_core::{Images, InputInfo, Records, Task};
+use foretune_data::{Sources, write_atomically};
+use foretune_model::Model;
+use serde::Serialize;
+
+use self::task::TaskView;
+use crate::export::ensure_not_among;
+use crate::{Error, SHIPPED};
+
+/// What [`report`] shows.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReportOptions<'a> {
+    /// Its predictions are set against the measurements. Where it does not apply, those of a simple fit are.
+    pub model: Option<&'a Model>,
+    /// Only the tasks that have each of these in the name of their kernel, input or device.
+    pub only: &'a [String],
+}
+
+/// What a report holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct ReportSize {
+    pub tasks: usize,
+    pub trials: usize,
+}
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    kernels: Vec<&'a str>,
+    size: ReportSize,
+    /// These two are gzipped, and in Base64.
+    library: String,
+    data: String,
+}
+
+#[derive(Serialize)]
+struct Data<'a> {
+    tasks: Vec<TaskView<'a>>,
+    inputs: BTreeMap<&'a str, InputView>,
+}
+
+#[derive(Serialize)]
+struct InputView {
+    rows: u64,
+    cols: u64,
+    nonzeros: u64,
+    /// Each picture row by row, with a hexadecimal digit for a pixel.
+    pictures: Vec<String>,
+}
+
+/// Writes a page with charts and a table of the trials for each task. It needs no network to be read.
+pub fn report(sources: &Sources, output: &Path, options: &ReportOptions<'_>) -> Result<ReportSize, Error> {
+    let Sources { paths, records, .. } = sources;
+    ensure_not_among(output, paths, "the data")?;
+    if !output.extension().is_some_and(|own| own.eq_ignore_ascii_case("html") || own.eq_ignore_ascii_case("htm")) {
+        return Err(Error::Write { path: output.to_owned(), cause: io::Error::other("a report's name ends in .html") });
+    }
+    let mut groups = records.by_task();
+    groups.retain(|task, _| options.only.iter().all(|text| is_named(task, records, text)));
+    if groups.is_empty() {
+        return Err(Error::NothingToReport { is_narrowed: !records.trials.is_empty() });
+    }
+    let size = ReportSize { tasks: groups.len(), trials: groups.values().map(Vec::len).sum() };
+    let kernels = BTreeSet::from_iter(groups.keys().map(|task| task.kernel.as_str()));
+    let inputs = groups.keys().filter_map(|task| records.inputs.get(&task.input_id));
+    let inputs = inputs.map(|input| (input.id.as_str(), InputView::new(input))).collect();
+    let view = |(task, trials)| {
+        let model = options.model.filter(|model| may_speak_for(model, task, records));
+        TaskView::new(task, trials, records, model)
+    };
+    let data = Data { tasks: groups.into_iter().map(view).collect(), inputs };
+    write_atomically(output, |file| {
+        let (library, data) = (packed(plotly().as_bytes())?, packed(&serde_json::to_vec(&data)?)?);
+        Page { kernels: Vec::from_iter(kernels), size, library, data }.write_into(file)
+    })
+    .map_err(|cause| Error::Write { path: output.to_owned(), cause })?;
+    Ok(size)
+}
+
+fn is_named(task: &Task, records: &Records, text: &str) -> bool {
+    let names = [&*task.label(), records.input_name(task), records.device_name(task)].join("\n");
+    names.to_lowercase().contains(&text.to_lowercase())
+}
+
+/// The shipped model knows only generated schedules, on the kinds of device that it has trials of.
+fn may_speak_for(model: &Model, task: &Task, records: &Records) -> bool {
+    let kinds = &model.provenance().device_kinds;
+    let knows_kind = records.devices.get(&task.device_id).is_some_and(|device| kinds.contains(&device.kind));
+    model.name != SHIPPED || (task.dtype.is_some() && knows_kind)
+}
+
+impl InputView {
+    fn new(input: &InputInfo) -> Self {
+        // Rounding up keeps a lone entry visible.
+        let digit = |level: &u8| char::from_digit(level.div_ceil(17).into(), 16).expect("255 / 17 is 15");
+        let pictures = input.images.iter().flat_map(|all| all.bytes().chunks(Images::SIDE * Images::SIDE));
+        let pictures = pictures.map(|picture| picture.iter().map(digit).collect()).collect();
+        Self { rows: input.rows, cols: input.cols, nonzeros: input.nonzeros, pictures }
+    }
+}
+
+/// Plotly's own script element. MathJax's follows it, and would read a name between dollars as a formula.
+fn plotly() -> String {
+    plotly::Plot::offline_js_sources().split_inclusive("</script>").take(1).collect()
+}
+
+fn packed(bytes: &[u8]) -> io::Result<String> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes)?;
+    Ok(BASE64_STANDARD.encode(encoder.finish()?))
+}

@@ -1,0 +1,144 @@
+//! What the page shows of one task. Its trials are in columns, which compress well.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use foretune_core::{Records, Task, Trial, Value, stats};
+use foretune_model::Model;
+use serde::Serialize;
+
+use super::effects::{self, Knob};
+use crate::summary::standing;
+use crate::{Suspect, suspects};
+
+/// A task keeps so many messages of each kind of failure, and so many characters of each.
+const MOST_MESSAGES: usize = 200;
+const MESSAGE_LENGTH: usize = 400;
+/// The outcome shown for a time whose configuration went wrong afterwards.
+const FAILED_LATER: &str = "failed_later";
+
+#[derive(Serialize)]
+pub(super) struct TaskView<'a> {
+    kernel: String,
+    input: &'a str,
+    input_id: &'a str,
+    device: &'a str,
+    threads: usize,
+    cache: String,
+    last_recorded_at_ms: u64,
+    verifications: BTreeSet<String>,
+    parameters: Vec<ParameterView<'a>>,
+    outcomes: Vec<String>,
+    /// Each trial's ratio to its control, times the task's usual control: its time without the machine's drift.
+    time_ms: Vec<Option<f64>>,
+    measured_ms: Vec<Option<f64>>,
+    predicted_ms: Vec<Option<f64>>,
+    /// The places of those that were drawn uniformly.
+    uniform: Vec<usize>,
+    /// The place of the fastest.
+    best: Option<usize>,
+    /// By the trial's place.
+    messages: BTreeMap<usize, String>,
+    /// Whose predictions those are. Without one they are the fit's.
+    model: Option<&'a str>,
+    is_training_data: bool,
+    /// The share of the variance in log time that the fit explains, on trials held out of it.
+    explained: Option<f64>,
+    suspects: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct ParameterView<'a> {
+    name: &'a str,
+    values: Vec<String>,
+    /// For each trial, a place among the values.
+    levels: Vec<Option<usize>>,
+    /// The share of the variance in log time that the fit loses without this parameter.
+    importance: f64,
+}
+
+impl<'a> TaskView<'a> {
+    pub fn new(task: &'a Task, mut trials: Vec<&'a Trial>, records: &'a Records, model: Option<&'a Model>) -> Self {
+        trials.sort_by_key(|trial| trial.recorded_at_ms);
+        let timings = standing(&trials);
+        let controls = Vec::from_iter(timings.iter().flatten().map(|timing| timing.control_ms));
+        let control_ms = if controls.is_empty() { 1.0 } else { stats::median(&controls) };
+        let in_ms = |log_ratio: f64| rounded(control_ms * log_ratio.exp());
+        let log_ratios = Vec::from_iter(timings.iter().map(|timing| timing.map(|own| own.ratio().ln())));
+
+        let mut parameters = parameters(&trials);
+        let knobs = Vec::from_iter(parameters.iter().map(|own| Knob { levels: &own.levels, count: own.values.len() }));
+        let fit = effects::cross_fit(&knobs, &log_ratios);
+        for (parameter, importance) in parameters.iter_mut().zip(fit.iter().flat_map(|fit| &fit.importances)) {
+            parameter.importance = rounded(*importance);
+        }
+        let by_model = model.and_then(|model| Some((model, model.log_ratios(&trials, records)?)));
+        let predicted_ms = match (&by_model, &fit) {
+            (Some((_, all)), _) => all.iter().map(|own| Some(in_ms(*own))).collect(),
+            (None, Some(fit)) => fit.predictions.iter().map(|own| own.map(in_ms)).collect(),
+            (None, None) => vec![None; trials.len()],
+        };
+        let outcome = |(trial, stands): (&&Trial, &Option<f64>)| match (trial.outcome.timing(), stands) {
+            (Some(_), None) => FAILED_LATER.to_owned(),
+            _ => trial.outcome.name(),
+        };
+        let timed = log_ratios.iter().enumerate().filter_map(|(place, own)| Some((place, (*own)?)));
+        let suspects = suspects(trials.iter().map(|trial| (trial.settings.clone(), &trial.outcome)));
+        Self {
+            kernel: task.label(),
+            input: records.input_name(task),
+            input_id: &task.input_id,
+            device: records.device_name(task),
+            threads: task.threads,
+            cache: task.cache.to_string(),
+            last_recorded_at_ms: trials.last().map_or(0, |trial| trial.recorded_at_ms),
+            verifications: trials.iter().map(|trial| trial.verification.to_string()).collect(),
+            parameters,
+            outcomes: trials.iter().zip(&log_ratios).map(outcome).collect(),
+            time_ms: log_ratios.iter().map(|own| own.map(in_ms)).collect(),
+            measured_ms: timings.iter().map(|timing| timing.map(|own| rounded(own.time_ms()))).collect(),
+            predicted_ms,
+            uniform: (0..trials.len()).filter(|place| trials[*place].uniform).collect(),
+            best: timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(place, _)| place),
+            messages: messages(&trials),
+            model: by_model.as_ref().map(|(model, _)| model.name.as_str()),
+            is_training_data: by_model.is_some_and(|(model, _)| model.provenance().covers(task)),
+            explained: fit.map(|fit| rounded(fit.explained)),
+            suspects: suspects.iter().map(Suspect::to_string).collect(),
+        }
+    }
+}
+
+/// In the order of their first appearance.
+fn parameters<'a>(trials: &[&'a Trial]) -> Vec<ParameterView<'a>> {
+    let (mut places, mut columns) = (HashMap::new(), Vec::<(&str, Vec<Option<&Value>>)>::new());
+    for (row, trial) in trials.iter().enumerate() {
+        for (name, value) in trial.settings.iter() {
+            let place = *places.entry(name).or_insert_with(|| {
+                columns.push((name, vec![None; trials.len()]));
+                columns.len() - 1
+            });
+            columns[place].1[row] = Some(value);
+        }
+    }
+    let view = |(name, column): (&'a str, Vec<Option<&Value>>)| {
+        let values = Vec::from_iter(BTreeSet::from_iter(column.iter().copied().flatten()));
+        let levels = column.iter().map(|value| values.binary_search(value.as_ref()?).ok()).collect();
+        ParameterView { name, values: values.iter().map(ToString::to_string).collect(), levels, importance: 0.0 }
+    };
+    columns.into_iter().map(view).collect()
+}
+
+/// The first few of each kind of failure.
+fn messages(trials: &[&Trial]) -> BTreeMap<usize, String> {
+    let mut counts = BTreeMap::new();
+    let failures = trials.iter().enumerate().filter_map(|(place, trial)| Some((place, trial.outcome.failure()?)));
+    failures
+        .filter(|(_, failure)| *counts.entry(failure.kind).and_modify(|count| *count += 1).or_insert(0) < MOST_MESSAGES)
+        .map(|(place, failure)| (place, failure.message.chars().take(MESSAGE_LENGTH).collect()))
+        .collect()
+}
+
+/// To four significant digits, which is finer than any timing's noise.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.3e}").parse().unwrap_or(value)
+}
