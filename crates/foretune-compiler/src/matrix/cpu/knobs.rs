@@ -4,10 +4,9 @@ use foretune_core::{Parameter, Rule};
 use foretune_tensor::Pattern;
 
 use crate::cpu::{LINE_BYTES, Target};
-use crate::matrix::MatrixInstance;
-use crate::matrix::Role;
-use crate::matrix::cpu::formats::{Format, Rest, most_cells};
+use crate::matrix::cpu::formats::{Format, Rest, most_cells, only_for};
 use crate::matrix::cpu::space::{LONGEST_TURN, Limits};
+use crate::matrix::{MatrixInstance, Role};
 
 pub(super) const MOST_CHUNKS: usize = 16;
 /// The columns that a 16-bit index reaches.
@@ -36,6 +35,17 @@ impl Knobs<'_> {
         self.rules.push(Rule::new(condition, reason));
     }
 
+    fn rule_for(&mut self, format: &dyn Format, condition: String, reason: &str) {
+        self.rules.push(only_for(format, Rule::new(condition, reason)));
+    }
+
+    /// Further clauses of a conjunction: the condition, for each of the wanted formats.
+    fn and_for(&self, wanted: impl Fn(&dyn Format) -> bool, condition: &str) -> String {
+        let own = self.formats.iter().filter(|format| wanted(**format));
+        own.map(|format| format!(" and (format != {:?} or {condition})", format.name())).collect()
+    }
+
+    /// The condition that the format is one of the wanted.
     fn formats_where(&self, wanted: impl Fn(&dyn Format) -> bool) -> String {
         let own = self
             .formats
@@ -59,15 +69,19 @@ impl Knobs<'_> {
         self.parameters.push(Parameter::new("min_fill", about, shares).when(may_leave));
         for format in self.formats.iter().filter(|format| format.rest() != Rest::Never) {
             let whole = if format.rest() == Rest::Optional { "min_fill == 0 or " } else { "" };
-            let condition = format!("format != {:?} or {whole}min_fill * {} > 100", format.name(), cells(*format));
-            self.rule(condition, "a step must need two entries for any to go to the rest");
+            let condition = format!("{whole}min_fill * {} > 100", cells(*format));
+            self.rule_for(*format, condition, "a step must need two entries for any to go to the rest");
         }
 
         // The fill of another order is not known beforehand, so it must be bounded, or depend on the rows' lengths alone.
-        let is_safe = format!(
-            "({} or format == \"sell\" and sort_window >= 256 or min_fill > 0)",
-            self.formats_where(|format| !format.has_fill())
-        );
+        let by_length: String = self
+            .formats
+            .iter()
+            .filter_map(|format| {
+                Some(format!(" or format == {:?} and {}", format.name(), format.fills_by_length_when()?))
+            })
+            .collect();
+        let is_safe = format!("({}{by_length} or min_fill > 0)", self.formats_where(|format| !format.has_fill()));
         let may_move = self.formats_where(|format| format.rest() != Rest::Always);
         self.parameters.push(
             flag("reorder", "put rows that share columns next to each other").when(format!("{may_move} and {is_safe}")),
@@ -124,27 +138,17 @@ impl Knobs<'_> {
         let (kernel, Limits { lanes, vector_lanes, .. }) = (&self.instance.kernel, *self.limits);
         self.parameters.push(Parameter::new("unroll", "copies of the inner loop's body", [1usize, 2, 4]));
         let about = "groups of up to so many steps get code of their own, with no loop";
-        let has_one_run = self.formats_where(|format| format.name() != "shared");
-        let whole_steps = if lanes == 1 { " and (format != \"csr\" or vector == 1)" } else { "" };
+        let has_one_run = self.formats_where(|format| format.has_one_run());
+        // Along the matrix's cells, a vector takes several steps of a format whose step is one cell.
+        let whole_steps = self.and_for(|format| lanes == 1 && format.step_shape() == ["1", "1"], "vector == 1");
         self.parameters
             .push(Parameter::new("unlooped", about, [0usize, 3, 6]).when(format!("{has_one_run}{whole_steps}")));
         for format in self.formats {
             let work = if lanes > 1 { "* tile" } else { "// vector" };
-            let condition = format!(
-                "format != {:?} or unlooped * {} {work} <= {}",
-                format.name(),
-                cells(*format),
-                LONGEST_TURN / 2
-            );
-            self.rule(condition, "the code must stay short");
+            let condition = format!("unlooped * {} {work} <= {}", cells(*format), LONGEST_TURN / 2);
+            self.rule_for(*format, condition, "the code must stay short");
         }
-        if self.has("shared_rows") {
-            let condition = format!(
-                "format != \"shared\" or shared_rows * 2 ** shared_rows * tile * unroll <= {}",
-                4 * LONGEST_TURN
-            );
-            self.rule(condition, "each set of rows has a loop, and the code must stay short");
-        }
+        self.rules.extend(self.formats.iter().filter_map(|format| Some(only_for(*format, format.unroll_rule()?))));
 
         let moving = || kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
         if moving().next().is_some() {
@@ -198,12 +202,13 @@ impl Knobs<'_> {
         if let Some(reach) = reach {
             self.parameters
                 .push(flag("delta", "count each group's indices from its first column").when("index_bits == 16"));
-            let grouped = format!(
-                "{} and (format != \"sell\" or sort_window <= {reach})",
-                self.formats_where(|format| format.has_exact_columns())
+            let is_exact = self.formats_where(|format| format.has_exact_columns());
+            let sorts_nearby = self.and_for(
+                |format| format.has_exact_columns() && format.sorts_rows(),
+                &format!("sort_window <= {reach}"),
             );
             self.rule(
-                format!("index_bits == 32 or delta and not reorder and panel == 0 and {grouped}"),
+                format!("index_bits == 32 or delta and not reorder and panel == 0 and {is_exact}{sorts_nearby}"),
                 "a group's columns must lie within 65,536 of each other",
             );
         }
@@ -222,10 +227,9 @@ impl Knobs<'_> {
             self.parameters.push(
                 Parameter::new("chunks", "pieces for each thread", [4, MOST_CHUNKS]).when(r#"split == "dynamic""#),
             );
-            self.rules.extend(
-                self.has("pack")
-                    .then(|| Rule::new(r#"split != "dynamic" or not pack"#, "each piece would make its own copy")),
-            );
+            if self.has("pack") {
+                self.rule(r#"split != "dynamic" or not pack"#, "each piece would make its own copy");
+            }
         }
         if splits.contains(&"lanes") {
             let whole =

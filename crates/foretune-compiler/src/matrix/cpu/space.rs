@@ -7,7 +7,7 @@ use foretune_core::{Parameter, Rule, Settings, Space, SpaceError};
 use crate::cpu::Target;
 use crate::matrix::MatrixInstance;
 use crate::matrix::cpu::features::Profiles;
-use crate::matrix::cpu::formats::{FORMATS, Format, Rest, SHARED_WINDOW, most_cells};
+use crate::matrix::cpu::formats::{FORMATS, Format, Rest, SHARED_WINDOW, most_cells, only_for};
 use crate::matrix::cpu::knobs::{Knobs, MOST_CHUNKS};
 
 /// The most multiply-adds, or loads that build vectors, in one turn of the inner loop. More only costs compile time.
@@ -56,9 +56,7 @@ pub(crate) fn derive(instance: &MatrixInstance, target: &Target, profiles: &Prof
             tile_rules(format, &limits),
         ]
         .concat();
-        rules.extend(
-            own.into_iter().map(|rule| Rule::new(format!("format != {name:?} or {}", rule.condition), rule.reason)),
-        );
+        rules.extend(own.into_iter().map(|rule| only_for(format, rule)));
         for knob in knobs {
             match parameters
                 .iter_mut()

@@ -102,6 +102,21 @@ pub(crate) trait Format: Sync {
         false
     }
 
+    /// Whether it has the `sort_window` knob.
+    fn sorts_rows(&self) -> bool {
+        false
+    }
+
+    /// For a format with fill: a condition on its knobs under which the fill depends on the rows' lengths alone.
+    fn fills_by_length_when(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether [`Self::runs`] gives only one, whatever the layout.
+    fn has_one_run(&self) -> bool {
+        true
+    }
+
     fn suits(&self, _limits: &Limits) -> bool {
         true
     }
@@ -119,6 +134,11 @@ pub(crate) trait Format: Sync {
 
     /// A constraint on vectors, where the format is stricter than the shape of its steps.
     fn vector_rule(&self) -> Option<Rule> {
+        None
+    }
+
+    /// A constraint on `tile` and `unroll`, where the format has more code than the shape of its steps tells.
+    fn unroll_rule(&self) -> Option<Rule> {
         None
     }
 
@@ -174,6 +194,11 @@ pub(crate) struct Steps {
 /// The most cells that a packer stores for so many entries, as `ft_most_cells` has it.
 pub(crate) fn most_cells(entries: usize) -> usize {
     ((8 * entries).min(1 << 24).max(3 * entries) + 4096).min(i32::MAX as usize)
+}
+
+/// The rule, made to hold for this format only.
+pub(crate) fn only_for(format: &dyn Format, rule: Rule) -> Rule {
+    Rule::new(format!("format != {:?} or {}", format.name(), rule.condition), rule.reason)
 }
 
 fn sort_knob(limits: &Limits) -> Parameter {

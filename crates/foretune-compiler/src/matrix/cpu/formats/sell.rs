@@ -9,6 +9,7 @@ use super::{Columns, Format, Layout, Steps, Tally, sort_knob};
 use crate::ir::Expr;
 use crate::matrix::cpu::space::Limits;
 
+/// The entries that a split row keeps. The others go to the rest.
 const LONGEST: usize = 64;
 
 pub(super) struct Sell;
@@ -24,6 +25,14 @@ impl Format for Sell {
 
     fn has_fill(&self) -> bool {
         true
+    }
+
+    fn sorts_rows(&self) -> bool {
+        true
+    }
+
+    fn fills_by_length_when(&self) -> Option<&'static str> {
+        Some("sort_window >= 256")
     }
 
     fn knobs(&self, limits: &Limits) -> Vec<Parameter> {

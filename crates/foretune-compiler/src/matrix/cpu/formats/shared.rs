@@ -1,10 +1,10 @@
 //! A few rows that share each load of the dense operand, with no fill: their columns are grouped by which rows have them.
 
-use foretune_core::{Parameter, Settings};
+use foretune_core::{Parameter, Rule, Settings};
 use foretune_tensor::Pattern;
 
 use super::{Format, Layout, Steps, Tally, rows_of, sampled_steps};
-use crate::matrix::cpu::space::Limits;
+use crate::matrix::cpu::space::{LONGEST_TURN, Limits};
 
 pub(super) struct Shared;
 
@@ -25,6 +25,10 @@ impl Format for Shared {
         true
     }
 
+    fn has_one_run(&self) -> bool {
+        false
+    }
+
     fn suits(&self, limits: &Limits) -> bool {
         limits.lanes > 1
     }
@@ -35,6 +39,11 @@ impl Format for Shared {
 
     fn step_shape(&self) -> [&'static str; 2] {
         ["shared_rows", "1"]
+    }
+
+    fn unroll_rule(&self) -> Option<Rule> {
+        let condition = format!("shared_rows * 2 ** shared_rows * tile * unroll <= {}", 4 * LONGEST_TURN);
+        Some(Rule::new(condition, "each set of rows has a loop, and the code must stay short"))
     }
 
     fn layout(&self, settings: &Settings) -> Layout {

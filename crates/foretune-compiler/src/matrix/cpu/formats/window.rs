@@ -35,6 +35,10 @@ impl Format for Window {
         Rest::Optional
     }
 
+    fn sorts_rows(&self) -> bool {
+        true
+    }
+
     /// Where vectors run along the outputs, no load gathers.
     fn suits(&self, limits: &Limits) -> bool {
         limits.lanes == 1 && Self::heights(limits).next().is_some()
