@@ -143,6 +143,12 @@ impl Expr {
         Some(Self::total(terms)? + Self::total(second_half)?)
     }
 
+    /// The factors from left to right, after the coefficient unless that is 1.
+    pub fn product(coefficient: f64, factors: impl IntoIterator<Item = Self>) -> Self {
+        let constant = (coefficient != 1.0).then_some(Self::Real(coefficient));
+        constant.into_iter().chain(factors).reduce(Mul::mul).unwrap_or(Self::Real(1.0))
+    }
+
     /// The part that varies, and the constant added to it.
     pub fn split(&self) -> (Option<&Self>, i64) {
         match self {
@@ -187,6 +193,12 @@ impl Expr {
             let (before, after) = (pair[0].split(), pair[1].split());
             before.0 == after.0 && before.1 + stride == after.1
         })
+    }
+}
+
+impl Var {
+    pub fn lane(self, lane: impl Into<Expr>) -> Expr {
+        Expr::Lane { vector: self, lane: Box::new(lane.into()) }
     }
 }
 

@@ -204,6 +204,12 @@ impl Stmt {
         Self::Store { buffer, offset, value, streaming: false }
     }
 
+    /// Adds the other partial sums to the first. `None` if there is only one.
+    pub fn add_up(sums: &[Var]) -> Option<Self> {
+        let (first, others) = sums.split_first()?;
+        Some(Self::Accumulate(*first, Expr::total(others.iter().map(|&sum| sum.into()).collect())?))
+    }
+
     pub fn when(condition: Expr, then: Vec<Self>) -> Self {
         Self::If { condition, then, otherwise: Vec::new() }
     }

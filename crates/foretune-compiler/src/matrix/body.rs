@@ -62,7 +62,7 @@ impl<'a> Body<'a> {
     pub fn copy(&self, program: &mut Program, tile: &PackedTile, points: &[Point]) -> Vec<Stmt> {
         let (factor, mut block) = (self.instance.packable().expect("the space packs only where it can"), Vec::new());
         let value = program.define(&mut block, "copy", Type::Real(points.len()), self.read(factor, points)).into();
-        block.push(Stmt::Store { buffer: tile.buffer, offset: tile.offset(&points[0]), value, streaming: false });
+        block.push(Stmt::store(tile.buffer, tile.offset(&points[0]), value));
         block
     }
 
@@ -86,13 +86,9 @@ impl<'a> Body<'a> {
     /// Turns finished sums into outputs, and writes them.
     pub fn store(&self, program: &mut Program, sum: Expr, points: &[Point], streaming: bool) -> Vec<Stmt> {
         let kernel = &self.instance.kernel;
-        let product = |coefficient: f64, factors: Vec<Expr>| {
-            let constant = (coefficient != 1.0 || factors.is_empty()).then_some(Expr::Real(coefficient));
-            constant.into_iter().chain(factors).reduce(|a, b| a * b).expect("a term has a factor")
-        };
-
-        let result = kernel.addends.iter().fold(product(kernel.product.coefficient, vec![sum]), |result, term| {
-            result + product(term.coefficient, term.factors.iter().map(|factor| self.read(factor, points)).collect())
+        let scaled = Expr::product(kernel.product.coefficient, [sum]);
+        let result = kernel.addends.iter().fold(scaled, |result, term| {
+            result + Expr::product(term.coefficient, term.factors.iter().map(|factor| self.read(factor, points)))
         });
 
         let buffer = self.buffer(&kernel.output);
@@ -105,10 +101,9 @@ impl<'a> Body<'a> {
         if Expr::are_strided(&offsets, 1) {
             block.push(Stmt::Store { buffer, offset: offsets.swap_remove(0), value: vector.into(), streaming });
         } else {
-            block.extend(offsets.into_iter().enumerate().map(|(lane, offset)| {
-                let value = Expr::Lane { vector, lane: Expr::from(lane).into() };
-                Stmt::Store { buffer, offset, value, streaming: false }
-            }));
+            block.extend(
+                offsets.into_iter().enumerate().map(|(lane, offset)| Stmt::store(buffer, offset, vector.lane(lane))),
+            );
         }
         block
     }
@@ -116,18 +111,18 @@ impl<'a> Body<'a> {
     /// Adds further sums to outputs that have been stored. Several points may name one output.
     pub fn add(&self, program: &mut Program, sum: Expr, points: &[Point]) -> Vec<Stmt> {
         let (kernel, mut block) = (&self.instance.kernel, Vec::new());
-        let (buffer, coefficient) = (self.buffer(&kernel.output), kernel.product.coefficient);
-        let scaled = if coefficient == 1.0 { sum } else { Expr::Real(coefficient) * sum };
+        let buffer = self.buffer(&kernel.output);
+        let scaled = Expr::product(kernel.product.coefficient, [sum]);
         let offsets: Vec<Expr> = points.iter().map(|point| self.offset(&kernel.output, point)).collect();
         if Expr::are_strided(&offsets, 1) {
             let total = scaled + self.read(&kernel.output, points);
             let value = program.define(&mut block, "result", Type::Real(points.len()), total).into();
-            block.push(Stmt::Store { buffer, offset: offsets[0].clone(), value, streaming: false });
+            block.push(Stmt::store(buffer, offsets[0].clone(), value));
         } else {
             let vector = program.define(&mut block, "result", Type::Real(points.len()), scaled);
             block.extend(offsets.into_iter().enumerate().map(|(lane, offset)| {
-                let value = buffer.at(offset.clone()) + Expr::Lane { vector, lane: Expr::from(lane).into() };
-                Stmt::Store { buffer, offset, value, streaming: false }
+                let value = buffer.at(offset.clone()) + vector.lane(lane);
+                Stmt::store(buffer, offset, value)
             }));
         }
         block

@@ -240,13 +240,6 @@ impl Nest {
     }
 }
 
-impl Product {
-    /// `None` if there is nothing to multiply by.
-    fn of(coefficient: f64, factors: impl IntoIterator<Item = Expr>) -> Option<Expr> {
-        (coefficient != 1.0).then_some(Expr::Real(coefficient)).into_iter().chain(factors).reduce(|a, b| a * b)
-    }
-}
-
 /// A formula in numbers and symbols.
 fn lowered(program: &mut Program, formula: &Formula) -> Expr {
     match formula {

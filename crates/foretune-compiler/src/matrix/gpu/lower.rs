@@ -349,8 +349,7 @@ impl Adding<'_> {
         let columns = program.define(&mut body, "columns", Type::Indices(*index_element, lanes), load(global.index));
         let weights = program.define(&mut body, "weights", Type::Real(lanes), load(global.value));
         for lane in 0..lanes {
-            let [column, weight] =
-                [columns, weights].map(|vector| Expr::Lane { vector, lane: Expr::from(lane).into() });
+            let [column, weight] = [columns, weights].map(|vector| vector.lane(lane));
             let before_end =
                 Stmt::when((Expr::from(entry) + lane).less(end.clone()), self.add(&column, &weight).collect());
             body.push(Stmt::when(start.clone().less(Expr::from(entry) + (lane + 1)), vec![before_end]));

@@ -43,10 +43,7 @@ impl Value {
     pub fn product(coefficient: f64, mut factors: Vec<Self>) -> Self {
         factors.sort_by_key(|own| own.lanes);
         let lanes = factors.last().map_or(1, |own| own.lanes);
-        Self {
-            expr: Product::of(coefficient, factors.into_iter().map(|own| own.expr)).unwrap_or(Expr::Real(1.0)),
-            lanes,
-        }
+        Self { expr: Expr::product(coefficient, factors.into_iter().map(|own| own.expr)), lanes }
     }
 
     /// The sum, in exactly so many lanes.
@@ -190,7 +187,7 @@ impl Tile<'_> {
                 let mut point = self.point(site);
                 point[index] = point[index].clone() + lane.clone();
                 let values = output.at(program, &point);
-                vec![Stmt::store(buffer, output.offset(program, &values), Expr::Lane { vector, lane: lane.into() })]
+                vec![Stmt::store(buffer, output.offset(program, &values), vector.lane(lane))]
             },
         ));
     }

@@ -257,9 +257,8 @@ impl<'a> Walking<'a> {
     ) -> Vec<Stmt> {
         let (mut block, width, lanes) = (Block::default(), self.schedule.width, tiles.len());
         let folded = fold(program, &mut block, totals, width);
-        let lane = |vector, lane: usize| Expr::Lane { vector, lane: Expr::from(lane).into() };
         let total =
-            if lanes == width { folded.into() } else { Expr::Build((0..lanes).map(|own| lane(folded, own)).collect()) };
+            if lanes == width { folded.into() } else { Expr::Build((0..lanes).map(|own| folded.lane(own)).collect()) };
         let mut product = |own: &Product, more: Option<Value>| {
             let across = |read: &Read| {
                 let (buffers, offsets): (Vec<_>, Vec<_>) =
@@ -284,7 +283,7 @@ impl<'a> Walking<'a> {
             true => places
                 .into_iter()
                 .enumerate()
-                .map(|(own, (buffer, offset))| Stmt::store(buffer, offset, lane(vector, own)))
+                .map(|(own, (buffer, offset))| Stmt::store(buffer, offset, vector.lane(own)))
                 .collect(),
         });
         block.statements

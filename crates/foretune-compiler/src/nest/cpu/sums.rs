@@ -48,14 +48,8 @@ impl Sums {
 
     /// Adds up the partial sums, and gives each site's.
     pub fn totals(&self, block: &mut Vec<Stmt>) -> Vec<Var> {
-        let total = |vars: &Vec<Var>| {
-            block.extend(
-                Expr::total(vars[1..].iter().map(|&var| var.into()).collect())
-                    .map(|rest| Stmt::Accumulate(vars[0], rest)),
-            );
-            vars[0]
-        };
-        self.vars.iter().map(total).collect()
+        block.extend(self.vars.iter().filter_map(|vars| Stmt::add_up(vars)));
+        self.vars.iter().map(|vars| vars[0]).collect()
     }
 
     /// Adds another set's totals, times these factors.

@@ -60,8 +60,7 @@ pub(super) fn load(program: &mut Program, block: &mut Vec<Stmt>, places: &[Place
             guard.select(Expr::Load { buffer: *buffer, offset: offset.clone().into(), lanes }, Expr::Zero(lanes));
         let vector = program.define(block, "read", Type::Real(lanes), loaded);
         for (lane, member) in group.into_iter().enumerate() {
-            values[member] =
-                if lanes == 1 { vector.into() } else { Expr::Lane { vector, lane: Expr::from(lane).into() } };
+            values[member] = if lanes == 1 { vector.into() } else { vector.lane(lane) };
         }
     }
     positions.into_iter().map(|position| values[position].clone()).collect()

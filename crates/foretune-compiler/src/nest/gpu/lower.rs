@@ -158,9 +158,7 @@ impl Thread<'_> {
             points.iter().flat_map(|point| products.iter().flat_map(|own| &own.factors).map(move |read| (read, point)));
         let places = Vec::from_iter(reads.map(|(read, point)| self.place(program, read, point)));
         let mut values = loads::load(program, block, &places, self.schedule.vector).into_iter();
-        let mut product = |own: &Product| {
-            Product::of(own.coefficient, values.by_ref().take(own.factors.len())).unwrap_or(Expr::Real(1.0))
-        };
+        let mut product = |own: &Product| Expr::product(own.coefficient, values.by_ref().take(own.factors.len()));
         points.iter().map(|_| products.iter().map(&mut product).collect()).collect()
     }
 
@@ -374,7 +372,7 @@ impl Thread<'_> {
         let direct =
             Self { stages: self.stages.iter().filter(|_| nest.products.is_empty()).cloned().collect(), ..self.clone() };
         let total = |(number, start): (usize, Vec<Expr>)| {
-            let sum = self.sums.get(number).and_then(|sum| Product::of(nest.scale, [(*sum).into()]));
+            let sum = self.sums.get(number).map(|sum| Expr::product(nest.scale, [(*sum).into()]));
             sum.into_iter().chain(start).reduce(|a, b| a + b).unwrap_or(Expr::Zero(1))
         };
         let values = Vec::from_iter(

@@ -178,11 +178,7 @@ impl Stage {
         if self.has_aligned_rows(self.width) {
             return vec![Stmt::store(buffer, offset, vector.into())];
         }
-        (0..self.width)
-            .map(|lane| {
-                Stmt::store(buffer, offset.clone() + lane, Expr::Lane { vector, lane: Expr::from(lane).into() })
-            })
-            .collect()
+        (0..self.width).map(|lane| Stmt::store(buffer, offset.clone() + lane, vector.lane(lane))).collect()
     }
 
     /// The block's threads share the loads, in the order of the operand's addresses.

@@ -180,10 +180,7 @@ impl<'a> Tile<'a> {
         let mut totals: BTreeMap<Outputs, Vec<Expr>> = BTreeMap::new();
         for (outputs, sums) in &self.sums {
             let first = sums[0];
-            block.extend(
-                Expr::total(sums[1..].iter().map(|&sum| sum.into()).collect())
-                    .map(|rest| Stmt::Accumulate(first, rest)),
-            );
+            block.extend(Stmt::add_up(sums));
             probed.entry(outputs.len()).or_default().push(first.into());
             if outputs.len() > 1 && outputs.iter().all(|output| *output == outputs[0]) {
                 totals.entry(vec![outputs[0]]).or_default().push(Expr::SumLanes(first));
@@ -234,7 +231,7 @@ impl<'a> Tile<'a> {
         let vector = program.define(&mut block, "last", Type::Real(outputs.len()), total);
         block.push(program.repeat("row", [0.into(), rows - first_row], 1, |program, row| {
             let point = self.output(row.clone() + first_row, lane);
-            self.body.store(program, Expr::Lane { vector, lane: row.into() }, &[point], false)
+            self.body.store(program, vector.lane(row), &[point], false)
         }));
         block
     }
