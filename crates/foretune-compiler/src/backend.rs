@@ -1,6 +1,6 @@
 //! What a family of schedules provides on one kind of device.
 
-use foretune_core::{CFunction, Settings, Space, SpaceError};
+use foretune_core::{CFunction, Parameter, Settings, Space, SpaceError};
 
 use crate::gpu::Throughput;
 use crate::ir::{IrError, Validated};
@@ -25,7 +25,7 @@ pub enum CompileError {
     Ir(#[from] IrError),
 }
 
-/// The reference takes many minutes for so many.
+/// Multiplications in an expression. The reference takes many minutes for so many.
 pub(crate) const MOST_WORK: f64 = 1e13;
 
 /// One configuration's loops, and what must be prepared for them. They serve every input that its packer takes.
@@ -79,4 +79,14 @@ pub(crate) trait Backend {
 /// The usual values of a knob.
 pub(crate) fn powers_of_two(up_to: usize) -> impl Iterator<Item = usize> + Clone {
     (0..usize::BITS).map(|power| 1 << power).take_while(move |value| *value <= up_to)
+}
+
+/// A knob that is off by default.
+pub(crate) fn flag(name: &str, about: &str) -> Parameter {
+    Parameter::new(name, about, [false, true])
+}
+
+/// For a feature: the natural logarithm, kept finite at zero.
+pub(crate) fn log(value: f64) -> f64 {
+    value.max(1e-9).ln()
 }

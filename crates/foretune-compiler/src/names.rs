@@ -10,20 +10,27 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     short signed sizeof static stderr stdin stdout stream struct switch template this throw true try typedef typeid typename \
     typeof union unix unsigned using virtual void volatile while xor xor_eq I";
 
+/// It keeps an operand's name clear of keywords, macros and the packer's names.
+pub(crate) const OPERAND_PREFIX: &str = "op_";
+
 /// Whether the text can begin the names of an export's functions.
 pub fn is_c_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// An operand's name in generated code. The prefix keeps it clear of keywords, macros and the packer's names.
+/// An operand's name in generated code.
 pub(crate) fn argument_name(tensor: &Tensor) -> String {
-    format!("op_{}", tensor.name)
+    format!("{OPERAND_PREFIX}{}", tensor.name)
 }
 
 /// An operand's name as a parameter in a header, which any program may include after any other.
 pub(crate) fn parameter_name(name: &str) -> String {
     let may_be_macro = name.contains('_') || (name.len() > 2 && name == name.to_ascii_uppercase());
-    if may_be_macro || RESERVED.split(' ').any(|word| word == name) { format!("op_{name}") } else { name.to_owned() }
+    if may_be_macro || RESERVED.split(' ').any(|word| word == name) {
+        format!("{OPERAND_PREFIX}{name}")
+    } else {
+        name.to_owned()
+    }
 }
 
 /// Text that cannot end the comment that it stands in, nor continue onto another line.

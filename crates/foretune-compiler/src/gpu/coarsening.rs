@@ -6,6 +6,7 @@
 use serde::Serialize;
 
 use super::{Machine, Usage};
+use crate::backend::log;
 
 /// A larger factor must promise more than this share over a smaller one.
 const WORTHWHILE: f64 = 0.03;
@@ -14,7 +15,7 @@ const WORTHWHILE: f64 = 0.03;
 #[derive(Clone, Copy)]
 pub(crate) struct Requests {
     pub loads: f64,
-    /// That one of them fetches for a whole warp.
+    /// What one of those loads fetches for a whole warp.
     pub bytes: f64,
 }
 
@@ -59,7 +60,7 @@ impl Throughput {
     }
 
     pub(crate) fn feature(&self, machine: &Machine) -> (&'static str, f64) {
-        ("log_throughput_share", (1e3 * self.gigabytes_per_second / machine.bytes_per_us).max(1e-9).ln())
+        ("log_throughput_share", log(1e3 * self.gigabytes_per_second / machine.bytes_per_us))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use foretune_core::Gpu;
 
+use crate::backend::log;
+
 /// Global memory moves in sectors of so many bytes.
 pub(crate) const SECTOR_BYTES: f64 = 32.0;
 const LAUNCH_US: f64 = 2.0;
@@ -44,7 +46,7 @@ pub(crate) struct Usage {
     pub independent: f64,
     /// Multiply-adds for each value that a thread loads.
     pub register_reuse: f64,
-    /// These and the rest are totals.
+    /// This and the following are totals for the launch.
     pub arithmetic: f64,
     pub global_transactions: f64,
     pub shared_transactions: f64,
@@ -121,7 +123,7 @@ impl Machine {
 
     /// The eight features of Li, Xu, Mahdipour Saravani and Sadayappan (ICS 2024), and what they rest on.
     pub fn features(&self, usage: &Usage) -> [(&'static str, f64); 15] {
-        let (log, warps) = (|value: f64| value.max(1e-9).ln(), self.warps(usage));
+        let warps = self.warps(usage);
         let per_shared = log(usage.arithmetic / usage.shared_transactions.max(1.0));
         [
             ("wave_efficiency", self.wave_efficiency(usage)),

@@ -65,11 +65,7 @@ pub(super) fn counts(name: &str, about: &str, values: impl IntoIterator<Item = u
     Parameter::new(name, about, std::collections::BTreeSet::from_iter(values))
 }
 
-pub(super) fn flag(name: &str, about: &str) -> Parameter {
-    Parameter::new(name, about, [false, true])
-}
-
-/// For a condition.
+/// A product as a condition writes it, without the factors that are 1.
 pub(super) fn product(factors: impl IntoIterator<Item = String>) -> String {
     let factors = Vec::from_iter(factors.into_iter().filter(|factor| factor != "1"));
     if factors.is_empty() { "1".to_owned() } else { factors.join(" * ") }

@@ -3,6 +3,7 @@
 use super::{Index, Kind, Nest, lowered};
 use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt};
 use crate::language::Formula;
+use crate::names::OPERAND_PREFIX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Subscript {
@@ -138,7 +139,7 @@ impl Read {
 
     /// The operand's name in the expression.
     pub fn operand(&self) -> &str {
-        self.buffer.strip_prefix("op_").unwrap_or(&self.buffer)
+        self.buffer.strip_prefix(OPERAND_PREFIX).unwrap_or(&self.buffer)
     }
 
     pub fn uses(&self, index: usize) -> bool {

@@ -6,6 +6,7 @@ use super::{Language, Lines, entry_name, var_name};
 use crate::ir::{
     Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Position, Program, Stmt, Type, Validated, Var,
 };
+use crate::names::OPERAND_PREFIX;
 use crate::support::literal;
 
 #[derive(Clone, Copy)]
@@ -140,7 +141,7 @@ impl Printer<'_> {
 
     /// Whether a vector must move lane by lane. The packer's own buffers are always aligned.
     fn is_misaligned(&self, buffer: Buffer) -> bool {
-        self.cuda.is_some_and(|options| !options.aligned) && self.argument(buffer).name.starts_with("op_")
+        self.cuda.is_some_and(|options| !options.aligned) && self.argument(buffer).name.starts_with(OPERAND_PREFIX)
     }
 
     /// The constant is added to the pointer, where it becomes the instruction's displacement.

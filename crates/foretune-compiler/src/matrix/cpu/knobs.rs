@@ -3,6 +3,7 @@
 use foretune_core::{Parameter, Rule};
 use foretune_tensor::Pattern;
 
+use crate::backend::flag;
 use crate::cpu::{LINE_BYTES, Target};
 use crate::matrix::cpu::formats::{Format, Rest, most_cells, only_for};
 use crate::matrix::cpu::space::{LONGEST_TURN, Limits};
@@ -19,10 +20,6 @@ pub(super) struct Knobs<'a> {
     pub formats: &'a [&'static dyn Format],
     pub parameters: Vec<Parameter>,
     pub rules: Vec<Rule>,
-}
-
-fn flag(name: &str, about: &str) -> Parameter {
-    Parameter::new(name, about, [false, true])
 }
 
 /// The cells of a format's step, as an expression.

@@ -6,6 +6,7 @@ use foretune_core::{Features, Gpu};
 
 use super::profile::{Profile, Profiles};
 use super::schedule::{Schedule, Staging};
+use crate::backend::log;
 use crate::gpu::{Machine, Requests, SECTOR_BYTES, Throughput, Usage};
 use crate::matrix::MatrixInstance;
 
@@ -126,7 +127,6 @@ pub(super) fn features(
     let machine = Machine::new(gpu);
     let counts = Counts::of(instance, &machine, profiles, schedule);
     let control_us = Counts::of(instance, &machine, profiles, control).microseconds(&machine, control);
-    let log = |value: f64| value.max(1e-9).ln();
     let (entries, profile) = (profiles.entries().max(1) as f64, counts.profile);
     let [traffic, issue, waiting] = counts.bounds_us(&machine, schedule);
     let own = [

@@ -4,7 +4,7 @@ use foretune_core::{Gpu, GpuLanguage, Parameter, Rule, Settings, Space, Value};
 
 use super::profile::Profiles;
 use super::schedule::stages_products;
-use crate::backend::{CompileError, powers_of_two};
+use crate::backend::{CompileError, flag, powers_of_two};
 use crate::gpu::{CUDA_WARP, WIDEST_LOAD};
 use crate::matrix::MatrixInstance;
 
@@ -52,7 +52,7 @@ pub(super) fn derive(instance: &MatrixInstance, gpu: &Gpu, profiles: &Profiles) 
         Parameter::new("block_entries", "non-zeros and rows for a block", [256usize, 512, 1024, 2048, 4096])
             .preferring(1024)
             .when(by_nonzeros),
-        Parameter::new("bucket", "group rows by length, and give longer ones more lanes", [false, true]).when(by_rows),
+        flag("bucket", "group rows by length, and give longer ones more lanes").when(by_rows),
         Parameter::new("long_rows", "split rows into pieces of this length, unless 0", [0].into_iter().chain(pieces))
             .preferring(usize::MAX >> 1),
         Parameter::new("block_threads", "threads in a block", blocks).preferring(128),
@@ -62,7 +62,7 @@ pub(super) fn derive(instance: &MatrixInstance, gpu: &Gpu, profiles: &Profiles) 
         Parameter::new("vector", "elements in a load", vectors),
     ];
     let mut rules = Vec::new();
-    let stage = Parameter::new("stage", "load the sparse entries into shared memory first", [false, true]);
+    let stage = flag("stage", "load the sparse entries into shared memory first");
     let sums = if outputs > 1 {
         let (team, padded) = (widest_team(instance), outputs.next_power_of_two());
         knobs.push(

@@ -4,7 +4,7 @@ use super::Machine;
 use super::schedule::{Copy, Schedule};
 use super::space::is_strided;
 use super::sparse::Levels;
-use crate::cpu::{BANDWIDTHS, CHAINS, FORK_CYCLES, LINE_BYTES, MULTIPLY_ADD_LATENCY};
+use crate::cpu::{BANDWIDTHS, CALL_CYCLES, CHAINS, FORK_CYCLES, LINE_BYTES, MULTIPLY_ADD_LATENCY, overlapped};
 use crate::nest::read::{Motion, Read};
 use crate::nest::walk::{Census, Walk};
 use crate::nest::{Kind, Nest};
@@ -49,9 +49,9 @@ impl Cost {
     }
 
     pub fn cycles(&self) -> f64 {
-        let (compute, memory) = (self.inner_cycles + self.outer_cycles, self.memory_cycles());
-        let forking = if self.threads > 1.0 { FORK_CYCLES } else { 30.0 };
-        compute.max(memory) + 0.3 * compute.min(memory) + self.copy_cycles + self.other_cycles + forking
+        let work = overlapped(self.inner_cycles + self.outer_cycles, self.memory_cycles());
+        let forking = if self.threads > 1.0 { FORK_CYCLES } else { CALL_CYCLES };
+        work + self.copy_cycles + self.other_cycles + forking
     }
 
     pub fn of(nest: &Nest, schedule: &Schedule, machine: Machine, census: Option<&Census>) -> Self {

@@ -8,6 +8,7 @@ use super::Machine;
 use super::cost::Cost;
 use super::roles::roles;
 use super::schedule::Schedule;
+use crate::backend::log;
 use crate::cpu::{BANDWIDTHS, CYCLES_PER_MS, FORK_CYCLES};
 use crate::nest::{Nest, Nests};
 
@@ -20,11 +21,9 @@ fn control_cycles(Nests { instance, symbols, census, .. }: &Nests, machine: Mach
     let work: f64 = kernel.terms.iter().map(|term| instance.work(term, symbols)).sum();
     let bytes = element
         * kernel.operands().chain([&kernel.output]).map(|own| instance.length(own, symbols) as f64).sum::<f64>();
-    let caches = machine.target.processor;
-    let bandwidth = BANDWIDTHS[[caches.l2_bytes, caches.l3_bytes].iter().filter(|size| bytes > **size as f64).count()];
     let computing = PLAIN_CYCLES * work * element / 32.0
         + census.as_ref().map_or(0.0, |own| PLAIN_ENTRY_CYCLES * own.entries as f64);
-    computing.max(bytes / bandwidth) / machine.target.threads as f64 + FORK_CYCLES
+    computing.max(bytes / machine.target.bandwidth(bytes)) / machine.target.threads as f64 + FORK_CYCLES
 }
 
 /// The estimate is of all the nests, and the rest of the first.
@@ -32,7 +31,6 @@ pub(super) fn features(nests: &Nests, machine: Machine, schedules: &[(&Nest, Sch
     let costs = Vec::from_iter(schedules.iter().map(|(nest, own)| Cost::of(nest, own, machine, nests.census.as_ref())));
     let (cycles, control, cost) =
         (costs.iter().map(Cost::cycles).sum::<f64>(), control_cycles(nests, machine), &costs[0]);
-    let log = |value: f64| value.max(1e-9).ln();
     let share = |own: f64| (own / cost.inner_cycles.max(1.0)).ln_1p();
     let counted = [
         (Features::ESTIMATE, log(cycles / control)),

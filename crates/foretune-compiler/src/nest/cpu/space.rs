@@ -5,9 +5,9 @@ use foretune_core::Parameter;
 
 use super::Machine;
 use super::schedule::{LONGEST_RUN, SMALL_VOLUME};
-use crate::backend::powers_of_two;
+use crate::backend::{flag, powers_of_two};
 use crate::cpu::LINE_BYTES;
-use crate::nest::knobs::{Knobs, choice, counts, flag, product};
+use crate::nest::knobs::{Knobs, choice, counts, product};
 use crate::nest::read::{Motion, Read};
 use crate::nest::walk::Walk;
 use crate::nest::{Kind, Nest, Nests};

@@ -16,7 +16,7 @@ use self::cost::Cost;
 use self::schedule::Schedule;
 use super::knobs::Knobs;
 use super::{Index, Kind, Nest, Nests, Room};
-use crate::backend::{Backend, CompileError, Control, Variant};
+use crate::backend::{Backend, CompileError, Control, Variant, log};
 use crate::gpu::{Machine, NARROW_ELEMENTS, Throughput};
 use crate::ir::{ArgumentKind, Validated};
 use crate::language::Formula;
@@ -86,8 +86,8 @@ impl Backend for GpuBackend {
         let (machine, costs) = (Machine::new(&self.gpu), self.costs(settings));
         let microseconds =
             |costs: &[Cost]| costs.iter().map(|own| Machine::microseconds(own.bounds_us, own.launches)).sum::<f64>();
-        let (control_us, cost, log) =
-            (microseconds(&self.costs(self.control_settings())), &costs[0], |value: f64| value.max(1e-9).ln());
+        let control_us = microseconds(&self.costs(self.control_settings()));
+        let cost = &costs[0];
         let own = [
             (Features::ESTIMATE, log(microseconds(&costs) / control_us)),
             ("log_traffic_share", log(cost.bounds_us[0] / control_us)),

@@ -1,7 +1,7 @@
 //! What one call of a schedule executes and moves, and the time that a simple machine would take for it.
 
 use super::profile::Profiles;
-use crate::cpu::{BANDWIDTHS, FORK_CYCLES, MULTIPLY_ADD_LATENCY, Target};
+use crate::cpu::{BANDWIDTHS, CALL_CYCLES, FORK_CYCLES, MULTIPLY_ADD_LATENCY, Target, overlapped};
 use crate::matrix::MatrixInstance;
 use crate::matrix::cpu::schedule::{Schedule, Split};
 
@@ -182,26 +182,25 @@ impl Counts {
 
     pub fn memory_cycles(&self, target: &Target, schedule: &Schedule) -> f64 {
         let caches = target.processor;
-        let bandwidth = |bytes: f64| {
-            BANDWIDTHS[[caches.l2_bytes, caches.l3_bytes].iter().filter(|size| bytes > **size as f64).count()]
-        };
         // Turning round, a call finds the second cache full of what it needs first.
         let kept = if schedule.zigzag { (0.7 * caches.l2_bytes as f64 / self.working_set()).min(1.0) } else { 0.0 };
-        let streamed = 1.0 / (kept / BANDWIDTHS[0] + (1.0 - kept) / bandwidth(self.working_set()));
+        let streamed = 1.0 / (kept / BANDWIDTHS[0] + (1.0 - kept) / target.bandwidth(self.working_set()));
         let matrix = self.matrix_bytes * if schedule.tiles_outermost { self.passes } else { 1.0 } / streamed;
         let output = self.output_bytes
             * if schedule.stream { 1.0 / BANDWIDTHS[2] / 2.0 } else { 2.0 * self.output_visits / streamed };
         let missed = (1.0 - caches.l1_bytes as f64 / self.reused_bytes.max(1.0)).max(0.0);
-        matrix + output + self.copied_bytes / streamed + missed * self.dense_traffic / bandwidth(self.reused_bytes)
+        matrix
+            + output
+            + self.copied_bytes / streamed
+            + missed * self.dense_traffic / target.bandwidth(self.reused_bytes)
     }
 
     pub fn cycles(&self, target: &Target, schedule: &Schedule) -> f64 {
-        let (compute, memory) = (self.compute_cycles(), self.memory_cycles(target, schedule));
-        let work = compute.max(memory) + 0.3 * compute.min(memory);
+        let work = overlapped(self.compute_cycles(), self.memory_cycles(target, schedule));
         let forking = if self.threads > 1.0 {
             FORK_CYCLES + CHUNK_CYCLES * (self.parts - self.threads) * f64::from(!schedule.zigzag)
         } else {
-            30.0
+            CALL_CYCLES
         };
         work / self.threads * self.imbalance + forking
     }

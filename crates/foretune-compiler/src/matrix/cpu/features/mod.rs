@@ -10,6 +10,7 @@ use foretune_core::{Features, Settings};
 
 use self::counts::Counts;
 pub(crate) use self::profile::Profiles;
+use crate::backend::log;
 use crate::cpu::{CYCLES_PER_MS, Target};
 use crate::matrix::MatrixInstance;
 use crate::matrix::cpu::schedule::{Schedule, Split};
@@ -33,7 +34,6 @@ pub(crate) fn features(
     let processor = target.processor;
     let (entries, lanes) = (profiles.pattern().nonzeros().max(1) as f64, instance.lanes() as f64);
     let work = entries * lanes;
-    let log = |value: f64| value.max(1e-9).ln();
     let share = |count: f64, of: f64| (count / of.max(1.0)).ln_1p();
     let over = |bytes: f64, cache: usize| log(bytes.max(1.0) / cache as f64);
     let overflow = |bytes: f64, cache: usize| (1.0 - cache as f64 / bytes.max(1.0)).max(0.0);
