@@ -26,7 +26,6 @@ pub(crate) fn features(instance: &Instance, symbols: &Symbols) -> Vec<(&'static 
     };
     let ends_in =
         |read: &Access, is: &dyn Fn(&String) -> bool| read.subscripts.last().is_some_and(|own| own.indices().any(is));
-    let is_shifted = |own: &Formula| own.index().is_none() && own.indices().next().is_some();
     let is_strided =
         |own: &Formula| own.indices().any(|index| instance.bind(own).step(index).is_some_and(|step| step.abs() > 1));
     let elements: f64 = kernel.operands().map(|own| instance.length(own, symbols) as f64).sum();
@@ -54,7 +53,7 @@ pub(crate) fn features(instance: &Instance, symbols: &Symbols) -> Vec<(&'static 
             "expression_gathered",
             share(&|own| own.subscripts.iter().flat_map(Formula::indices).any(|own| walked.contains(own))),
         ),
-        ("expression_shifted", share(&|own| own.subscripts.iter().any(is_shifted))),
+        ("expression_shifted", share(&|own| own.subscripts.iter().any(Formula::is_shifted))),
         ("expression_strided", share(&|own| own.subscripts.iter().any(is_strided))),
     ]
 }

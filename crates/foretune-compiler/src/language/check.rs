@@ -240,9 +240,8 @@ impl<'a> Scope<'a> {
 /// may have another size, and counts only where nothing else tells.
 fn checked_term(term: &Product<'_>, uses: &[Use<'_>], all: &[Vec<Use<'_>>], output: &Use<'_>) -> Result<Term, Mistake> {
     let is_shifted = |tensor: &Tensor, mode: usize| {
-        let own = all.iter().flatten().filter(|other| other.access.tensor.name == tensor.name);
-        own.map(|other| &other.access.subscripts[mode])
-            .any(|own| own.index().is_none() && own.indices().next().is_some())
+        let mut own = all.iter().flatten().filter(|other| other.access.tensor.name == tensor.name);
+        own.any(|other| other.access.subscripts[mode].is_shifted())
     };
     let mut extents: Vec<(&String, &Formula, bool)> = Vec::new();
     for shifted in [false, true] {
@@ -269,8 +268,9 @@ fn checked_term(term: &Product<'_>, uses: &[Use<'_>], all: &[Vec<Use<'_>>], outp
         }
     }
     if let Some(index) = ambiguous(&Vec::from_iter(extents.iter().map(|(index, ..)| index.as_str()))) {
-        let names = [output].into_iter().chain(uses).flat_map(|own| &own.written.subscripts).flat_map(|own| &own.names);
-        let place = names.into_iter().find(|name| name.text == index).unwrap_or(&output.written.name);
+        let mut names =
+            [output].into_iter().chain(uses).flat_map(|own| &own.written.subscripts).flat_map(|own| &own.names);
+        let place = names.find(|name| name.text == index).unwrap_or(&output.written.name);
         return mistake(&place.span, Cause::IndexName(index.to_owned()));
     }
     if extents.len() > MOST_INDICES {

@@ -80,6 +80,11 @@ impl Formula {
         if let Self::Index(name) = self { Some(name) } else { None }
     }
 
+    /// Whether it moves with an index, but is not that index alone.
+    pub fn is_shifted(&self) -> bool {
+        self.index().is_none() && self.indices().next().is_some()
+    }
+
     pub fn number(&self) -> Option<i64> {
         if let Self::Number(number) = self { Some(*number) } else { None }
     }

@@ -69,7 +69,8 @@ impl Kernel {
     pub fn id(&self) -> String {
         let declarations = self.sparse.iter().chain([&self.output]).chain(&self.dense).map(Tensor::to_string);
         let varying = sizes::varying(self.sparse.as_ref(), &self.size_lines);
-        let derived = self.size_lines.iter().filter(|(name, _)| varying.contains(name) && !self.is_sparse_size(name));
+        let given = self.sparse_sizes();
+        let derived = self.size_lines.iter().filter(|(name, _)| varying.contains(name) && !given.contains(name));
         let derived = derived.map(|(name, formula)| format!("{name} = {formula}"));
         digest(declarations.chain([self.to_string()]).chain(self.is_like.then(|| "like".to_owned())).chain(derived))
     }
@@ -100,10 +101,6 @@ impl Kernel {
         sizes
     }
 
-    pub(crate) fn is_sparse_size(&self, name: &String) -> bool {
-        self.sparse_sizes().contains(name)
-    }
-
     /// The dense operands and the output, in the order that `run` takes them.
     pub(crate) fn operands(&self) -> impl Iterator<Item = &Tensor> {
         self.dense.iter().chain([&self.output])
@@ -121,6 +118,11 @@ impl Kernel {
     /// The output's indices and then the term's own, with their extents.
     pub(crate) fn extents<'a>(&'a self, term: &'a Term) -> impl Iterator<Item = (&'a String, &'a Formula)> {
         self.indices.iter().zip(&self.output.sizes).chain(term.summed.iter().map(|(index, size)| (index, size)))
+    }
+
+    /// Whether a subscript is a lone index whose extent is the mode's size, so that it never leaves its range.
+    pub(crate) fn spans_mode(&self, term: &Term, subscript: &Formula, size: &Formula) -> bool {
+        self.extents(term).any(|(index, extent)| subscript.index() == Some(index) && extent == size)
     }
 
     /// Whether it has no loop of its own, but is worked out where an output is written.

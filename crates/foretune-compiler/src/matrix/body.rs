@@ -78,9 +78,7 @@ impl<'a> Body<'a> {
 
     /// The elements that [`Self::contribution`] reads at a point, of the operands that change along the sum.
     pub fn reads(&self, point: &Point) -> Vec<(Buffer, Expr)> {
-        let kernel = &self.instance.kernel;
-        let moving = kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
-        moving.map(|factor| self.place(factor, point)).collect()
+        self.instance.kernel.factors_along(Role::Column).map(|factor| self.place(factor, point)).collect()
     }
 
     /// Turns finished sums into outputs, and writes them.

@@ -14,7 +14,7 @@ pub(crate) use self::control::control;
 use crate::backend::Backend;
 use crate::design::Target;
 use crate::instance::Instance;
-use crate::language::{self, Formula, Tensor};
+use crate::language::{self, Kernel, Tensor};
 
 /// An instance of this family.
 #[derive(Clone)]
@@ -71,24 +71,6 @@ pub(crate) fn backend(instance: &MatrixInstance, pattern: &Arc<Pattern>, target:
 impl MatrixInstance {
     pub fn of(whole: &Instance) -> Option<Self> {
         let kernel = &whole.kernel;
-        let plain = |term: &language::Term| {
-            let access = |language::Access { tensor, subscripts }: &language::Access| {
-                let index = |(own, size): (&Formula, &Formula)| {
-                    kernel
-                        .extents(term)
-                        .find(|(index, extent)| own.index() == Some(index) && *extent == size)
-                        .map(|own| own.0.clone())
-                };
-                Some(Access {
-                    tensor: tensor.clone(),
-                    indices: subscripts.iter().zip(&tensor.sizes).map(index).collect::<Option<_>>()?,
-                })
-            };
-            Some(Term {
-                coefficient: term.coefficient,
-                factors: term.factors.iter().map(access).collect::<Option<_>>()?,
-            })
-        };
         let (first, others) = kernel.terms.split_first()?;
         let (Some(sparse), [(summed, _)]) = (&first.sparse, &first.summed[..]) else { return None };
         let lanes =
@@ -103,8 +85,8 @@ impl MatrixInstance {
         let kernel = MatrixKernel {
             sparse,
             output,
-            product: plain(first)?,
-            addends: others.iter().map(plain).collect::<Option<_>>()?,
+            product: Term::of(kernel, first)?,
+            addends: others.iter().map(|term| Term::of(kernel, term)).collect::<Option<_>>()?,
         };
         Some(Self { whole: whole.clone(), kernel, dtype: whole.dtype })
     }
@@ -122,9 +104,8 @@ impl MatrixInstance {
 
     /// A dense factor that every row reads alike, so that a copy of some of its lanes serves them all.
     pub fn packable(&self) -> Option<&Access> {
-        let uses = |factor, role| self.kernel.uses(factor, role);
-        let mut factors = self.kernel.product.factors.iter();
-        factors.find(|own| uses(own, Role::Column) && uses(own, Role::Lane) && !uses(own, Role::Row))
+        let kernel = &self.kernel;
+        kernel.factors_along(Role::Column).find(|own| kernel.uses(own, Role::Lane) && !kernel.uses(own, Role::Row))
     }
 
     /// The number of outputs in each row: the extent of the lane index, or 1 without one.
@@ -140,6 +121,18 @@ impl MatrixInstance {
     }
 }
 
+impl Term {
+    /// `None` unless every subscript is an index, and within its range.
+    fn of(kernel: &Kernel, term: &language::Term) -> Option<Self> {
+        let access = |language::Access { tensor, subscripts }: &language::Access| {
+            let modes = subscripts.iter().zip(&tensor.sizes);
+            let indices = modes.map(|(own, size)| own.index().filter(|_| kernel.spans_mode(term, own, size)).cloned());
+            Some(Access { tensor: tensor.clone(), indices: indices.collect::<Option<_>>()? })
+        };
+        Some(Self { coefficient: term.coefficient, factors: term.factors.iter().map(access).collect::<Option<_>>()? })
+    }
+}
+
 impl MatrixKernel {
     /// Whether the output runs along the matrix's columns.
     pub fn is_transposed(&self) -> bool {
@@ -152,6 +145,11 @@ impl MatrixKernel {
             (true, false) => Role::Column,
             (false, _) => Role::Lane,
         }
+    }
+
+    /// The dense factors of the product that change with this index.
+    pub fn factors_along(&self, role: Role) -> impl Iterator<Item = &Access> {
+        self.product.factors.iter().filter(move |factor| self.uses(factor, role))
     }
 
     pub fn uses(&self, access: &Access, role: Role) -> bool {

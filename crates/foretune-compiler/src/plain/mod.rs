@@ -85,10 +85,8 @@ impl<'a> Plain<'a> {
 
     /// The subscripts that may leave their range, each with its size.
     fn unsafe_subscripts(&self, access: &Access, term: &Term) -> Vec<[Formula; 2]> {
-        let is_safe = |(own, size): &(&Formula, &Formula)| {
-            self.instance.kernel.extents(term).any(|(index, extent)| own.index() == Some(index) && extent == *size)
-        };
-        let others = access.subscripts.iter().zip(&access.tensor.sizes).filter(|mode| !is_safe(mode));
+        let modes = access.subscripts.iter().zip(&access.tensor.sizes);
+        let others = modes.filter(|(own, size)| !self.instance.kernel.spans_mode(term, own, size));
         others.map(|(own, size)| [own, size].map(|formula| self.instance.bind(formula))).collect()
     }
 

@@ -17,14 +17,10 @@ pub(super) fn call(instance: &Instance) -> Option<BlasCall> {
     };
     // Whether the operand has these indices the other way round.
     let is_transposed = |access: &Access, wanted: [Option<&String>; 2]| {
-        let is_plain = |(own, size): (&Formula, &Formula)| {
-            kernel.extents(term).any(|known| (own.index(), size) == (Some(known.0), known.1))
-        };
-        let (found, wanted) = (
-            Vec::from_iter(access.subscripts.iter().map(Formula::index)),
-            Vec::from_iter(wanted.into_iter().filter(Option::is_some)),
-        );
-        let fits = access.subscripts.iter().zip(&access.tensor.sizes).all(is_plain)
+        let mut modes = access.subscripts.iter().zip(&access.tensor.sizes);
+        let found = Vec::from_iter(access.subscripts.iter().map(Formula::index));
+        let wanted = Vec::from_iter(wanted.into_iter().filter(Option::is_some));
+        let fits = modes.all(|(own, size)| kernel.spans_mode(term, own, size))
             && (found == wanted || found.iter().eq(wanted.iter().rev()));
         fits.then(|| found != wanted)
     };

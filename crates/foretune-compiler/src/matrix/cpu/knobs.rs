@@ -147,7 +147,7 @@ impl Knobs<'_> {
         }
         self.rules.extend(self.formats.iter().filter_map(|format| Some(only_for(*format, format.unroll_rule()?))));
 
-        let moving = || kernel.product.factors.iter().filter(|factor| kernel.uses(factor, Role::Column));
+        let moving = || kernel.factors_along(Role::Column);
         if moving().next().is_some() {
             let distances: &[usize] = if lanes > 1 { &[0, 4, 16] } else { &[0, 16] };
             self.parameters.push(Parameter::new(

@@ -7,8 +7,8 @@ use super::schedule::{Schedule, Staging};
 use crate::ir::{
     ArgumentKind, Buffer, Distribution, Element, Expr, IrError, Launch, Position, Program, Stmt, Type, Validated, Var,
 };
-use crate::matrix::MatrixInstance;
 use crate::matrix::body::{Body, Point};
+use crate::matrix::{MatrixInstance, Role};
 
 /// The packer's `FT_FINISH_THREADS`.
 pub(super) const FINISH_THREADS: usize = 128;
@@ -69,8 +69,8 @@ pub(super) fn lower(instance: &MatrixInstance, schedule: &Schedule) -> Result<Va
         "lane_sums",
         ArgumentKind::Shared(Element::Real, schedule.threads * schedule.tile * schedule.sum_lanes()),
     );
-    let (kernel, body) = (&instance.kernel, Body::new(&mut program, instance, [rows, cols]));
-    let needs_row_in_sum = kernel.product.factors.iter().any(|factor| kernel.uses(factor, crate::matrix::Role::Row));
+    let body = Body::new(&mut program, instance, [rows, cols]);
+    let needs_row_in_sum = instance.kernel.factors_along(Role::Row).next().is_some();
     let lowering = Lowering {
         schedule,
         body,

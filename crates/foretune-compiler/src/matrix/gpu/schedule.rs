@@ -2,8 +2,7 @@
 
 use foretune_core::Settings;
 
-use crate::matrix::MatrixInstance;
-use crate::matrix::Role;
+use crate::matrix::{MatrixInstance, Role};
 
 /// What a block keeps of the matrix in shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +51,7 @@ pub(super) struct Schedule {
 
 /// Whether staged entries can be multiplied before their rows are known.
 pub(super) fn stages_products(instance: &MatrixInstance) -> bool {
-    let kernel = &instance.kernel;
-    instance.lanes() == 1 && !kernel.product.factors.iter().any(|factor| kernel.uses(factor, Role::Row))
+    instance.lanes() == 1 && instance.kernel.factors_along(Role::Row).next().is_none()
 }
 
 impl Schedule {
