@@ -4,6 +4,7 @@
 //! indices that belong to the sparse operand run over its entries, in a *walk*. Each nest has knobs of its own.
 
 mod build;
+mod census;
 mod cpu;
 mod gpu;
 mod knobs;
@@ -12,9 +13,10 @@ mod walk;
 
 use foretune_core::Settings;
 
+use self::census::Census;
+pub(crate) use self::census::used_coordinates;
 use self::read::Read;
-pub(crate) use self::walk::used_coordinates;
-use self::walk::{Census, Walk};
+use self::walk::Walk;
 use crate::backend::Backend;
 use crate::design::Target;
 use crate::instance::Instance;

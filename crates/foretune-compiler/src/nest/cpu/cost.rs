@@ -5,8 +5,9 @@ use super::schedule::{Copy, Schedule};
 use super::space::is_strided;
 use super::sparse::Levels;
 use crate::cpu::{BANDWIDTHS, CALL_CYCLES, CHAINS, FORK_CYCLES, LINE_BYTES, MULTIPLY_ADD_LATENCY, overlapped};
+use crate::nest::census::Census;
 use crate::nest::read::{Motion, Read};
-use crate::nest::walk::{Census, Walk};
+use crate::nest::walk::Walk;
 use crate::nest::{Kind, Nest};
 
 /// Addresses so far apart fall in the same set of a cache.
@@ -317,7 +318,7 @@ impl Counting<'_> {
         let (mut multiply_adds, mut loads, mut bytes) = (0.0, 0.0, [0.0; 3]);
         let caches = self.machine.target.processor;
         for read in nest.reads().into_iter().chain([&nest.output]) {
-            let needed = walk.order.iter().rposition(|mode| read.uses(nest.modes()[*mode])).map_or(0, |last| last + 1);
+            let needed = walk.modes_needed(nest, read);
             let is_output = *read == nest.output;
             let level = if is_output { levels.written } else { levels.of(nest, walk, schedule, read) };
             let [own_adds, own_loads] = self.instructions(&[read], 1);

@@ -39,7 +39,7 @@ impl Levels {
     pub fn of(&self, nest: &Nest, walk: &Walk, schedule: &Schedule, read: &Read) -> usize {
         let is_inner =
             schedule.sums.iter().chain(nest.sparse.as_ref().map(|own| &own.cell)).any(|index| read.uses(*index));
-        let needed = walk.order.iter().rposition(|mode| read.uses(nest.modes()[*mode])).map_or(0, |last| last + 1);
+        let needed = walk.modes_needed(nest, read);
         // A dense sum whose extent is a symbol may be empty.
         let may_move = !is_inner && schedule.sums.iter().all(|index| nest.indices[*index].constant().is_some());
         if may_move {
