@@ -34,7 +34,7 @@ fn nest(instance: &Instance, symbols: &Symbols, number: usize, sum: &[&Term], ad
     let modes: Vec<usize> = kernel.walked(lead).iter().map(position).collect();
     let mut given = || {
         let extent = Formula::Symbol(ENTRIES.to_owned());
-        indices.push(Index { name: String::new(), kind: Kind::Given, length: length(&extent), extent });
+        indices.push(Index::given(extent.clone(), length(&extent)));
         indices.len() - 1
     };
     let sparse = (!modes.is_empty()).then(|| SparseIndices { modes, cell: given(), place: kernel.is_like.then(given) });
@@ -84,7 +84,7 @@ impl Nest {
         let (mut main, mut closing) = (self.clone(), None);
         if let Some(index) = pieces {
             let piece = self.indices.len();
-            main.indices.push(Index { kind: Kind::Given, ..index });
+            main.indices.push(index);
             let written = self.output.subscripts.iter().flat_map(|own| &own.steps).map(|(index, _)| *index);
             main.output = Read::plain(PARTIAL, &main.indices, &Vec::from_iter([piece].into_iter().chain(written)));
             let products = vec![Product { coefficient: 1.0, factors: vec![main.output.clone()] }];
@@ -101,7 +101,9 @@ impl Nest {
     fn over_outputs(&self, further: Option<(usize, Kind)>) -> Self {
         let mut indices = self.indices.clone();
         indices.iter_mut().filter(|index| index.kind == Kind::Summed).for_each(|index| index.kind = Kind::Given);
-        further.into_iter().for_each(|(index, kind)| indices[index].kind = kind);
+        if let Some((index, kind)) = further {
+            indices[index].kind = kind;
+        }
         Self { indices, scale: 1.0, products: Vec::new(), sparse: None, piece: None, ..self.clone() }
     }
 }

@@ -85,11 +85,14 @@ struct SparseIndices {
 struct Nests {
     instance: Instance,
     symbols: Symbols,
+    /// The points that all the terms are worked out at, and the elements of the dense operands and the output.
+    work: f64,
+    elements: f64,
     nests: Vec<Nest>,
     census: Option<Census>,
 }
 
-/// With the features that describe the task.
+/// The back end for the target, and the features that describe the task.
 pub(crate) fn backend(
     instance: &Instance,
     arrays: Option<&Arrays>,
@@ -100,20 +103,18 @@ pub(crate) fn backend(
     let work: f64 = kernel.terms.iter().map(|term| instance.work(term, &symbols)).sum();
     let elements: f64 = kernel.operands().map(|tensor| instance.length(tensor, &symbols) as f64).sum();
     let nests = build::nests(instance, &symbols);
+    let factors = nests[0].products.first().map_or(&[][..], |product| &product.factors);
+    let dense_factors = factors.iter().filter(|read| read.buffer != VALUE).count();
     let features = vec![
         ("task_log_work", work.max(1.0).ln()),
         ("task_log_intensity", (work.max(1.0) / elements.max(1.0)).ln()),
         ("task_log_sum_length", nests[0].volume(&nests[0].dense(Kind::Summed)).ln()),
         ("task_sparse_modes", instance.modes().len() as f64),
-        (
-            "task_dense_factors",
-            nests[0].products.first().map_or(0, |own| own.factors.iter().filter(|own| own.buffer != VALUE).count())
-                as f64,
-        ),
+        ("task_dense_factors", dense_factors as f64),
         ("task_addends", nests[0].addends.len() as f64),
         ("task_nests", nests.len() as f64),
     ];
-    let nests = Nests { instance: instance.clone(), symbols, nests, census: sparse.map(Census::new) };
+    let nests = Nests { instance: instance.clone(), symbols, work, elements, nests, census: sparse.map(Census::new) };
     let backend: Box<dyn Backend> = match target {
         Target::Cpu { processor, threads } => {
             let rows = arrays.map(|own| own.named()[0].1);
@@ -129,16 +130,22 @@ pub(crate) fn backend(
 struct Room {
     ways: usize,
     scratch: usize,
-    /// Copies of the output, or -1 for one for each part.
+    /// Copies of the output, or [`Self::PIECE_FOR_EACH_PART`].
     pieces: i64,
     is_narrow: bool,
+}
+
+impl Room {
+    const PIECE_FOR_EACH_PART: i64 = -1;
 }
 
 impl Nests {
     /// A program with the caller's operands declared.
     fn program(&self) -> Program {
         let (mut program, kernel) = (Program::default(), &self.instance.kernel);
-        kernel.dense.iter().for_each(|own| _ = program.buffer(&argument_name(own), ArgumentKind::Input(Element::Real)));
+        for tensor in &kernel.dense {
+            program.buffer(&argument_name(tensor), ArgumentKind::Input(Element::Real));
+        }
         program.buffer(&argument_name(&kernel.output), ArgumentKind::Output);
         program.buffer(PARTIAL, ArgumentKind::Output);
         program
@@ -182,13 +189,26 @@ impl Nests {
             .map_or(0, |census| 3 * walks * census.entries as u128 * (self.instance.dtype.bytes() as u128 + 20))
     }
 
-    /// Each nest with its own settings, under their plain names.
-    fn with_settings<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = (&'a Nest, Settings)> {
-        self.nests.iter().map(|nest| (nest, knobs::own_settings(nest, settings)))
+    /// Each nest with the schedule that `read` makes of its own settings, under their plain names, and its walk's number.
+    fn schedules<S>(
+        &self,
+        settings: &Settings,
+        read: impl Fn(&Nest, &Settings, Option<usize>) -> S,
+    ) -> Vec<(&Nest, S)> {
+        let mut walks = 0..;
+        let schedules = self.nests.iter().map(|nest| {
+            let walk = nest.sparse.as_ref().and_then(|_| walks.next());
+            (nest, read(nest, &knobs::own_settings(nest, settings), walk))
+        });
+        schedules.collect()
     }
 }
 
 impl Index {
+    fn given(extent: Formula, length: usize) -> Self {
+        Self { name: String::new(), kind: Kind::Given, extent, length }
+    }
+
     fn constant(&self) -> Option<usize> {
         self.extent.number().map(|extent| extent as usize)
     }
@@ -225,7 +245,9 @@ impl Nest {
     fn reads(&self) -> Vec<&Read> {
         let mut reads = Vec::new();
         for read in self.inner().iter().flat_map(|product| &product.factors) {
-            reads.extend((!reads.contains(&read)).then_some(read));
+            if !reads.contains(&read) {
+                reads.push(read);
+            }
         }
         reads
     }

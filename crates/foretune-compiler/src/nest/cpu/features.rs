@@ -16,9 +16,8 @@ use crate::nest::{Nest, Nests};
 const PLAIN_CYCLES: f64 = 2.0;
 const PLAIN_ENTRY_CYCLES: f64 = 4.0;
 
-fn control_cycles(Nests { instance, symbols, census, .. }: &Nests, machine: Machine) -> f64 {
+fn control_cycles(Nests { instance, symbols, work, census, .. }: &Nests, machine: Machine) -> f64 {
     let (kernel, element) = (&instance.kernel, machine.element_bytes as f64);
-    let work: f64 = kernel.terms.iter().map(|term| instance.work(term, symbols)).sum();
     let bytes = element
         * kernel.operands().chain([&kernel.output]).map(|own| instance.length(own, symbols) as f64).sum::<f64>();
     let computing = PLAIN_CYCLES * work * element / 32.0

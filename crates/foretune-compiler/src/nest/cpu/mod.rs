@@ -18,7 +18,7 @@ use foretune_core::{Settings, Space};
 
 use self::schedule::Schedule;
 use super::knobs::Knobs;
-use super::{Index, Kind, Nest, Nests, Room};
+use super::{Index, Nest, Nests, Room};
 use crate::backend::{Backend, CompileError, Control, Variant};
 use crate::cpu::{CONTROL_WORK, Target, control_rows};
 use crate::ir::Validated;
@@ -46,8 +46,7 @@ impl CpuBackend {
     /// `row_ptr` has the offsets of the sparse operand's first mode.
     pub fn new(nests: Nests, target: Target, row_ptr: Option<&[u32]>) -> Self {
         let (instance, element_bytes) = (&nests.instance, nests.instance.dtype.bytes());
-        let work: f64 = instance.kernel.terms.iter().map(|term| instance.work(term, &nests.symbols)).sum();
-        let share = (CONTROL_WORK as f64 / work).min(1.0);
+        let share = (CONTROL_WORK as f64 / nests.work).min(1.0);
         let control_rows = match (plain::threaded(instance, &nests.symbols, &Order::best()).1, row_ptr) {
             (None | Some(0), _) => (0, 1.0),
             (Some(rows), Some(row_ptr)) if share < 1.0 => {
@@ -62,12 +61,8 @@ impl CpuBackend {
         Self { nests, machine, control_rows }
     }
 
-    fn schedules<'a>(&'a self, settings: &'a Settings) -> Vec<(&'a Nest, Schedule)> {
-        let mut walks = 0..;
-        let schedule = |(nest, own): (&'a Nest, Settings)| {
-            (nest, Schedule::new(nest, &own, nest.sparse.as_ref().and_then(|_| walks.next())))
-        };
-        self.nests.with_settings(settings).map(schedule).collect()
+    fn schedules(&self, settings: &Settings) -> Vec<(&Nest, Schedule)> {
+        self.nests.schedules(settings, Schedule::new)
     }
 }
 
@@ -85,18 +80,16 @@ impl Backend for CpuBackend {
         let scratch = schedules.iter().map(|(nest, own)| own.copies(nest).iter().map(|copy| copy.room).sum()).max();
         let mut room = Room { ways: schedules[0].1.ways(), scratch: scratch.unwrap_or(0), ..Room::default() };
         for (nest, schedule) in &schedules {
-            let (extent, length) = (Formula::Symbol(PARTS.to_owned()), machine.target.threads);
-            let pieces =
-                schedule.splits_sum(nest).then(|| Index { name: String::new(), kind: Kind::Given, extent, length });
-            room.pieces = room.pieces.min(-i64::from(pieces.is_some()));
+            let pieces = schedule
+                .splits_sum(nest)
+                .then(|| Index::given(Formula::Symbol(PARTS.to_owned()), machine.target.threads));
+            if pieces.is_some() {
+                room.pieces = Room::PIECE_FOR_EACH_PART;
+            }
             let (opening, main, closing) = nest.staged(pieces, schedule.covers(nest));
             let simple = |nest: Nest| (Schedule::simple(&nest, machine), nest);
-            for (schedule, nest) in opening
-                .map(simple)
-                .into_iter()
-                .chain([(schedule.with_short_sums(&main), main)])
-                .chain(closing.map(simple))
-            {
+            let stages = [opening.map(simple), Some((schedule.with_short_sums(&main), main)), closing.map(simple)];
+            for (schedule, nest) in stages.into_iter().flatten() {
                 let launch = match &schedule.walk {
                     Some(walk) => sparse::launch(&mut program, &nest, &schedule, walk, machine),
                     None => dense::launch(&mut program, &nest, &schedule, machine, room.scratch),

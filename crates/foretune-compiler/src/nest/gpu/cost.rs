@@ -204,8 +204,6 @@ impl Cost {
         shared += sums * 2.0 * by_memory * (element_bytes / 4) as f64;
 
         let multiply_adds = sums * per_turn * nest.inner().len() as f64;
-        let kernel = &nests.instance.kernel;
-        let elements = kernel.operands().map(|own| nests.instance.length(own, &nests.symbols) as f64).sum::<f64>();
         let (words, limit) = ((element_bytes / 4) as f64, machine.register_limit(threads));
         // What is in shared memory is loaded late, as it comes soon. Further loops inside the sum keep an address for each load.
         let (kept, addresses) = (loaded - staged / 2.0, if inner > 1.0 { loaded } else { 0.0 });
@@ -228,7 +226,7 @@ impl Cost {
             shared_transactions: warps * shared,
             warp_instructions: warps
                 * (turns * (multiply_adds + instructions + 3.0) + copying + 20.0 + 3.0 * sums * lanes.log2().max(1.0)),
-            working_set: elements * element_bytes as f64,
+            working_set: nests.elements * element_bytes as f64,
         };
         // An entry's coordinates, and then the dense operands there, are two loads in a chain.
         let chained = if nest.sums_entries() { 2.0 } else { 1.0 };

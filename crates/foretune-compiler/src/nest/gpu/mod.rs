@@ -15,7 +15,7 @@ use foretune_core::{Features, Gpu, GpuLanguage, Settings, Space};
 use self::cost::Cost;
 use self::schedule::Schedule;
 use super::knobs::Knobs;
-use super::{Index, Kind, Nest, Nests, Room};
+use super::{Index, Nest, Nests, Room};
 use crate::backend::{Backend, CompileError, Control, Variant, log};
 use crate::gpu::{Machine, NARROW_ELEMENTS, Throughput};
 use crate::ir::{ArgumentKind, Validated};
@@ -40,12 +40,8 @@ impl GpuBackend {
         Self { nests, gpu, wide_offsets, control: Default::default() }
     }
 
-    fn schedules<'a>(&'a self, settings: &'a Settings) -> Vec<(&'a Nest, Schedule)> {
-        let mut walks = 0..;
-        let schedule = |(nest, own): (&'a Nest, Settings)| {
-            (nest, Schedule::new(nest, &own, nest.sparse.as_ref().and_then(|_| walks.next()), &self.gpu))
-        };
-        self.nests.with_settings(settings).map(schedule).collect()
+    fn schedules(&self, settings: &Settings) -> Vec<(&Nest, Schedule)> {
+        self.nests.schedules(settings, |nest, own, walk| Schedule::new(nest, own, walk, &self.gpu))
     }
 
     fn costs(&self, settings: &Settings) -> Vec<Cost> {
@@ -107,14 +103,15 @@ impl Backend for GpuBackend {
             (self.nests.program(), self.schedules(settings), widened || self.wide_offsets);
         let mut room = Room { is_narrow: !wide_offsets, ..Room::default() };
         for (nest, schedule) in &schedules {
-            let (extent, length) = (Formula::Number(schedule.pieces as i64), schedule.pieces);
-            let pieces = (length > 1).then(|| Index { name: String::new(), kind: Kind::Given, extent, length });
-            room.pieces = room.pieces.max(pieces.as_ref().map_or(0, |_| length as i64));
+            let count = schedule.pieces;
+            let pieces = (count > 1).then(|| Index::given(Formula::Number(count as i64), count));
+            if pieces.is_some() {
+                room.pieces = room.pieces.max(count as i64);
+            }
             let (opening, main, closing) = nest.staged(pieces, schedule.covers(nest));
             let simple = |nest: Nest| (Schedule::simple(&nest, &self.gpu), nest);
-            for (schedule, nest) in
-                opening.map(simple).into_iter().chain([(schedule.clone(), main)]).chain(closing.map(simple))
-            {
+            let stages = [opening.map(simple), Some((schedule.clone(), main)), closing.map(simple)];
+            for (schedule, nest) in stages.into_iter().flatten() {
                 let launch = lower::launch(&mut program, &nest, &schedule);
                 program.launches.push(launch);
             }
