@@ -257,6 +257,11 @@ impl Nest {
         self.volume(&Vec::from_iter(self.looped().into_iter().filter(|index| !read.uses(*index))))
     }
 
+    /// What a finished sum is multiplied by.
+    fn scaling(&self) -> Product {
+        Product { coefficient: self.scale, factors: Vec::new() }
+    }
+
     /// What a finished sum is added to, on its first visit to an output or on a later one.
     fn start(&self, is_first: bool) -> Vec<Product> {
         let present = Product { coefficient: 1.0, factors: vec![self.output.clone()] };

@@ -114,6 +114,11 @@ impl Subscript {
         ]
     }
 
+    /// Whether it can leave its range on either side, where loops keep to their extents.
+    pub fn may_leave(&self, nest: &Nest) -> bool {
+        self.leaves(nest, &[]).contains(&true)
+    }
+
     /// Adds what it takes for a value of it to lie in range, on the sides where it may leave.
     pub fn require(&self, program: &mut Program, guard: &mut Guard, value: &Expr, [below, above]: [bool; 2]) {
         // No coordinate is negative.
@@ -168,7 +173,7 @@ impl Read {
     }
 
     /// The mode whose elements are neighbours in memory.
-    pub fn last_mode(&self) -> Option<usize> {
+    fn last_mode(&self) -> Option<usize> {
         self.subscripts.iter().rposition(|own| own.size != Formula::Number(1))
     }
 

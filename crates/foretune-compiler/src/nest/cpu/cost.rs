@@ -92,13 +92,9 @@ struct Counting<'a> {
 }
 
 impl Counting<'_> {
-    fn lanes(&self, index: usize) -> usize {
-        if self.schedule.along == Some(index) { self.schedule.width } else { 1 }
-    }
-
     /// The instructions that cover an index.
     fn vectors(&self, index: usize) -> f64 {
-        self.lengths[index].div_ceil(self.lanes(index)) as f64
+        self.lengths[index].div_ceil(self.schedule.lanes(index)) as f64
     }
 
     /// The register tiles that cover it.
@@ -116,7 +112,7 @@ impl Counting<'_> {
 
     /// In plain loads, for one vector or scalar straight from the operand.
     fn load_cost(&self, read: &Read) -> f64 {
-        let edges = read.subscripts.iter().filter(|own| own.leaves(self.nest, &[]).contains(&true)).count() as f64;
+        let edges = read.subscripts.iter().filter(|own| own.may_leave(self.nest)).count() as f64;
         let tests = 1.0 + edges * if self.schedule.peel && !self.is_copied(read) { 0.3 } else { 0.75 };
         match self.schedule.along.map(|index| (index, read.motion(index))) {
             Some((index, _)) if is_strided(read, index) => 1.5 * self.schedule.width as f64 * tests,

@@ -8,7 +8,7 @@ use super::{Machine, PARTS};
 use crate::cpu::LINE_BYTES;
 use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Type};
 use crate::nest::read::{Guard, Read};
-use crate::nest::{Kind, Nest, Product};
+use crate::nest::{Kind, Nest};
 
 /// With fewer rows, each sum's lanes are added up on their own.
 const FEWEST_FOLDED: usize = 4;
@@ -128,7 +128,7 @@ impl<'a> Dense<'a> {
         let indices = Vec::from_iter(steps.iter().map(|(index, _)| *index));
         tile.over(program, &steps, ranges, &mut |program, tile| {
             let mut block = Block::default();
-            for site in tile.sites(&tile.corner(), &indices) {
+            for site in tile.sites(&indices) {
                 let value = tile.read(program, &mut block, read, &site).expr;
                 block.statements.push(Stmt::store(scratch(program), tile.packed_offset(packed, &site), value));
             }
@@ -136,6 +136,7 @@ impl<'a> Dense<'a> {
         })
     }
 
+    /// A register tile. With `peel`, one whose reads all lie in range takes a version with no masks.
     fn peeled(&self, program: &mut Program, tile: &Tile<'a>, ranges: &[Range], done: &Option<Expr>) -> Vec<Stmt> {
         let (mut guard, mut inside, nest) = (Guard::default(), Vec::new(), self.nest);
         let edges = |index: usize| match (nest.indices[index].kind, &tile.spans[index]) {
@@ -207,14 +208,13 @@ impl<'a> Dense<'a> {
                 && !schedule.stream
                 && schedule.along.is_some_and(|index| nest.output.is_consecutive(index))
             {
-                for site in tile.sites(&tile.corner(), &schedule.points) {
+                for site in tile.sites(&schedule.points) {
                     let (buffer, offset) = tile.address(program, &nest.output, &site);
                     block.push(Stmt::Prefetch { buffer, offset });
                 }
             }
             let steps = tile.units(&schedule.sums);
-            let terms = steps.iter().map(|(index, unit)| unit / tile.lanes(*index)).product();
-            let sums = Sums::new(program, &mut block, tile, terms, 0);
+            let sums = Sums::new(program, &mut block, tile, tile.terms_per_turn(), 0);
             block.extend(tile.over(program, &steps, ranges, &mut |program, tile| {
                 let mut turn = Block::default();
                 turn.statements = self.prefetches(program, tile, &schedule.sums);
@@ -228,14 +228,12 @@ impl<'a> Dense<'a> {
                 && nest.output.is_consecutive(*index)
                 && tile.spans[*index].count >= FEWEST_FOLDED
         });
-        let across = Schedule { along: row, ..Schedule::clone(schedule) };
-        let (tile, totals) = match row {
-            Some(_) if !totals.is_empty() => tile.folded(program, &mut block, &across, &totals),
-            _ => (tile.clone(), totals),
-        };
-        let mut finish = |is_first| {
-            tile.finish(program, &totals, &Product { coefficient: nest.scale, factors: Vec::new() }, is_first)
-        };
+        let across =
+            row.filter(|_| !totals.is_empty()).map(|row| Schedule { along: Some(row), ..Schedule::clone(schedule) });
+        let folded = across.as_ref().map(|across| tile.folded(program, &mut block, across, &totals));
+        let (tile, totals) = folded.as_ref().map_or((tile, &totals), |(tile, totals)| (tile, totals));
+        let scaling = nest.scaling();
+        let mut finish = |is_first| tile.finish(program, totals, &scaling, is_first);
         block.extend(match done.clone().filter(|_| !nest.adds) {
             Some(done) => {
                 vec![Stmt::If { condition: Expr::Int(0).less(done), then: finish(false), otherwise: finish(true) }]
@@ -259,16 +257,17 @@ impl<'a> Dense<'a> {
         let leads =
             |read: &&&Read| reads.iter().all(|other| !other.is_parallel_to(read) || other.shift() <= read.shift());
         for read in reads.iter().filter(leads).filter(|read| read.uses(along) && read.uses(innermost)) {
-            for site in tile
-                .sites(&tile.corner(), &Vec::from_iter(self.nest.looped().into_iter().filter(|own| read.uses(*own))))
-            {
+            let used = Vec::from_iter(self.nest.looped().into_iter().filter(|own| read.uses(*own)));
+            for site in tile.sites(&used) {
                 let (buffer, offset) = ahead.address(program, read, &site);
                 let is_near = |(known, other): &(_, Expr)| {
                     *known == buffer
                         && other.split().0 == offset.split().0
                         && other.split().1.abs_diff(offset.split().1) < self.line as u64
                 };
-                lines.extend((!lines.iter().any(is_near)).then_some((buffer, offset)));
+                if !lines.iter().any(is_near) {
+                    lines.push((buffer, offset));
+                }
             }
         }
         lines.into_iter().map(|(buffer, offset)| Stmt::Prefetch { buffer, offset }).collect()

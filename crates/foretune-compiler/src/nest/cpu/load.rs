@@ -96,19 +96,23 @@ impl Tile<'_> {
     /// With `lane`, only where that lane of the site exists.
     fn element(&self, program: &mut Program, read: &Read, site: &Site, lane: Option<(usize, usize)>) -> Expr {
         let mut point = self.point(site);
-        lane.into_iter().for_each(|(index, lane)| point[index] = point[index].clone() + lane);
+        if let Some((index, lane)) = lane {
+            point[index] = point[index].clone() + lane;
+        }
         let values = read.at(program, &point);
         let mut guard = self.guard(program, read, &values, None);
-        lane.zip(self.live(site)).into_iter().for_each(|((_, lane), live)| guard.less(lane.into(), live));
+        if let (Some((_, lane)), Some(live)) = (lane, self.live(site)) {
+            guard.less(lane.into(), live);
+        }
         guard.select(read.declare(program).at(read.offset(program, &values)), Expr::Zero(1))
     }
 
     pub fn read(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
-        let Value { expr, lanes } = self.load(program, block, read, site);
-        Value { expr: block.once(program, Value { expr, lanes }).into(), lanes }
+        let value = self.load(program, block, read, site);
+        Value { lanes: value.lanes, expr: block.once(program, value).into() }
     }
 
-    pub fn load(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
+    fn load(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
         let along = self.schedule.along.filter(|index| read.uses(*index));
         let lanes = along.map_or(1, |_| self.schedule.width);
         let (buffer, offset) = self.address(program, read, site);

@@ -89,7 +89,7 @@ impl Schedule {
             points: last(Kind::Output, "innermost"),
             sums: last(Kind::Summed, "innermost_sum"),
             packed: packed.map(|read| read.buffer.clone()).collect(),
-            split: nest.named_by(settings, "split").filter(|_| walk.is_none() && !settings.is("split", "none")),
+            split: nest.named_by(settings, "split").filter(|_| walk.is_none()),
             cosplit: nest.named_by(settings, "cosplit").zip(settings.count("cosplit_ways")),
             peel: settings.is("peel", true),
             prefetch: settings.count("prefetch").unwrap_or(0),
@@ -157,6 +157,11 @@ impl Schedule {
         Self { along, width, units, points, sums, split, entries: 1, ..Self::default() }
     }
 
+    /// The values of an index that one instruction takes.
+    pub fn lanes(&self, index: usize) -> usize {
+        if self.along == Some(index) { self.width } else { 1 }
+    }
+
     pub fn ways(&self) -> usize {
         self.cosplit.map_or(1, |(_, ways)| ways)
     }
@@ -188,8 +193,7 @@ impl Schedule {
         let copy = |read: &Read| {
             let group = |index: usize| match &nest.indices[index] {
                 own if own.kind == Kind::Output && own.constant().is_some() => self.units[index],
-                _ if self.along == Some(index) => self.width,
-                _ => 1,
+                _ => self.lanes(index),
             };
             let used = self.points.iter().chain(&self.sums).filter(|index| read.uses(**index));
             let mut axes = Vec::from_iter(used.map(|&index| Axis { index, group: group(index), stride: 0, inner: 0 }));

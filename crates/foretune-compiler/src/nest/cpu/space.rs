@@ -333,7 +333,7 @@ impl<'a> Deriving<'a> {
                 self.knobs.rule(condition, "that loop is unrolled whole");
             }
         }
-        if nest.reads().iter().flat_map(|read| &read.subscripts).any(|own| own.leaves(nest, &[]).contains(&true)) {
+        if nest.reads().iter().flat_map(|read| &read.subscripts).any(|own| own.may_leave(nest)) {
             self.knobs.add(flag("peel", "tiles that read nothing out of range get code with no test"));
         }
         if !self.candidates.is_empty() {

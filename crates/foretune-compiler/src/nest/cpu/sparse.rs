@@ -18,7 +18,7 @@ use crate::nest::{Nest, Product};
 /// The levels of a walk, and where in them the work is done. Level 0 is a part, and the last one an entry.
 pub(super) struct Levels {
     /// For each, how many modes of the order are fixed there.
-    pub fixed: Vec<usize>,
+    fixed: Vec<usize>,
     /// Where outputs are written.
     pub written: usize,
 }
@@ -92,11 +92,6 @@ impl<'a> Walking<'a> {
         Product { coefficient: 1.0, factors }
     }
 
-    /// The terms that one turn of the dense sum's loop adds to an output.
-    fn dense_terms(&self, tile: &Tile<'a>) -> usize {
-        tile.units(&self.schedule.sums).iter().map(|(index, unit)| unit / tile.lanes(*index)).product()
-    }
-
     /// A part, a slice or a fibre.
     fn node(
         &self,
@@ -108,7 +103,7 @@ impl<'a> Walking<'a> {
     ) -> Vec<Stmt> {
         let summed = |program: &mut Program, tile: &Tile<'a>, block: &mut Vec<Stmt>| {
             let adds_entries = (level + 1..self.levels.last()).all(|deeper| self.at_level(deeper).factors.is_empty());
-            let terms = if adds_entries { self.schedule.entries * self.dense_terms(tile) } else { 1 };
+            let terms = if adds_entries { self.schedule.entries * tile.terms_per_turn() } else { 1 };
             let sums = Sums::new(program, block, tile, terms, 1);
             block.extend(self.children(program, level + 1, children, tile, Some(&sums)));
             sums.totals(block)
@@ -118,16 +113,8 @@ impl<'a> Walking<'a> {
                 tile.over(program, &tile.units(&self.schedule.points), &self.ranges, &mut |program, tile| {
                     let mut block = Vec::new();
                     let totals = summed(program, tile, &mut block);
-                    [
-                        block,
-                        tile.finish(
-                            program,
-                            &totals,
-                            &Product { coefficient: self.nest.scale, factors: Vec::new() },
-                            true,
-                        ),
-                    ]
-                    .concat()
+                    block.extend(tile.finish(program, &totals, &self.nest.scaling(), true));
+                    block
                 })
             }
             Some(outer) if !self.at_level(level).factors.is_empty() => {
@@ -224,7 +211,7 @@ impl<'a> Walking<'a> {
         let mut totals = vec![Vec::new(); entries.len()];
         if !nest.products.is_empty() {
             // Other entries, and the turns after this one, hide the latency of a short sum.
-            let terms = if nest.volume(sums) > 8.0 * self.schedule.width as f64 { self.dense_terms(tile) } else { 1 };
+            let terms = if nest.volume(sums) > 8.0 * self.schedule.width as f64 { tile.terms_per_turn() } else { 1 };
             let own =
                 Vec::from_iter(entries.iter().map(|_| Sums::new(program, &mut block, tile, terms, entries.len() - 1)));
             block.extend(self.multiply(
@@ -263,7 +250,7 @@ impl<'a> Walking<'a> {
             let across = |read: &Read| {
                 let (buffers, offsets): (Vec<_>, Vec<_>) =
                     tiles.iter().map(|tile| tile.address(program, read, &tile.corner())).unzip();
-                let is_safe = read.subscripts.iter().all(|own| own.leaves(self.nest, &[]) == [false; 2]);
+                let is_safe = read.subscripts.iter().all(|own| !own.may_leave(self.nest));
                 let expr = match is_safe && Expr::are_strided(&offsets, 1) {
                     true => buffers[0].gather(offsets),
                     false => Expr::Build(

@@ -9,16 +9,16 @@ use crate::nest::{Kind, Product};
 
 pub(super) struct Sums {
     /// Of the output's indices.
-    pub sites: Vec<Site>,
+    sites: Vec<Site>,
     /// For each site, a few partial sums, so that enough additions are independent.
     vars: Vec<Vec<Var>>,
-    pub lanes: usize,
+    lanes: usize,
 }
 
 impl Sums {
     /// For a loop whose every turn adds so many terms to each, beside `others` such sets.
     pub fn new(program: &mut Program, block: &mut Vec<Stmt>, tile: &Tile<'_>, terms: usize, others: usize) -> Self {
-        let (sites, lanes) = (tile.sites(&tile.corner(), &tile.schedule.points), tile.schedule.width);
+        let (sites, lanes) = (tile.sites(&tile.schedule.points), tile.schedule.width);
         let copies = terms.min(CHAINS.div_ceil(sites.len() * (others + 1)));
         let mut site =
             |_| Vec::from_iter((0..copies).map(|_| program.define(block, "sum", Type::Real(lanes), Expr::Zero(lanes))));
@@ -27,7 +27,7 @@ impl Sums {
 
     /// One turn of the sum's innermost loop. `turn` counts the calls that share one such turn.
     pub fn add(&self, program: &mut Program, block: &mut Block, tile: &Tile<'_>, products: &[Product], turn: usize) {
-        let steps = tile.sites(&tile.corner(), &tile.schedule.sums);
+        let steps = tile.sites(&tile.schedule.sums);
         let summed_lanes = tile.summed_lanes();
         for (number, step) in (turn * steps.len()..).zip(&steps) {
             for (own, vars) in self.sites.iter().zip(&self.vars) {
@@ -82,6 +82,11 @@ impl Tile<'_> {
         self.schedule.along.filter(|index| self.nest.indices[*index].kind == Kind::Summed)
     }
 
+    /// The terms that one turn of the dense sum's loop adds to an output.
+    pub fn terms_per_turn(&self) -> usize {
+        self.schedule.sums.iter().map(|&index| self.schedule.units[index] / self.schedule.lanes(index)).product()
+    }
+
     /// Turns the totals of neighbouring outputs, whose lanes are terms, into vectors of outputs. `schedule` is this
     /// tile's, with vectors along the outputs.
     pub fn folded<'a>(
@@ -92,11 +97,11 @@ impl Tile<'_> {
         totals: &[Var],
     ) -> (Tile<'a>, Vec<Var>) {
         let across = Tile { schedule, packed: Vec::new(), ..self.clone() };
-        let [own, vectors] = [self, &across].map(|tile| tile.sites(&self.corner(), &schedule.points));
+        let [own, vectors] = [self, &across].map(|tile| tile.sites(&schedule.points));
         let mut folding = Block::default();
         let vector = |first: &Site| {
             let is_lane = |site: &Site| {
-                (0..site.len()).all(|index| site[index] / across.lanes(index) == first[index] / across.lanes(index))
+                (0..site.len()).all(|index| site[index] / schedule.lanes(index) == first[index] / schedule.lanes(index))
             };
             let lanes = own.iter().zip(totals).filter(|(site, _)| is_lane(site)).map(|(_, total)| *total);
             fold(program, &mut folding, lanes.collect(), schedule.width)
@@ -109,7 +114,7 @@ impl Tile<'_> {
     /// Writes each site's total, if there are any, times `scaling` and plus what an output starts from.
     pub fn finish(&self, program: &mut Program, totals: &[Var], scaling: &Product, is_first: bool) -> Vec<Stmt> {
         let (mut block, lanes, start) = (Block::default(), self.output_lanes(), self.nest.start(is_first));
-        for (number, site) in self.sites(&self.corner(), &self.schedule.points).iter().enumerate() {
+        for (number, site) in self.sites(&self.schedule.points).iter().enumerate() {
             let sum = totals.get(number).map(|&total| {
                 let total = Value { expr: if lanes == 1 { Expr::SumLanes(total) } else { total.into() }, lanes };
                 let factors = scaling.factors.iter().map(|read| self.read(program, &mut block, read, site));

@@ -57,9 +57,9 @@ impl<'a> Tile<'a> {
     /// With one value for each of these indices.
     pub fn at(&self, values: &[(usize, Expr)]) -> Self {
         let mut tile = self.clone();
-        values
-            .iter()
-            .for_each(|(index, value)| tile.spans[*index] = Span { first: value.clone(), count: 1, live: None });
+        for (index, value) in values {
+            tile.spans[*index] = Span { first: value.clone(), count: 1, live: None };
+        }
         tile
     }
 
@@ -69,18 +69,13 @@ impl<'a> Tile<'a> {
         tile
     }
 
-    /// The values of an index that one instruction takes.
-    pub fn lanes(&self, index: usize) -> usize {
-        if self.schedule.along == Some(index) { self.schedule.width } else { 1 }
-    }
-
-    /// Every site that differs from `from` in these indices, with the vectors of a row next to each other.
-    pub fn sites(&self, from: &Site, indices: &[usize]) -> Vec<Site> {
+    /// Every site that differs from the corner in these indices, with the vectors of a row next to each other.
+    pub fn sites(&self, indices: &[usize]) -> Vec<Site> {
         let mut ordered = indices.to_vec();
         ordered.sort_by_key(|index| self.schedule.along == Some(*index));
-        ordered.into_iter().fold(vec![from.clone()], |sites, index| {
+        ordered.into_iter().fold(vec![self.corner()], |sites, index| {
             let along = |site: Site| {
-                (0..self.spans[index].count).step_by(self.lanes(index)).map(move |distance| {
+                (0..self.spans[index].count).step_by(self.schedule.lanes(index)).map(move |distance| {
                     let mut own = site.clone();
                     own[index] = distance;
                     own
@@ -144,7 +139,7 @@ impl<'a> Tile<'a> {
             block.extend(body(program, whole.into(), width, Some(end - whole)));
             return block;
         }
-        let (next, lanes) = (program.define(&mut block, "at", Type::Index, start), self.lanes(index));
+        let (next, lanes) = (program.define(&mut block, "at", Type::Index, start), self.schedule.lanes(index));
         // Without these, a tall tile would be slow on every extent that it does not divide.
         let is_row = lanes == 1 && self.nest.indices[index].kind == Kind::Output && !self.nest.products.is_empty();
         let smaller = [4, 2].into_iter().filter(|count| is_row && *count < step);
