@@ -12,7 +12,7 @@ use crate::backend::log;
 const WORTHWHILE: f64 = 0.03;
 
 /// A thread's loads from global memory that are issued before the first is used.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Requests {
     pub loads: f64,
     /// What one of those loads fetches for a whole warp.

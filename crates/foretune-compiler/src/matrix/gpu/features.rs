@@ -65,8 +65,7 @@ impl Counts {
         } else {
             0.0
         };
-        let per_turn =
-            tile * (1.0 + width) + 2.0 / schedule.vector.max(1) as f64 * width + 3.0 / schedule.unroll as f64;
+        let per_turn = tile * (1.0 + width) + 2.0 / schedule.vector as f64 * width + 3.0 / schedule.unroll as f64;
         let usage = Usage {
             blocks: profile.blocks * tiles,
             threads,

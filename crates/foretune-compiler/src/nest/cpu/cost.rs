@@ -36,11 +36,13 @@ pub(super) struct Cost {
     pub bytes: [f64; 3],
     /// The share of the vectors' lanes that hold an element.
     pub lane_use: f64,
+    /// Vectors of sums that are live at once.
     pub sums: f64,
     /// Loads for each multiply-add.
     pub loads: f64,
     /// Terms that an output gets in one visit.
     pub run: f64,
+    /// Vectors that are copied for each multiply-add.
     pub copied: f64,
 }
 
@@ -67,17 +69,16 @@ impl Cost {
         }
         let counting =
             Counting { nest, schedule, machine, copies: schedule.copies(nest), lengths, threads: threads as f64 };
-        let mut cost = schedule
-            .walk
-            .as_ref()
-            .zip(census)
-            .map_or_else(|| counting.dense(), |(walk, census)| counting.sparse(walk, census));
+        let cost = match (&schedule.walk, census) {
+            (Some(walk), Some(census)) => counting.sparse(walk, census),
+            _ => counting.dense(),
+        };
         let sweeps =
             f64::from(!schedule.covers(nest) && !nest.adds) + if schedule.splits_sum(nest) { 3.0 } else { 0.0 };
         let output_bytes = nest.output.length() * machine.element_bytes as f64;
-        cost.other_cycles =
+        let other_cycles =
             sweeps * output_bytes / BANDWIDTHS[1] + if sweeps > 0.0 { FORK_CYCLES.min(output_bytes) } else { 0.0 };
-        Self { threads: threads as f64, ..cost }
+        Self { threads: threads as f64, other_cycles, ..cost }
     }
 }
 
@@ -180,6 +181,7 @@ impl Counting<'_> {
             self.over(&schedule.sums, |own, index| own.lengths[index].div_ceil(schedule.span(nest, index)) as f64);
         let tile_cycles = if nest.products.is_empty() { 0.0 } else { TILE_CYCLES };
 
+        // For a copy: its cycles, and the vectors that it moves.
         let copied = |copy: &Copy| {
             let again = self.loops().into_iter().take(copy.depth).filter(|(index, ..)| !copy.read.uses(*index));
             let count = self.over(&looped, |own, index| if copy.read.uses(index) { own.vectors(index) } else { 1.0 });
@@ -188,6 +190,7 @@ impl Counting<'_> {
             let level = if source > self.machine.target.processor.l3_bytes as f64 / self.threads { 2 } else { 1 };
             [times * (count * (1.0 + self.load_cost(&copy.read) / 2.0)).max(source / BANDWIDTHS[level]), times * count]
         };
+        let copies = Vec::from_iter(self.copies.iter().map(copied));
         let caches = self.machine.target.processor;
         Cost {
             imbalance: self.threads * self.over(&looped, |own, index| own.lengths[index] as f64) / nest.volume(&looped),
@@ -197,14 +200,14 @@ impl Counting<'_> {
             outer_cycles: visits
                 * (self.write_cycles(1) * if visits > 1.0 { 1.5 } else { 1.0 }
                     + tile_cycles * self.over(&schedule.points, Self::turns)),
-            copy_cycles: self.copies.iter().map(|copy| copied(copy)[0]).sum(),
+            copy_cycles: copies.iter().map(|[cycles, _]| cycles).sum(),
             bytes: [(caches.l1_bytes, 0), (caches.l2_bytes, 1), (caches.l3_bytes / self.threads as usize, 2)]
                 .map(|(bytes, level)| self.traffic(bytes, level)),
             lane_use: self.lane_use(),
             sums,
             loads: loads / multiply_adds,
             run: nest.volume(&schedule.sums) / visits,
-            copied: self.copies.iter().map(|copy| copied(copy)[1]).sum::<f64>() / multiply_adds,
+            copied: copies.iter().map(|[_, vectors]| vectors).sum::<f64>() / multiply_adds,
             ..Cost::default()
         }
     }
@@ -319,15 +322,14 @@ impl Counting<'_> {
             let level = if is_output { levels.written } else { levels.of(nest, walk, schedule, read) };
             let [own_adds, own_loads] = self.instructions(&[read], 1);
             let is_value = needed == 0 && nest.looped().iter().all(|index| !read.uses(*index));
-            multiply_adds +=
-                if is_output || (is_value && level == last && nest.reads().len() > 1 && !schedule.sums.is_empty()) {
-                    0.0
-                } else {
-                    nodes[level] * own_adds
-                };
-            loads += nodes[level]
-                * own_loads
-                * if level == last && 0 < needed && needed <= walk.entry_depth() { 1.0 / together } else { 1.0 };
+            let is_free =
+                is_output || (is_value && level == last && nest.reads().len() > 1 && !schedule.sums.is_empty());
+            if !is_free {
+                multiply_adds += nodes[level] * own_adds;
+            }
+            // Entries that are worked on together share the loads that their slice or fibre fixes.
+            let is_shared = level == last && 0 < needed && needed <= walk.entry_depth();
+            loads += nodes[level] * own_loads * if is_shared { 1.0 / together } else { 1.0 };
 
             let row = self.machine.element_bytes as f64
                 * self
@@ -356,20 +358,15 @@ impl Counting<'_> {
                 + if walk.is_short { 2 } else { 4 } * (walk.order.len() - walk.entry_depth())
                 + 4 * usize::from(walk.has_places)) as f64;
         loads += entries * passes * (walk.order.len() - walk.entry_depth()) as f64;
-        bytes
-            .iter_mut()
-            .zip([caches.l1_bytes, caches.l2_bytes, caches.l3_bytes])
-            .for_each(|(own, cache)| *own += stored * f64::from(stored / threads > cache as f64));
+        for (own, cache) in bytes.iter_mut().zip([caches.l1_bytes, caches.l2_bytes, caches.l3_bytes]) {
+            *own += stored * f64::from(stored / threads > cache as f64);
+        }
 
         let exits = (1..last).map(|level| {
             let guessed = if level == 1 && walk.window > 1 { 0.15 } else { 1.0 };
             let repeats = if level < levels.written { 1.0 } else { passes };
-            nodes[level]
-                * repeats
-                * (LOOP_CYCLES
-                    + guessed
-                        * MISPREDICTION_CYCLES
-                        * if level + 1 == last && schedule.entries > 1 { 1.3 } else { 1.0 })
+            let unrolled = if level + 1 == last && schedule.entries > 1 { 1.3 } else { 1.0 };
+            nodes[level] * repeats * (LOOP_CYCLES + guessed * MISPREDICTION_CYCLES * unrolled)
         });
         let scattered = if walk.has_places { 2.0 } else { 1.0 };
         let outer = exits.sum::<f64>()

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::schedule::{Axis, Schedule};
+use super::staging::Stage;
 use crate::gpu::{Machine, Requests, SECTOR_BYTES, Usage, WIDEST_LOAD};
 use crate::nest::read::Read;
 use crate::nest::{Kind, Nest, Nests};
@@ -25,6 +26,23 @@ pub(super) struct Cost {
     pub output_use: f64,
 }
 
+/// What one warp's loads come to.
+#[derive(Default)]
+struct Traffic {
+    /// For a thread in one turn: the elements that it loads, those of them that are staged, and the loads that takes.
+    loaded: f64,
+    staged: f64,
+    instructions: f64,
+    /// Elements that a thread holds for the next step.
+    held: f64,
+    /// For the whole sum: instructions that stage operands, and transactions of global and of shared memory.
+    copying: f64,
+    global: f64,
+    shared: f64,
+    /// Its bytes are those of all its loads.
+    requests: Requests,
+}
+
 struct Counting<'a> {
     nest: &'a Nest,
     schedule: &'a Schedule,
@@ -41,13 +59,8 @@ impl Counting<'_> {
         let apart = |axis| match axis {
             Axis::Output(index) => stride(index) * schedule.runs[index] as i64,
             Axis::Lanes if let Some(index) = schedule.shared_sum => stride(index) * schedule.runs[index] as i64,
-            Axis::Lanes => {
-                if is_stored {
-                    1
-                } else {
-                    FAR * i64::from(sparse(Kind::Summed))
-                }
-            }
+            Axis::Lanes if is_stored => 1,
+            Axis::Lanes => FAR * i64::from(sparse(Kind::Summed)),
             Axis::Slices if is_stored && nest.is_like() => 1,
             Axis::Slices => FAR * FAR * i64::from(is_stored || sparse(Kind::Summed) || sparse(Kind::Output)),
         };
@@ -59,6 +72,7 @@ impl Counting<'_> {
         (0..self.warp.min(schedule.block_threads())).map(address).collect()
     }
 
+    /// The aligned pieces of so many bytes that loads of this width touch.
     fn units(&self, addresses: &[i64], width: usize, bytes: i64) -> BTreeSet<i64> {
         let words = (0..width as i64 * self.element_bytes).step_by(4);
         addresses
@@ -74,9 +88,9 @@ impl Counting<'_> {
     /// The most words that one bank must give. Threads that read the same word get it at once.
     fn conflicts(&self, addresses: &[i64], width: usize) -> f64 {
         let mut banks = BTreeMap::new();
-        self.units(addresses, width, 4)
-            .into_iter()
-            .for_each(|word| *banks.entry(word.rem_euclid(BANKS)).or_insert(0.0) += 1.0);
+        for word in self.units(addresses, width, 4) {
+            *banks.entry(word.rem_euclid(BANKS)).or_insert(0.0) += 1.0;
+        }
         banks.into_values().fold(0.0, f64::max)
     }
 
@@ -116,6 +130,51 @@ impl Counting<'_> {
         };
         (offsets.len() * terms * schedule.slice_tile) as f64
     }
+
+    /// The loads of so many turns of the inner loop.
+    fn count_reads(&self, traffic: &mut Traffic, stages: &[Stage], turns: f64) {
+        let (Self { nest, schedule, .. }, mut reads) = (self, self.nest.reads());
+        reads.sort_by_key(|read| &read.buffer);
+        for reads in reads.chunk_by(|a, b| a.is_parallel_to(b)) {
+            let read = reads[0];
+            let stage = stages.iter().find(|stage| stage.read.buffer == read.buffer);
+            let in_rows = read.subscripts.last().is_some_and(|own| own.length.is_multiple_of(schedule.vector));
+            let width = self.width(read, stage.map_or(in_rows, |own| own.has_aligned_rows(schedule.vector)));
+            let elements = self.elements(reads);
+            let count = elements / width as f64;
+            traffic.loaded += elements;
+            traffic.instructions += count;
+            if let Some(stage) = stage {
+                let conflicts = self.conflicts(&self.addresses(read, &|index| stage.stride(index)), width);
+                traffic.staged += elements;
+                traffic.shared += turns * count * conflicts;
+                continue;
+            }
+            let sectors = self.sectors(&self.addresses(read, &|index| read.stride(index) as i64), width);
+            traffic.global += turns * count * sectors;
+            // What many threads read comes from a cache, and so keeps nothing in flight to memory.
+            let fresh = count / nest.reuse(read).max(1.0).min(self.warp as f64) / reads.len() as f64;
+            traffic.requests.loads += fresh;
+            traffic.requests.bytes += fresh * sectors * SECTOR_BYTES;
+        }
+    }
+
+    /// The copies to shared memory in so many steps.
+    fn count_copies(&self, traffic: &mut Traffic, stages: &[Stage], steps: f64) {
+        let (schedule, warp, element_bytes) = (self.schedule, self.warp as f64, self.element_bytes as usize);
+        for stage in stages {
+            let per_thread = stage.elements() as f64 / schedule.block_threads() as f64;
+            let row_bytes = (stage.extents[stage.extents.len() - 1] * element_bytes) as f64;
+            let bytes = per_thread * warp * element_bytes as f64;
+            traffic.global += steps * bytes / row_bytes * (row_bytes / SECTOR_BYTES).ceil();
+            traffic.shared += steps * bytes / (4 * BANKS) as f64;
+            traffic.copying += steps * 6.0 * per_thread / stage.width as f64;
+            traffic.held += per_thread.ceil() * f64::from(schedule.prefetch);
+            let loads = if schedule.prefetch { per_thread / stage.width as f64 } else { 1.0 };
+            traffic.requests.loads += loads;
+            traffic.requests.bytes += loads * warp * (stage.width * element_bytes) as f64;
+        }
+    }
 }
 
 impl Cost {
@@ -153,49 +212,11 @@ impl Cost {
         let (turns, warps, stages) =
             (turns_for(terms), blocks * (threads / machine.warp).ceil(), schedule.stages(nest));
 
-        // For one warp: in each turn, and in each step of staging.
-        let (mut loaded, mut instructions, mut global, mut shared, mut requests) =
-            (0.0, 0.0, 0.0, 0.0, Requests { loads: 0.0, bytes: 0.0 });
-        let (mut reads, mut staged) = (nest.reads(), 0.0);
-        reads.sort_by_key(|read| &read.buffer);
-        for reads in reads.chunk_by(|a, b| a.is_parallel_to(b)) {
-            let (read, stage) = (reads[0], stages.iter().find(|stage| stage.read.buffer == reads[0].buffer));
-            let in_rows = read.subscripts.last().is_some_and(|own| own.length.is_multiple_of(schedule.vector));
-            let (elements, width) = (
-                counting.elements(reads),
-                counting.width(read, stage.map_or(in_rows, |own| own.has_aligned_rows(schedule.vector))),
-            );
-            let count = elements / width as f64;
-            (loaded, instructions) = (loaded + elements, instructions + count);
-            if let Some(stage) = stage {
-                staged += elements;
-                shared +=
-                    turns * count * counting.conflicts(&counting.addresses(read, &|index| stage.stride(index)), width);
-                continue;
-            }
-            let sectors = counting.sectors(&counting.addresses(read, &|index| read.stride(index) as i64), width);
-            global += turns * count * sectors;
-            // What many threads read comes from a cache, and so keeps nothing in flight to memory.
-            let fresh = count / nest.reuse(read).max(1.0).min(machine.warp) / reads.len() as f64;
-            requests =
-                Requests { loads: requests.loads + fresh, bytes: requests.bytes + fresh * sectors * SECTOR_BYTES };
-        }
         let steps = schedule.shared_sum.map_or(1.0, |_| (terms / pieces / schedule.step as f64).ceil());
-        let (mut copying, mut held) = (0.0, 0.0);
-        for stage in &stages {
-            let (own, row) =
-                (stage.elements() as f64 / threads, (stage.extents[stage.extents.len() - 1] * element_bytes) as f64);
-            let bytes = own * machine.warp * element_bytes as f64;
-            global += steps * bytes / row * (row / SECTOR_BYTES).ceil();
-            shared += steps * bytes / (4 * BANKS) as f64;
-            (copying, held) =
-                (copying + steps * 6.0 * own / stage.width as f64, held + own.ceil() * f64::from(schedule.prefetch));
-            let loads = if schedule.prefetch { own / stage.width as f64 } else { 1.0 };
-            requests = Requests {
-                loads: requests.loads + loads,
-                bytes: requests.bytes + loads * machine.warp * (stage.width * element_bytes) as f64,
-            };
-        }
+        let mut traffic = Traffic::default();
+        counting.count_reads(&mut traffic, &stages, turns);
+        counting.count_copies(&mut traffic, &stages, steps);
+        let Traffic { loaded, staged, held, instructions, copying, mut global, mut shared, requests } = traffic;
         let (output, width) = (&nest.output, counting.width(&nest.output, true));
         global += sums / width as f64
             * counting.sectors(&counting.addresses(output, &|index| output.stride(index) as i64), width)
@@ -231,7 +252,7 @@ impl Cost {
         // An entry's coordinates, and then the dense operands there, are two loads in a chain.
         let chained = if nest.sums_entries() { 2.0 } else { 1.0 };
         let is_direct =
-            reads.iter().any(|read| !schedule.staged.contains(&read.buffer) && nest.reuse(read) < machine.warp);
+            nest.reads().iter().any(|read| !schedule.staged.contains(&read.buffer) && nest.reuse(read) < machine.warp);
         let waits = |turns: f64| {
             2.0 + if is_direct {
                 chained * turns
