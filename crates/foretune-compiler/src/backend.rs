@@ -57,12 +57,12 @@ pub(crate) trait Backend {
     /// The same names, in the same order, for all settings.
     fn features(&self, settings: &Settings) -> Vec<(&'static str, f64)>;
 
-    /// One that is `widened` takes operands of any length, and not only this input's.
+    /// A variant that is `widened` takes operands of any length, and not only this input's.
     fn variant(&self, settings: &Settings, widened: bool) -> Result<Variant, CompileError>;
 
     fn control(&self) -> Control;
 
-    /// Whether its packer takes every input.
+    /// Whether the packer takes every input under these settings.
     fn is_general(&self, _settings: &Settings) -> bool {
         true
     }

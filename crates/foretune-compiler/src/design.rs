@@ -60,15 +60,13 @@ impl Design {
         if let Some(Coarsening { knob, chosen, .. }) = coarsening {
             space = space.preferring(knob, chosen);
         }
-        let (control, control_rows) = match backend.control() {
+        let (stages, share, control_rows) = match backend.control() {
             Control::Plain { function, rows, share } => {
-                (core::Control { stages: Stages { prepare: None, body: Body::C(function) }, share }, rows)
+                (Stages { prepare: None, body: Body::C(function) }, share, rows)
             }
-            Control::Scheduled(settings) => (
-                core::Control { stages: stages(&instance, target, &backend.variant(&settings, false)?), share: 1.0 },
-                0,
-            ),
+            Control::Scheduled(settings) => (stages(&instance, target, &backend.variant(&settings, false)?), 1.0, 0),
         };
+        let control = core::Control { stages, share };
         let problem = problem(&instance, arrays.as_ref(), input_id.unwrap_or_default(), control, control_rows).into();
         let feature_names = Arc::default();
         let mut design =
@@ -135,7 +133,7 @@ impl Design {
         Job { problem: self.problem.clone(), stages: stages(&self.instance, self.target, variant) }
     }
 
-    /// Whether its offsets reach through these operands. Its packer has the last word.
+    /// Whether the variant's offsets are wide enough for this input's operands. Its packer may still refuse the input.
     pub fn admits(&self, variant: &Variant) -> bool {
         let symbols = self.symbols();
         let lengths = self.instance.kernel.operands().map(|tensor| self.instance.length(tensor, &symbols));
@@ -173,7 +171,7 @@ impl Design {
         Ok(self.export_variants(&Vec::from_iter([tuned].into_iter().chain(general)), &selection, label))
     }
 
-    /// WGSL takes only the first.
+    /// A WGSL export takes only the first variant.
     pub fn export_variants(&self, variants: &[Variant], selection: &Selection, label: ExportLabel<'_>) -> Export {
         let interface = Interface { instance: &self.instance, selection, label };
         match self.target {
@@ -193,7 +191,7 @@ impl Design {
         self.backend.is_general(&self.space.settings(config))
     }
 
-    /// It fits every input.
+    /// The default, which fits every input.
     pub fn default_config(&self) -> Config {
         self.space.starting_point().expect("no rule of a derived space excludes its default")
     }
@@ -225,7 +223,7 @@ fn stages(instance: &Instance, target: Target, variant: &Variant) -> Stages {
     Stages { prepare: needs_prepare.then(|| variant.packing.prepare(instance)), body }
 }
 
-/// Over the factors that the default can take with no other change.
+/// The choice among the coarsening factors that the default can take with no other change.
 fn coarsening(backend: &dyn Backend, space: &Space) -> Option<Coarsening> {
     let default = space.settings(&space.starting_point()?);
     let (knob, _) = backend.throughput(&default)?;

@@ -46,12 +46,8 @@ impl Validated {
 
     /// The arguments that the program touches: the only ones that it is passed.
     pub fn arguments(&self) -> impl Iterator<Item = &Argument> {
-        let used = self
-            .program
-            .arguments
-            .iter()
-            .enumerate()
-            .filter(|(position, _)| self.used.iter().any(|used| used[*position]));
+        let is_used = move |position: usize| self.used.iter().any(|used| used[position]);
+        let used = self.program.arguments.iter().enumerate().filter(move |(position, _)| is_used(*position));
         used.map(|(_, argument)| argument).filter(|argument| !matches!(argument.kind, ArgumentKind::Shared(..)))
     }
 
@@ -74,7 +70,9 @@ struct Checker<'a> {
 impl Checker<'_> {
     fn block(&mut self, counter: Option<Var>, body: &[Stmt]) -> Result<(), IrError> {
         let outer = self.scope.len();
-        counter.map(|var| self.declare(var)).transpose()?;
+        if let Some(var) = counter {
+            self.declare(var)?;
+        }
         body.iter().try_for_each(|stmt| self.statement(stmt))?;
         self.scope.truncate(outer);
         Ok(())

@@ -55,7 +55,9 @@ impl Knobs {
 pub(super) fn choice<'a>(name: &str, about: &str, words: impl IntoIterator<Item = &'a str>) -> Parameter {
     let mut values: Vec<Value> = Vec::new();
     for word in words.into_iter().map(Value::from) {
-        values.extend((!values.contains(&word)).then_some(word));
+        if !values.contains(&word) {
+            values.push(word);
+        }
     }
     Parameter::new(name, about, values)
 }

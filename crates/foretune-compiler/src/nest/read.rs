@@ -46,7 +46,9 @@ impl Guard {
             (Expr::Int(left), Expr::Int(right)) => self.is_never |= left >= right,
             (left, right) => {
                 let condition = left.less(right);
-                self.conditions.extend((!self.conditions.contains(&condition)).then_some(condition));
+                if !self.conditions.contains(&condition) {
+                    self.conditions.push(condition);
+                }
             }
         }
     }

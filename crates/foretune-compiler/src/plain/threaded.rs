@@ -63,8 +63,12 @@ impl Order {
                 orders.push((Self { inner: inner.clone(), sums_outside, is_dynamic }, format!("{about}{more}")));
             };
             add(false, false, "");
-            may_swap.then(|| add(true, false, ", sums outside"));
-            kernel.sparse.is_some().then(|| add(false, true, ", dynamic"));
+            if may_swap {
+                add(true, false, ", sums outside");
+            }
+            if kernel.sparse.is_some() {
+                add(false, true, ", dynamic");
+            }
         }
         orders
     }

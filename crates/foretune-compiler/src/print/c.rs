@@ -216,6 +216,7 @@ impl Language for Printer<'_> {
             }
             Expr::Scalar(position) => self.program.arguments[*position].name.clone(),
             Expr::Load { buffer, offset, lanes } => self.load(*buffer, offset, *lanes),
+            // The only operator that is no symbol is `Min`.
             Expr::Binary(_, left, right) => {
                 let of = if self.cuda.is_some() { format!("<{}>", self.type_name(Type::Index)) } else { String::new() };
                 format!("ft_min{of}({}, {})", self.expr(left), self.expr(right))

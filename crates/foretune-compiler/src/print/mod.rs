@@ -9,6 +9,8 @@ use crate::ir::{Expr, Operator, Program, Stmt, Var};
 
 /// Stands for a function's name until its text has been hashed. No identifier can contain it.
 pub(crate) const PLACEHOLDER: &str = "ft@kernel";
+/// How tightly an expression binds that never needs brackets: more than any [`infix`] operator.
+const TIGHTEST: u8 = 4;
 
 /// The name of a program's launch in device code.
 pub(crate) fn entry_name(program: &str, launch: usize) -> String {
@@ -74,7 +76,7 @@ trait Language {
             Expr::Var(var) => var_name(self.program(), *var),
             Expr::Within { offset, .. } => self.operand(offset, binding(expr)),
             Expr::Binary(Operator::Mask, left, right) => {
-                format!("({} & {})", self.operand(left, 4), self.operand(right, 4))
+                format!("({} & {})", self.operand(left, TIGHTEST), self.operand(right, TIGHTEST))
             }
             Expr::Binary(Operator::Add, left, right) if let Expr::Int(negative @ ..0) = **right => {
                 format!("{} - {}", self.operand(left, binding(expr)), negative.unsigned_abs())
@@ -145,5 +147,8 @@ fn infix(operator: Operator) -> Option<(&'static str, u8)> {
 }
 
 fn binding(expr: &Expr) -> u8 {
-    if let Expr::Binary(operator, ..) = expr { infix(*operator).map_or(4, |(_, strength)| strength) } else { 4 }
+    match expr {
+        Expr::Binary(operator, ..) if let Some((_, strength)) = infix(*operator) => strength,
+        _ => TIGHTEST,
+    }
 }

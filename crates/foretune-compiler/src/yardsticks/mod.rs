@@ -45,8 +45,13 @@ fn sparse_names(instance: &Instance) -> impl Iterator<Item = String> {
     sparse_arguments(instance).into_iter().map(|(_, name)| name)
 }
 
+/// What BLAS calls the type.
+fn type_letter(dtype: DType) -> char {
+    if dtype == DType::F32 { 's' } else { 'd' }
+}
+
 fn blas_name(call: &BlasCall) -> String {
-    format!("{}{}", if call.dtype == DType::F32 { 's' } else { 'd' }, call.routine())
+    format!("{}{}", type_letter(call.dtype), call.routine())
 }
 
 /// cuBLAS's routine, or cuSPARSE's algorithms for CSR. There are none unless the expression is a plain product.
@@ -76,7 +81,7 @@ fn function(prelude: &str, source: &str, entry: &str, arguments: Vec<String>) ->
 /// MKL on each code path that may be its fastest, and with and without optimising a sparse matrix.
 pub fn mkl(instance: &Instance, processor: Processor, library: &Path) -> Vec<Rival> {
     let path: String = library.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
-    let letter = if instance.dtype == DType::F32 { 's' } else { 'd' };
+    let letter = type_letter(instance.dtype);
     let macros = format!("#define FT_MKL_PATH \"{path}\"\n#define FT_MKL_TYPE \"{letter}\"\n");
     let prelude = format!("#define _GNU_SOURCE\n{}#include <stdlib.h>\n{macros}", opening(instance.dtype));
     let rival = |name, family: &str, given, options, operands| {
@@ -89,11 +94,12 @@ pub fn mkl(instance: &Instance, processor: Processor, library: &Path) -> Vec<Riv
     let paths = MKL_PATHS.into_iter().zip(0..).filter(|((bytes, _), _)| *bytes <= processor.vector_bytes);
 
     if let Some(call) = blas::call(instance) {
-        let routine =
-            [BlasRoutine::Gemm, BlasRoutine::Gemv, BlasRoutine::Dot].iter().position(|own| *own == call.routine());
-        let fixed =
-            [&[routine.unwrap_or(0) as i64][..], &call.shape.map(|own| own as i64), &call.transposed.map(i64::from)]
-                .concat();
+        let routine = match call.routine() {
+            BlasRoutine::Gemm => 0,
+            BlasRoutine::Gemv => 1,
+            BlasRoutine::Dot => 2,
+        };
+        let fixed = [&[routine][..], &call.shape.map(|own| own as i64), &call.transposed.map(i64::from)].concat();
         let rivals = paths.take(2).map(|((_, name), number)| {
             let options = [&[number][..], &fixed, &[call.scale.to_bits() as i64]].concat();
             rival(format!("MKL {} ({name})", blas_name(&call)), "blas", Vec::new(), options, call.arguments.to_vec())

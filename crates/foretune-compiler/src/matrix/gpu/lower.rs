@@ -86,10 +86,9 @@ pub(super) fn lower(instance: &MatrixInstance, schedule: &Schedule) -> Result<Va
     };
 
     let part = program.var("block", Type::Index);
-    let (distribution, body) = (
-        Distribution::Grid { threads: schedule.threads, tiles: schedule.tiles(), interleaves: schedule.unroll > 1 },
-        lowering.block(&mut program, part.into()),
-    );
+    let distribution =
+        Distribution::Grid { threads: schedule.threads, tiles: schedule.tiles(), interleaves: schedule.unroll > 1 };
+    let body = lowering.block(&mut program, part.into());
     program.launches.push(Launch { part, parts: blocks, distribution, body });
     if schedule.dealing.longest > 0 {
         let part = program.var("block", Type::Index);

@@ -140,7 +140,10 @@ fn next_run(items: &[usize], Dealing { bucket, capacity, slots, lanes, .. }: Dea
         let lanes = if bucket { items[0].div_ceil(LANE_ENTRIES).next_power_of_two().min(lanes) } else { lanes };
         return (items.len().min(slots / lanes), lanes);
     }
-    let loads = items.iter().scan(0, |load, length| Some(std::mem::replace(load, *load + length + 1) + length + 1));
+    let loads = items.iter().scan(0, |load, length| {
+        *load += length + 1;
+        Some(*load)
+    });
     let count = loads.take_while(|load| *load <= capacity).count().max(1);
     (count, lanes.min(1 << (slots / count).max(1).ilog2()))
 }

@@ -72,14 +72,10 @@ pub(super) fn store(program: &mut Program, places: &[Place], values: &[Expr], ve
         let (Place { buffer, offset, guard, .. }, mut block) = (&places[group[0]], Vec::new());
         let value = match group[..] {
             [only] => values[only].clone(),
-            _ => program
-                .define(
-                    &mut block,
-                    "result",
-                    Type::Real(group.len()),
-                    Expr::Build(group.iter().map(|own| values[*own].clone()).collect()),
-                )
-                .into(),
+            _ => {
+                let built = Expr::Build(group.iter().map(|own| values[*own].clone()).collect());
+                program.define(&mut block, "result", Type::Real(group.len()), built).into()
+            }
         };
         block.push(Stmt::store(*buffer, offset.clone(), value));
         guard.around(block)

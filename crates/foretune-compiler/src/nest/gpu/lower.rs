@@ -86,7 +86,9 @@ pub(super) fn launch(program: &mut Program, nest: &Nest, schedule: &Schedule) ->
         heads = (0..tile).map(head).collect();
     }
     let piece = program.named(&mut block, "piece", next_axis(schedule.pieces.into()));
-    nest.piece.into_iter().for_each(|index| origin[index] = piece.clone());
+    if let Some(index) = nest.piece {
+        origin[index] = piece.clone();
+    }
     let outputs = Vec::from_iter(
         heads.iter().flat_map(|(fixed, exists, _)| points.iter().map(|point| (moved(point, fixed), exists.clone()))),
     );
@@ -300,13 +302,10 @@ impl Thread<'_> {
             } else {
                 program.named(&mut body, "length", (end.clone() - first).min(step.into()))
             };
-            // With two copies, the next step's own barrier comes before this one's is overwritten.
-            [
-                body,
-                sweep(&thread, program, [0.into(), length]),
-                Vec::from_iter((schedule.buffers == 1).then_some(Stmt::Barrier)),
-            ]
-            .concat()
+            body.extend(sweep(&thread, program, [0.into(), length]));
+            // With two copies, the next step's own barrier comes before this step's copy is overwritten.
+            body.extend((schedule.buffers == 1).then_some(Stmt::Barrier));
+            body
         }));
         block
     }

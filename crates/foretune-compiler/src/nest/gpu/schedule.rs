@@ -104,7 +104,9 @@ impl Schedule {
 
         let mut tiles = Vec::from_iter(nest.counts(settings, "tile").into_iter().map(|own| own.unwrap_or(1)));
         let widest = |index: usize| if nest.takes_vectors(index, vector) { vector } else { 1 };
-        nest.coarsened_output().into_iter().for_each(|index| tiles[index] = coarsen * widest(index));
+        if let Some(index) = nest.coarsened_output() {
+            tiles[index] = coarsen * widest(index);
+        }
         let shared_sum = nest.shared_sum();
         let run = |index: usize| {
             if shared_sum == Some(index) || tiles[index].is_multiple_of(vector) { widest(index) } else { 1 }

@@ -49,8 +49,8 @@ pub(super) fn derive(nests: &Nests, nest: &Nest, gpu: &Gpu, knobs: &mut Knobs) {
         }
     }
     let mut space = Deriving { nest, gpu, knobs, element_bytes: nests.instance.dtype.bytes() };
-    let threads = space.threads(slices, terms, most_terms);
-    space.pieces(nests.outputs().max(1), threads, terms, most_terms);
+    let lanes = space.threads(slices, terms, most_terms);
+    space.pieces(nests.outputs().max(1), lanes, terms, most_terms);
     space.registers(slices, most_terms);
     space.shared_memory();
 }
@@ -63,6 +63,7 @@ struct Deriving<'a> {
 }
 
 impl Deriving<'_> {
+    /// The output's indices that have knobs.
     fn spread(&self) -> Vec<usize> {
         let mut indices = self.nest.dense(Kind::Output);
         indices.retain(|index| self.nest.indices[*index].length > 1);
@@ -73,6 +74,7 @@ impl Deriving<'_> {
         indices
     }
 
+    /// The knob that is named after an index, as a condition writes it.
     fn own(&self, knob: &str, index: usize) -> String {
         self.knobs.or_one(&format!("{knob}_{}", self.nest.indices[index].name))
     }
@@ -165,14 +167,8 @@ impl Deriving<'_> {
 
     /// The values of the shared sum in one turn.
     fn turn(&self) -> String {
-        product(
-            self.nest
-                .coarsened_output()
-                .is_none()
-                .then(|| "$coarsen".to_owned())
-                .into_iter()
-                .chain(self.nest.shared_sum().map(|own| self.run(own))),
-        )
+        let coarsen = self.nest.coarsened_output().is_none().then(|| "$coarsen".to_owned());
+        product(coarsen.into_iter().chain(self.nest.shared_sum().map(|own| self.run(own))))
     }
 
     fn registers(&mut self, slices: usize, most_terms: usize) {

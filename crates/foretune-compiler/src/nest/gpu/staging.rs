@@ -196,7 +196,9 @@ impl Stage {
         let (loads, threads) = (self.elements() / self.width, schedule.block_threads());
         (0..loads).step_by(threads).map(move |first| {
             let (number, mut guard) = (Expr::Position(Position::Thread) + first, Guard::default());
-            (first + threads > loads).then(|| guard.less(number.clone(), loads.into()));
+            if first + threads > loads {
+                guard.less(number.clone(), loads.into());
+            }
             (number, guard)
         })
     }
