@@ -80,8 +80,8 @@ impl MatrixInstance {
         if !is_product || lanes.len() > 1 || lanes.iter().any(|(_, size)| whole.bind(size).number().is_none()) {
             return None;
         }
-        let (output, sparse) =
-            (Access { tensor: kernel.output.clone(), indices: kernel.indices.clone() }, sparse.clone());
+        let output = Access { tensor: kernel.output.clone(), indices: kernel.indices.clone() };
+        let sparse = sparse.clone();
         let kernel = MatrixKernel {
             sparse,
             output,

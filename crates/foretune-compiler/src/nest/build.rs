@@ -9,8 +9,8 @@ use crate::names::argument_name;
 /// The heaviest comes first, and so has the plain names of the knobs.
 pub(super) fn nests(instance: &Instance, symbols: &Symbols) -> Vec<Nest> {
     let kernel = &instance.kernel;
-    let (mut sums, mut addends) =
-        (kernel.sums(), Vec::from_iter(kernel.terms.iter().filter(|term| kernel.is_addend(term))));
+    let mut sums = kernel.sums();
+    let mut addends = Vec::from_iter(kernel.terms.iter().filter(|term| kernel.is_addend(term)));
     let work = |sum: &[&Term]| sum.iter().map(|term| instance.work(term, symbols)).sum::<f64>();
     sums.sort_by(|a, b| work(b).total_cmp(&work(a)));
     if sums.is_empty() {
@@ -25,8 +25,8 @@ fn nest(instance: &Instance, symbols: &Symbols, number: usize, sum: &[&Term], ad
     let (kernel, lead) = (&instance.kernel, sum.iter().chain(addends).next().expect("an expression has a term"));
     let length = |extent: &Formula| extent.value(symbols).unwrap_or(0).max(1) as usize;
     let index = |(name, extent): (&String, &Formula)| {
-        let (kind, extent) =
-            (if kernel.indices.contains(name) { Kind::Output } else { Kind::Summed }, instance.bind(extent));
+        let kind = if kernel.indices.contains(name) { Kind::Output } else { Kind::Summed };
+        let extent = instance.bind(extent);
         Index { name: name.clone(), kind, length: length(&extent), extent }
     };
     let mut indices: Vec<Index> = kernel.extents(lead).map(index).collect();

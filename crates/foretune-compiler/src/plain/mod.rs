@@ -127,8 +127,8 @@ impl<'a> Plain<'a> {
 
     fn best_inner(&self, term: &'a Term) -> Option<&'a String> {
         let merit = |(index, extent): &(&String, Formula)| {
-            let ([consecutive, strided], length) =
-                (self.strides(term, index).map(|count| count as i64), self.length(extent));
+            let [consecutive, strided] = self.strides(term, index).map(|count| count as i64);
+            let length = self.length(extent);
             (length > 1, consecutive - 2 * strided - 2 * i64::from(length < 8), length)
         };
         self.dense_indices(term).into_iter().max_by_key(merit).map(|(index, _)| index)

@@ -221,8 +221,8 @@ impl<'a> Loops<'a> {
                 term.factors.iter().filter(|own| wanted(&own.subscripts)).map(|own| self.plain.guarded(own, term)),
             )
         };
-        let (range, kept) =
-            (self.inner_range(term), heads.iter().rposition(|(_, is_output)| *is_output).map_or(0, |last| last + 1));
+        let range = self.inner_range(term);
+        let kept = heads.iter().rposition(|(_, is_output)| *is_output).map_or(0, |last| last + 1);
         let (outside, inside) = heads.split_at(kept);
         let is_scalar = self.plain.instance.kernel.indices.is_empty();
         let innermost = match &range {

@@ -255,8 +255,8 @@ impl Language for Printer<'_> {
                 format!("({} ? {} : {})", self.expr(&parts[0]), self.expr(&parts[1]), self.expr(&parts[2]))
             }
             Expr::LoadPart { buffer, offset, lanes, range } => {
-                let (array, [first, end]) =
-                    (&self.argument(*buffer).name, range.each_ref().map(|edge| self.expr(edge)));
+                let array = &self.argument(*buffer).name;
+                let [first, end] = range.each_ref().map(|edge| self.expr(edge));
                 format!("ft_load_part{lanes}({array}, {}, {first}, {end})", self.expr(offset))
             }
             Expr::Keep { vector, count } => {

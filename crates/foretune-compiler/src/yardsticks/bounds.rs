@@ -27,8 +27,8 @@ pub struct Probe {
 
 /// The elements of an operand that a term reads. `used` has the number of coordinates that occur in each sparse mode.
 fn touched(instance: &Instance, symbols: &Symbols, used: &[usize], term: &Term, access: &Access) -> f64 {
-    let (kernel, indices) =
-        (&instance.kernel, BTreeSet::from_iter(access.subscripts.iter().flat_map(Formula::indices)));
+    let kernel = &instance.kernel;
+    let indices = BTreeSet::from_iter(access.subscripts.iter().flat_map(Formula::indices));
     let (mut walked, mut dense) = (1.0, 1.0);
     for (index, extent) in kernel.extents(term).filter(|(index, _)| indices.contains(index)) {
         match kernel.walked(term).iter().position(|own| own == index) {
@@ -43,8 +43,9 @@ fn touched(instance: &Instance, symbols: &Symbols, used: &[usize], term: &Term, 
 /// Reading what must be touched once, and then doing one multiply-add for each point of each term.
 pub fn probes(design: &Design, processor: Processor) -> [Probe; 2] {
     let (instance, sparse) = (design.instance(), design.sparse());
-    let (kernel, symbols, vector) =
-        (&instance.kernel, instance.symbols(sparse), processor.vector_bytes / instance.dtype.bytes());
+    let kernel = &instance.kernel;
+    let symbols = instance.symbols(sparse);
+    let vector = processor.vector_bytes / instance.dtype.bytes();
     let used = sparse.map_or(Vec::new(), crate::nest::used_coordinates);
     let read = |tensor: &Tensor| {
         let reads = kernel.terms.iter().flat_map(|term| term.factors.iter().map(move |own| (term, own)));

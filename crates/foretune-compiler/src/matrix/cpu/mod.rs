@@ -54,8 +54,8 @@ impl Backend for CpuBackend {
 
     fn variant(&self, settings: &Settings, _: bool) -> Result<Variant, CompileError> {
         let (instance, schedule) = (&self.instance, Schedule::new(settings));
-        let (program, name) =
-            (lower::lower(instance, &schedule, space::accumulators(&self.target))?, schedule.format.name());
+        let program = lower::lower(instance, &schedule, space::accumulators(&self.target))?;
+        let name = schedule.format.name();
         let packing = Packing {
             name,
             sections: [PACK, schedule.format.packer()],

@@ -360,8 +360,9 @@ impl Adding<'_> {
 
     /// The team stages as many entries as it has threads, uses them, and repeats, as often as the block's longest item needs.
     fn staged_pieces(&self, program: &mut Program, [start, end]: [Expr; 2], longest: Expr) -> Vec<Stmt> {
-        let (size, mut block, mut body) =
-            (self.team.lanes.clone() * self.lowering.schedule.columns, Vec::new(), Vec::new());
+        let size = self.team.lanes.clone() * self.lowering.schedule.columns;
+        let mut block = Vec::new();
+        let mut body = Vec::new();
         let longest = program.named(&mut block, "longest", longest);
         let done = program.define(&mut block, "done", Type::Index, 0.into());
         let next = program.named(&mut body, "next", start + done);

@@ -32,8 +32,8 @@ pub(super) struct GpuBackend {
 impl GpuBackend {
     /// `walked` is the matrix, transposed if the expression uses it so.
     pub fn new(instance: MatrixInstance, gpu: Gpu, pattern: &Pattern, walked: &Pattern) -> Self {
-        let (whole, symbols) =
-            (&instance.whole, [("rows".to_owned(), pattern.rows()), ("cols".to_owned(), pattern.cols())].into());
+        let whole = &instance.whole;
+        let symbols = [("rows".to_owned(), pattern.rows()), ("cols".to_owned(), pattern.cols())].into();
         let lengths = whole.kernel.operands().map(|tensor| whole.length(tensor, &symbols)).max();
         // Every piece of a split row but its last is full, so there are at most two for each shortest piece's worth.
         let most_slots = 2 * pattern.nonzeros() / space::SHORTEST_PIECE;

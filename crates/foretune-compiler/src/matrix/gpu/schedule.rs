@@ -57,8 +57,9 @@ pub(super) fn stages_products(instance: &MatrixInstance) -> bool {
 impl Schedule {
     pub fn new(settings: &Settings, instance: &MatrixInstance, wide_offsets: bool) -> Self {
         let count = |name, neutral| settings.count(name).unwrap_or(neutral);
-        let (threads, columns, capacity) =
-            (count("block_threads", 128), count("column_threads", 1), count("block_entries", 0));
+        let threads = count("block_threads", 128);
+        let columns = count("column_threads", 1);
+        let capacity = count("block_entries", 0);
         // No item may overflow a run.
         let longest = [count("long_rows", 0), capacity].into_iter().filter(|limit| *limit > 0).min().unwrap_or(0);
         let (bucket, lanes) = (settings.is("bucket", true), count("row_lanes", 1));
@@ -85,8 +86,8 @@ impl Schedule {
     /// In the order of the packer's `FT_TRANSPOSED` to `FT_LANES`.
     pub fn packer_options(&self, instance: &MatrixInstance) -> Vec<i64> {
         let Dealing { longest, bucket, capacity, slots, lanes } = self.dealing;
-        let (transposed, offset_bits) =
-            (instance.kernel.is_transposed().into(), if self.wide_offsets { 64 } else { 32 });
+        let transposed = instance.kernel.is_transposed().into();
+        let offset_bits = if self.wide_offsets { 64 } else { 32 };
         let options =
             [transposed, self.index_bits, offset_bits, self.outputs, longest, bucket.into(), capacity, slots, lanes];
         options.into_iter().map(|option: usize| option as i64).collect()

@@ -170,8 +170,8 @@ impl Counting<'_> {
             .iter()
             .map(|own| (own.factors.len() + usize::from(own.coefficient != 1.0)).saturating_sub(1).max(1));
         let [multiply_adds, loads] = self.instructions(&nest.reads(), multiplications.sum());
-        let (sums, terms) =
-            (self.sums(), self.over(&schedule.sums, |own, index| own.vectors(index) / own.turns(index)));
+        let sums = self.sums();
+        let terms = self.over(&schedule.sums, |own, index| own.vectors(index) / own.turns(index));
         let chains =
             if nest.products.is_empty() { CHAINS as f64 } else { sums * terms.min((CHAINS as f64 / sums).ceil()) };
         let turns = self.over(&looped, Self::turns);
@@ -334,10 +334,8 @@ impl Counting<'_> {
             let row = self.machine.element_bytes as f64
                 * self
                     .over(&nest.looped(), |own, index| if read.uses(index) { own.lengths[index] as f64 } else { 1.0 });
-            let (total, visits) = (
-                read.length() * self.machine.element_bytes as f64,
-                if needed == 0 { 0.0 } else { census.distinct(&walk.order[..needed]) as f64 },
-            );
+            let total = read.length() * self.machine.element_bytes as f64;
+            let visits = if needed == 0 { 0.0 } else { census.distinct(&walk.order[..needed]) as f64 };
             for (own, cache) in bytes.iter_mut().zip([caches.l1_bytes, caches.l2_bytes, caches.l3_bytes]) {
                 // Real patterns come back to some rows far more often than chance would.
                 let missed = if needed == 1 {

@@ -28,8 +28,9 @@ fn control_cycles(Nests { instance, symbols, work, census, .. }: &Nests, machine
 /// The estimate is of all the nests, and the rest of the first.
 pub(super) fn features(nests: &Nests, machine: Machine, schedules: &[(&Nest, Schedule)]) -> Vec<(&'static str, f64)> {
     let costs = Vec::from_iter(schedules.iter().map(|(nest, own)| Cost::of(nest, own, machine, nests.census.as_ref())));
-    let (cycles, control, cost) =
-        (costs.iter().map(Cost::cycles).sum::<f64>(), control_cycles(nests, machine), &costs[0]);
+    let cycles = costs.iter().map(Cost::cycles).sum::<f64>();
+    let control = control_cycles(nests, machine);
+    let cost = &costs[0];
     let share = |own: f64| (own / cost.inner_cycles.max(1.0)).ln_1p();
     let counted = [
         (Features::ESTIMATE, log(cycles / control)),

@@ -63,8 +63,8 @@ pub(super) fn scratch(program: &mut Program) -> Buffer {
 impl Tile<'_> {
     pub fn packed_offset(&self, Packed { copy, start, origin }: &Packed, site: &Site) -> Expr {
         copy.axes.iter().fold(start.clone() + copy.start, |offset, axis| {
-            let (first, within) =
-                (self.spans[axis.index].first.clone() - origin[axis.index].clone(), site[axis.index] % axis.group);
+            let first = self.spans[axis.index].first.clone() - origin[axis.index].clone();
+            let within = site[axis.index] % axis.group;
             offset + (first + (site[axis.index] - within)) * (axis.stride / axis.group) + within * axis.inner
         })
     }
@@ -171,8 +171,8 @@ impl Tile<'_> {
 
     pub fn write(&self, program: &mut Program, block: &mut Block, site: &Site, value: Value) {
         let (output, lanes) = (&self.nest.output, value.lanes);
-        let ((buffer, offset), vector) =
-            (self.address(program, output, site), block.variable(program, "result", value));
+        let (buffer, offset) = self.address(program, output, site);
+        let vector = block.variable(program, "result", value);
         let Some(index) = self.schedule.along.filter(|_| lanes > 1) else {
             return block.statements.push(Stmt::store(buffer, offset, vector.into()));
         };

@@ -228,8 +228,8 @@ impl<'a> Deriving<'a> {
             }
             for (middle, first) in (0..place).flat_map(|middle| (0..middle).map(move |first| (middle, first))) {
                 let three = [tileable[first], tileable[middle], second];
-                let ([a, b, c], tiled) =
-                    (three.map(|own| self.name(own)), three.map(|own| self.is_tiled(own)).join(" and "));
+                let [a, b, c] = three.map(|own| self.name(own));
+                let tiled = three.map(|own| self.is_tiled(own)).join(" and ");
                 let [ab, bc, ac] =
                     [(a, b), (b, c), (a, c)].map(|(outer, inner)| format!("($outer_{outer}_{inner} == {outer:?})"));
                 self.knobs.rule(

@@ -191,8 +191,9 @@ impl Cost {
             .iter()
             .map(|own| nest.indices[*own].length.div_ceil(schedule.span(nest, *own)) as f64)
             .product::<f64>();
-        let (mut terms, mut slices, mut longest) =
-            (schedule.shared_sum.map_or(1.0, |own| nest.indices[own].length as f64), 1.0, 0.0);
+        let mut terms = schedule.shared_sum.map_or(1.0, |own| nest.indices[own].length as f64);
+        let mut slices = 1.0;
+        let mut longest = 0.0;
         if let Some((walk, census)) = schedule.walk.as_ref().zip(nests.census.as_ref()) {
             let entries = census.entries.max(1) as f64;
             slices = if nest.is_like() { entries } else { walk.nodes(nest, census)[0].max(1.0) };
@@ -201,16 +202,17 @@ impl Cost {
             }
             blocks *= (slices / (schedule.spread(Axis::Slices)[0] * schedule.slice_tile) as f64).ceil();
         }
-        let (output_use, pieces) =
-            (nest.volume(&outputs) * slices / (blocks * threads / lanes * sums), schedule.pieces as f64);
+        let output_use = nest.volume(&outputs) * slices / (blocks * threads / lanes * sums);
+        let pieces = schedule.pieces as f64;
         blocks *= pieces;
         let per_turn = (schedule.coarsen * schedule.shared_sum.map_or(1, |own| schedule.runs[own])) as f64;
         let inner = nest.volume(&Vec::from_iter(
             nest.dense(Kind::Summed).into_iter().filter(|own| schedule.shared_sum != Some(*own)),
         ));
         let turns_for = |terms: f64| (terms / pieces / lanes).ceil() / per_turn * inner;
-        let (turns, warps, stages) =
-            (turns_for(terms), blocks * (threads / machine.warp).ceil(), schedule.stages(nest));
+        let turns = turns_for(terms);
+        let warps = blocks * (threads / machine.warp).ceil();
+        let stages = schedule.stages(nest);
 
         let steps = schedule.shared_sum.map_or(1.0, |_| (terms / pieces / schedule.step as f64).ceil());
         let mut traffic = Traffic::default();

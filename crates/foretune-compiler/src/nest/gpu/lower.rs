@@ -55,8 +55,9 @@ pub(super) fn launch(program: &mut Program, nest: &Nest, schedule: &Schedule) ->
         (left, parts) = (left.clone() / blocks.clone(), parts.clone() * blocks);
         own
     };
-    let (mut origin, mut overhang, mut points) =
-        (vec![Expr::Int(0); count], vec![0; count], vec![vec![Expr::Int(0); count]]);
+    let mut origin = vec![Expr::Int(0); count];
+    let mut overhang = vec![0; count];
+    let mut points = vec![vec![Expr::Int(0); count]];
     for index in nest.dense(Kind::Output).into_iter().rev() {
         let (span, extent) = (schedule.span(nest, index), lowered(program, &nest.indices[index].extent));
         origin[index] = program.named(&mut block, "origin", next_axis(extent.div_ceil(span)) * span);
@@ -216,8 +217,9 @@ impl Thread<'_> {
         [lanes, run, copies]: [usize; 3],
         turn: Turn<'_>,
     ) -> Vec<Stmt> {
-        let (first, apart, mut block) =
-            (if lanes > 1 { self.lane.clone() * run } else { Expr::Int(0) }, lanes * run, Vec::new());
+        let first = if lanes > 1 { self.lane.clone() * run } else { Expr::Int(0) };
+        let apart = lanes * run;
+        let mut block = Vec::new();
         let values = |first: Expr, copies: usize| {
             Vec::from_iter((0..copies * run).map(|own| first.clone() + (own / run * apart + own % run)))
         };
@@ -283,8 +285,8 @@ impl Thread<'_> {
         };
         let held = Vec::from_iter(stages.iter().filter(|_| schedule.prefetch).map(&mut hold));
         block.push(program.repeat("step", [start, end.clone()], step, |program, first| {
-            let (mut thread, mut body) =
-                (Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() }, Vec::new());
+            let mut thread = Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() };
+            let mut body = Vec::new();
             let turn = program.named(&mut body, "buffer", first.clone() / step % schedule.buffers);
             thread.stages.iter_mut().for_each(|stage| stage.turn = turn.clone());
             body.extend(thread.stages.iter().zip(&held).flat_map(|(stage, vars)| stage.put(program, schedule, vars)));
@@ -339,8 +341,9 @@ impl Thread<'_> {
 
     /// Leaves the totals in the first lane.
     fn reduce(&self, program: &mut Program) -> Vec<Stmt> {
-        let ([lanes, apart], shuffled, threads) =
-            (self.schedule.spread(Axis::Lanes), self.schedule.shuffled_lanes(), self.schedule.block_threads());
+        let [lanes, apart] = self.schedule.spread(Axis::Lanes);
+        let shuffled = self.schedule.shuffled_lanes();
+        let threads = self.schedule.block_threads();
         let shuffles = |power| {
             self.sums.iter().map(move |&var| Stmt::Accumulate(var, Expr::Shuffle { var, bits: apart << power }))
         };

@@ -99,8 +99,9 @@ impl Backend for GpuBackend {
     }
 
     fn variant(&self, settings: &Settings, widened: bool) -> Result<Variant, CompileError> {
-        let (mut program, schedules, wide_offsets) =
-            (self.nests.program(), self.schedules(settings), widened || self.wide_offsets);
+        let mut program = self.nests.program();
+        let schedules = self.schedules(settings);
+        let wide_offsets = widened || self.wide_offsets;
         let mut room = Room { is_narrow: !wide_offsets, ..Room::default() };
         for (nest, schedule) in &schedules {
             let count = schedule.pieces;

@@ -35,8 +35,8 @@ pub(super) fn derive(nests: &Nests, nest: &Nest, gpu: &Gpu, knobs: &mut Knobs) {
         (terms, most_terms) = (nest.indices[index].length, nest.indices[index].length);
     }
     if let Some(census) = nests.census.as_ref().filter(|_| nest.sparse.is_some()) {
-        let (orders, fixed) =
-            (Vec::from_iter(nest.orders().into_iter().filter(|own| nest.gathers(own))), nest.output_modes());
+        let orders = Vec::from_iter(nest.orders().into_iter().filter(|own| nest.gathers(own)));
+        let fixed = nest.output_modes();
         let formats: &[&str] = match nest.modes().len() - fixed {
             _ if nest.is_like() => &["coo"],
             2.. => &["slices", "csf"],
@@ -103,8 +103,8 @@ impl Deriving<'_> {
             let (length, usual, about) = match axis {
                 Axis::Output(index) if !self.spread().contains(index) => continue,
                 Axis::Output(index) => {
-                    let (length, later) =
-                        (nest.indices[*index].length, axes[position + 1..].iter().any(|(own, _)| *own != Axis::Lanes));
+                    let length = nest.indices[*index].length;
+                    let later = axes[position + 1..].iter().any(|(own, _)| *own != Axis::Lanes);
                     (length, if later { length.min(CUDA_WARP) } else { length }, "threads of a block along this index")
                 }
                 Axis::Lanes => {
@@ -260,8 +260,8 @@ impl Deriving<'_> {
             let reach: String =
                 own.steps.iter().map(|(index, step)| format!(" + {} * ({} - 1)", step.abs(), span(*index))).collect();
             let extent = format!("{}{reach}", high - low + 1);
-            let (vector, is_plain) =
-                (self.knobs.or_one("vector"), [low, high] == [0, 0] && matches!(own.steps[..], [(_, 1)]));
+            let vector = self.knobs.or_one("vector");
+            let is_plain = [low, high] == [0, 0] && matches!(own.steps[..], [(_, 1)]);
             match mode + 1 == modes {
                 true if is_plain => {
                     format!("(max({extent}, {vector}) + ({extent}) % {vector} * 3{})", if modes > 1 { pad } else { "" })
@@ -286,8 +286,9 @@ impl Deriving<'_> {
         staged.iter().for_each(|reads| {
             self.knobs.add(flag(&knob(reads), "copy what a block reads of it to shared memory first"))
         });
-        let (is_staged, has_rows, threads) =
-            (any(&|_| true), any(&|read| read.subscripts.len() > 1), self.block_threads());
+        let is_staged = any(&|_| true);
+        let has_rows = any(&|read| read.subscripts.len() > 1);
+        let threads = self.block_threads();
         if !has_rows.is_empty() {
             self.knobs.add(
                 counts("pad", "elements after each staged row, which move the next to other banks", [0, 1, 4])

@@ -15,8 +15,8 @@ impl Reuse {
     pub fn of(pattern: &Pattern, rows: impl Iterator<Item = usize>, shift: u32) -> Self {
         let entries = pattern.nonzeros() as u32;
         let bin = |gap: u32| (f64::from(gap).log2() * BINS_PER_DOUBLING).ceil() as usize;
-        let (mut counts, mut uses) =
-            (vec![0u32; bin(entries.max(1)) + 1], vec![[0u32; 2]; (pattern.cols() >> shift) + 1]);
+        let mut counts = vec![0u32; bin(entries.max(1)) + 1];
+        let mut uses = vec![[0u32; 2]; (pattern.cols() >> shift) + 1];
         for (col, entry) in rows.flat_map(|row| pattern.row(row)).zip(1..) {
             match &mut uses[(col >> shift) as usize] {
                 own @ [0, _] => *own = [entry; 2],

@@ -40,8 +40,9 @@ pub(crate) fn lower(instance: &MatrixInstance, schedule: &Schedule, accumulators
     let schedules: Vec<Schedule> = [*schedule].into_iter().chain(schedule.rest(lanes)).collect();
     let storage = |(own, prefix): (&Schedule, _)| Storage::new(&mut program, prefix, *own, rows.clone());
     let storages: Vec<Storage> = schedules.iter().zip(["", "rest_"]).map(storage).collect();
-    let (body, number, mut block) =
-        (Body::new(&mut program, instance, sizes), program.var("part", Type::Index), Vec::new());
+    let body = Body::new(&mut program, instance, sizes);
+    let number = program.var("part", Type::Index);
+    let mut block = Vec::new();
 
     let (of_rows, own_lanes) = if schedule.split == Split::Lanes {
         let span = schedule.vector * schedule.tile;

@@ -137,8 +137,8 @@ impl<'a> Section<'a> {
         lane: &Expr,
     ) -> Body<'a> {
         let Some(Scratch { buffer, start, columns }) = &self.scratch else { return self.part.body.clone() };
-        let (stride, edge) =
-            (self.schedule.vector * self.schedule.tile, |edge: usize| columns.at(block.clone() * 2 + edge));
+        let stride = self.schedule.vector * self.schedule.tile;
+        let edge = |edge: usize| columns.at(block.clone() * 2 + edge);
         let origin = program.define(statements, "origin", Type::Index, start.clone() - edge(0)).into();
         let tile = PackedTile { buffer: *buffer, origin, stride, first_lane: lane.clone() };
         statements.push(program.repeat("column", [edge(0), edge(1)], 1, |program, column| {

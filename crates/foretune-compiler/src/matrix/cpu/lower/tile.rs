@@ -63,8 +63,8 @@ impl<'a> Tile<'a> {
 
         for (number, downs) in storage.runs.iter().enumerate() {
             let end = program.define(&mut block, "end", Type::Index, storage.steps(&self.group, number)[1].clone());
-            let (run, holds) =
-                (Run { downs, step, cell }, |steps: usize| (Expr::from(step) + (steps - 1)).less(end.into()));
+            let run = Run { downs, step, cell };
+            let holds = |steps: usize| (Expr::from(step) + (steps - 1)).less(end.into());
             // The unrolled loop comes first, and shorter turns take what it leaves.
             let per_copy = schedule.steps_per_copy(part.lanes);
             let mut turns = vec![per_copy * schedule.unroll, per_copy, 1];
