@@ -9,8 +9,8 @@ use crate::names::argument_name;
 /// The heaviest comes first, and so has the plain names of the knobs.
 pub(super) fn nests(instance: &Instance, symbols: &Symbols) -> Vec<Nest> {
     let kernel = &instance.kernel;
-    let (mut sums, mut addends) =
-        (kernel.sums(), Vec::from_iter(kernel.terms.iter().filter(|term| kernel.is_addend(term))));
+    let mut sums = kernel.sums();
+    let mut addends = Vec::from_iter(kernel.terms.iter().filter(|term| kernel.is_addend(term)));
     let work = |sum: &[&Term]| sum.iter().map(|term| instance.work(term, symbols)).sum::<f64>();
     sums.sort_by(|a, b| work(b).total_cmp(&work(a)));
     if sums.is_empty() {
@@ -25,8 +25,8 @@ fn nest(instance: &Instance, symbols: &Symbols, number: usize, sum: &[&Term], ad
     let (kernel, lead) = (&instance.kernel, sum.iter().chain(addends).next().expect("an expression has a term"));
     let length = |extent: &Formula| extent.value(symbols).unwrap_or(0).max(1) as usize;
     let index = |(name, extent): (&String, &Formula)| {
-        let (kind, extent) =
-            (if kernel.indices.contains(name) { Kind::Output } else { Kind::Summed }, instance.bind(extent));
+        let kind = if kernel.indices.contains(name) { Kind::Output } else { Kind::Summed };
+        let extent = instance.bind(extent);
         Index { name: name.clone(), kind, length: length(&extent), extent }
     };
     let mut indices: Vec<Index> = kernel.extents(lead).map(index).collect();
@@ -34,7 +34,7 @@ fn nest(instance: &Instance, symbols: &Symbols, number: usize, sum: &[&Term], ad
     let modes: Vec<usize> = kernel.walked(lead).iter().map(position).collect();
     let mut given = || {
         let extent = Formula::Symbol(ENTRIES.to_owned());
-        indices.push(Index { name: String::new(), kind: Kind::Given, length: length(&extent), extent });
+        indices.push(Index::given(extent.clone(), length(&extent)));
         indices.len() - 1
     };
     let sparse = (!modes.is_empty()).then(|| SparseIndices { modes, cell: given(), place: kernel.is_like.then(given) });
@@ -84,7 +84,7 @@ impl Nest {
         let (mut main, mut closing) = (self.clone(), None);
         if let Some(index) = pieces {
             let piece = self.indices.len();
-            main.indices.push(Index { kind: Kind::Given, ..index });
+            main.indices.push(index);
             let written = self.output.subscripts.iter().flat_map(|own| &own.steps).map(|(index, _)| *index);
             main.output = Read::plain(PARTIAL, &main.indices, &Vec::from_iter([piece].into_iter().chain(written)));
             let products = vec![Product { coefficient: 1.0, factors: vec![main.output.clone()] }];
@@ -101,7 +101,9 @@ impl Nest {
     fn over_outputs(&self, further: Option<(usize, Kind)>) -> Self {
         let mut indices = self.indices.clone();
         indices.iter_mut().filter(|index| index.kind == Kind::Summed).for_each(|index| index.kind = Kind::Given);
-        further.into_iter().for_each(|(index, kind)| indices[index].kind = kind);
+        if let Some((index, kind)) = further {
+            indices[index].kind = kind;
+        }
         Self { indices, scale: 1.0, products: Vec::new(), sparse: None, piece: None, ..self.clone() }
     }
 }

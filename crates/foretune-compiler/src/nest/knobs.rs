@@ -55,7 +55,9 @@ impl Knobs {
 pub(super) fn choice<'a>(name: &str, about: &str, words: impl IntoIterator<Item = &'a str>) -> Parameter {
     let mut values: Vec<Value> = Vec::new();
     for word in words.into_iter().map(Value::from) {
-        values.extend((!values.contains(&word)).then_some(word));
+        if !values.contains(&word) {
+            values.push(word);
+        }
     }
     Parameter::new(name, about, values)
 }
@@ -65,11 +67,7 @@ pub(super) fn counts(name: &str, about: &str, values: impl IntoIterator<Item = u
     Parameter::new(name, about, std::collections::BTreeSet::from_iter(values))
 }
 
-pub(super) fn flag(name: &str, about: &str) -> Parameter {
-    Parameter::new(name, about, [false, true])
-}
-
-/// For a condition.
+/// A product as a condition writes it, without the factors that are 1.
 pub(super) fn product(factors: impl IntoIterator<Item = String>) -> String {
     let factors = Vec::from_iter(factors.into_iter().filter(|factor| factor != "1"));
     if factors.is_empty() { "1".to_owned() } else { factors.join(" * ") }

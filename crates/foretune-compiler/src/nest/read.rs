@@ -3,6 +3,7 @@
 use super::{Index, Kind, Nest, lowered};
 use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt};
 use crate::language::Formula;
+use crate::names::OPERAND_PREFIX;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Subscript {
@@ -45,7 +46,9 @@ impl Guard {
             (Expr::Int(left), Expr::Int(right)) => self.is_never |= left >= right,
             (left, right) => {
                 let condition = left.less(right);
-                self.conditions.extend((!self.conditions.contains(&condition)).then_some(condition));
+                if !self.conditions.contains(&condition) {
+                    self.conditions.push(condition);
+                }
             }
         }
     }
@@ -113,6 +116,11 @@ impl Subscript {
         ]
     }
 
+    /// Whether it can leave its range on either side, where loops keep to their extents.
+    pub fn may_leave(&self, nest: &Nest) -> bool {
+        self.leaves(nest, &[]).contains(&true)
+    }
+
     /// Adds what it takes for a value of it to lie in range, on the sides where it may leave.
     pub fn require(&self, program: &mut Program, guard: &mut Guard, value: &Expr, [below, above]: [bool; 2]) {
         // No coordinate is negative.
@@ -138,7 +146,7 @@ impl Read {
 
     /// The operand's name in the expression.
     pub fn operand(&self) -> &str {
-        self.buffer.strip_prefix("op_").unwrap_or(&self.buffer)
+        self.buffer.strip_prefix(OPERAND_PREFIX).unwrap_or(&self.buffer)
     }
 
     pub fn uses(&self, index: usize) -> bool {
@@ -167,7 +175,7 @@ impl Read {
     }
 
     /// The mode whose elements are neighbours in memory.
-    pub fn last_mode(&self) -> Option<usize> {
+    fn last_mode(&self) -> Option<usize> {
         self.subscripts.iter().rposition(|own| own.size != Formula::Number(1))
     }
 

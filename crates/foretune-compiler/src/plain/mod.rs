@@ -85,10 +85,8 @@ impl<'a> Plain<'a> {
 
     /// The subscripts that may leave their range, each with its size.
     fn unsafe_subscripts(&self, access: &Access, term: &Term) -> Vec<[Formula; 2]> {
-        let is_safe = |(own, size): &(&Formula, &Formula)| {
-            self.instance.kernel.extents(term).any(|(index, extent)| own.index() == Some(index) && extent == *size)
-        };
-        let others = access.subscripts.iter().zip(&access.tensor.sizes).filter(|mode| !is_safe(mode));
+        let modes = access.subscripts.iter().zip(&access.tensor.sizes);
+        let others = modes.filter(|(own, size)| !self.instance.kernel.spans_mode(term, own, size));
         others.map(|(own, size)| [own, size].map(|formula| self.instance.bind(formula))).collect()
     }
 
@@ -129,8 +127,8 @@ impl<'a> Plain<'a> {
 
     fn best_inner(&self, term: &'a Term) -> Option<&'a String> {
         let merit = |(index, extent): &(&String, Formula)| {
-            let ([consecutive, strided], length) =
-                (self.strides(term, index).map(|count| count as i64), self.length(extent));
+            let [consecutive, strided] = self.strides(term, index).map(|count| count as i64);
+            let length = self.length(extent);
             (length > 1, consecutive - 2 * strided - 2 * i64::from(length < 8), length)
         };
         self.dense_indices(term).into_iter().max_by_key(merit).map(|(index, _)| index)

@@ -63,8 +63,12 @@ impl Order {
                 orders.push((Self { inner: inner.clone(), sums_outside, is_dynamic }, format!("{about}{more}")));
             };
             add(false, false, "");
-            may_swap.then(|| add(true, false, ", sums outside"));
-            kernel.sparse.is_some().then(|| add(false, true, ", dynamic"));
+            if may_swap {
+                add(true, false, ", sums outside");
+            }
+            if kernel.sparse.is_some() {
+                add(false, true, ", dynamic");
+            }
         }
         orders
     }
@@ -217,8 +221,8 @@ impl<'a> Loops<'a> {
                 term.factors.iter().filter(|own| wanted(&own.subscripts)).map(|own| self.plain.guarded(own, term)),
             )
         };
-        let (range, kept) =
-            (self.inner_range(term), heads.iter().rposition(|(_, is_output)| *is_output).map_or(0, |last| last + 1));
+        let range = self.inner_range(term);
+        let kept = heads.iter().rposition(|(_, is_output)| *is_output).map_or(0, |last| last + 1);
         let (outside, inside) = heads.split_at(kept);
         let is_scalar = self.plain.instance.kernel.indices.is_empty();
         let innermost = match &range {

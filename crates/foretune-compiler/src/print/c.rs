@@ -6,6 +6,7 @@ use super::{Language, Lines, entry_name, var_name};
 use crate::ir::{
     Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Position, Program, Stmt, Type, Validated, Var,
 };
+use crate::names::OPERAND_PREFIX;
 use crate::support::literal;
 
 #[derive(Clone, Copy)]
@@ -140,7 +141,7 @@ impl Printer<'_> {
 
     /// Whether a vector must move lane by lane. The packer's own buffers are always aligned.
     fn is_misaligned(&self, buffer: Buffer) -> bool {
-        self.cuda.is_some_and(|options| !options.aligned) && self.argument(buffer).name.starts_with("op_")
+        self.cuda.is_some_and(|options| !options.aligned) && self.argument(buffer).name.starts_with(OPERAND_PREFIX)
     }
 
     /// The constant is added to the pointer, where it becomes the instruction's displacement.
@@ -215,6 +216,7 @@ impl Language for Printer<'_> {
             }
             Expr::Scalar(position) => self.program.arguments[*position].name.clone(),
             Expr::Load { buffer, offset, lanes } => self.load(*buffer, offset, *lanes),
+            // The only operator that is no symbol is `Min`.
             Expr::Binary(_, left, right) => {
                 let of = if self.cuda.is_some() { format!("<{}>", self.type_name(Type::Index)) } else { String::new() };
                 format!("ft_min{of}({}, {})", self.expr(left), self.expr(right))
@@ -253,8 +255,8 @@ impl Language for Printer<'_> {
                 format!("({} ? {} : {})", self.expr(&parts[0]), self.expr(&parts[1]), self.expr(&parts[2]))
             }
             Expr::LoadPart { buffer, offset, lanes, range } => {
-                let (array, [first, end]) =
-                    (&self.argument(*buffer).name, range.each_ref().map(|edge| self.expr(edge)));
+                let array = &self.argument(*buffer).name;
+                let [first, end] = range.each_ref().map(|edge| self.expr(edge));
                 format!("ft_load_part{lanes}({array}, {}, {first}, {end})", self.expr(offset))
             }
             Expr::Keep { vector, count } => {

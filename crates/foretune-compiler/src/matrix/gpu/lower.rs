@@ -7,8 +7,8 @@ use super::schedule::{Schedule, Staging};
 use crate::ir::{
     ArgumentKind, Buffer, Distribution, Element, Expr, IrError, Launch, Position, Program, Stmt, Type, Validated, Var,
 };
-use crate::matrix::MatrixInstance;
 use crate::matrix::body::{Body, Point};
+use crate::matrix::{MatrixInstance, Role};
 
 /// The packer's `FT_FINISH_THREADS`.
 pub(super) const FINISH_THREADS: usize = 128;
@@ -69,8 +69,8 @@ pub(super) fn lower(instance: &MatrixInstance, schedule: &Schedule) -> Result<Va
         "lane_sums",
         ArgumentKind::Shared(Element::Real, schedule.threads * schedule.tile * schedule.sum_lanes()),
     );
-    let (kernel, body) = (&instance.kernel, Body::new(&mut program, instance, [rows, cols]));
-    let needs_row_in_sum = kernel.product.factors.iter().any(|factor| kernel.uses(factor, crate::matrix::Role::Row));
+    let body = Body::new(&mut program, instance, [rows, cols]);
+    let needs_row_in_sum = instance.kernel.factors_along(Role::Row).next().is_some();
     let lowering = Lowering {
         schedule,
         body,
@@ -86,10 +86,9 @@ pub(super) fn lower(instance: &MatrixInstance, schedule: &Schedule) -> Result<Va
     };
 
     let part = program.var("block", Type::Index);
-    let (distribution, body) = (
-        Distribution::Grid { threads: schedule.threads, tiles: schedule.tiles(), interleaves: schedule.unroll > 1 },
-        lowering.block(&mut program, part.into()),
-    );
+    let distribution =
+        Distribution::Grid { threads: schedule.threads, tiles: schedule.tiles(), interleaves: schedule.unroll > 1 };
+    let body = lowering.block(&mut program, part.into());
     program.launches.push(Launch { part, parts: blocks, distribution, body });
     if schedule.dealing.longest > 0 {
         let part = program.var("block", Type::Index);
@@ -349,8 +348,7 @@ impl Adding<'_> {
         let columns = program.define(&mut body, "columns", Type::Indices(*index_element, lanes), load(global.index));
         let weights = program.define(&mut body, "weights", Type::Real(lanes), load(global.value));
         for lane in 0..lanes {
-            let [column, weight] =
-                [columns, weights].map(|vector| Expr::Lane { vector, lane: Expr::from(lane).into() });
+            let [column, weight] = [columns, weights].map(|vector| vector.lane(lane));
             let before_end =
                 Stmt::when((Expr::from(entry) + lane).less(end.clone()), self.add(&column, &weight).collect());
             body.push(Stmt::when(start.clone().less(Expr::from(entry) + (lane + 1)), vec![before_end]));
@@ -362,8 +360,9 @@ impl Adding<'_> {
 
     /// The team stages as many entries as it has threads, uses them, and repeats, as often as the block's longest item needs.
     fn staged_pieces(&self, program: &mut Program, [start, end]: [Expr; 2], longest: Expr) -> Vec<Stmt> {
-        let (size, mut block, mut body) =
-            (self.team.lanes.clone() * self.lowering.schedule.columns, Vec::new(), Vec::new());
+        let size = self.team.lanes.clone() * self.lowering.schedule.columns;
+        let mut block = Vec::new();
+        let mut body = Vec::new();
         let longest = program.named(&mut block, "longest", longest);
         let done = program.define(&mut block, "done", Type::Index, 0.into());
         let next = program.named(&mut body, "next", start + done);

@@ -43,10 +43,7 @@ impl Value {
     pub fn product(coefficient: f64, mut factors: Vec<Self>) -> Self {
         factors.sort_by_key(|own| own.lanes);
         let lanes = factors.last().map_or(1, |own| own.lanes);
-        Self {
-            expr: Product::of(coefficient, factors.into_iter().map(|own| own.expr)).unwrap_or(Expr::Real(1.0)),
-            lanes,
-        }
+        Self { expr: Expr::product(coefficient, factors.into_iter().map(|own| own.expr)), lanes }
     }
 
     /// The sum, in exactly so many lanes.
@@ -66,8 +63,8 @@ pub(super) fn scratch(program: &mut Program) -> Buffer {
 impl Tile<'_> {
     pub fn packed_offset(&self, Packed { copy, start, origin }: &Packed, site: &Site) -> Expr {
         copy.axes.iter().fold(start.clone() + copy.start, |offset, axis| {
-            let (first, within) =
-                (self.spans[axis.index].first.clone() - origin[axis.index].clone(), site[axis.index] % axis.group);
+            let first = self.spans[axis.index].first.clone() - origin[axis.index].clone();
+            let within = site[axis.index] % axis.group;
             offset + (first + (site[axis.index] - within)) * (axis.stride / axis.group) + within * axis.inner
         })
     }
@@ -99,19 +96,23 @@ impl Tile<'_> {
     /// With `lane`, only where that lane of the site exists.
     fn element(&self, program: &mut Program, read: &Read, site: &Site, lane: Option<(usize, usize)>) -> Expr {
         let mut point = self.point(site);
-        lane.into_iter().for_each(|(index, lane)| point[index] = point[index].clone() + lane);
+        if let Some((index, lane)) = lane {
+            point[index] = point[index].clone() + lane;
+        }
         let values = read.at(program, &point);
         let mut guard = self.guard(program, read, &values, None);
-        lane.zip(self.live(site)).into_iter().for_each(|((_, lane), live)| guard.less(lane.into(), live));
+        if let (Some((_, lane)), Some(live)) = (lane, self.live(site)) {
+            guard.less(lane.into(), live);
+        }
         guard.select(read.declare(program).at(read.offset(program, &values)), Expr::Zero(1))
     }
 
     pub fn read(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
-        let Value { expr, lanes } = self.load(program, block, read, site);
-        Value { expr: block.once(program, Value { expr, lanes }).into(), lanes }
+        let value = self.load(program, block, read, site);
+        Value { lanes: value.lanes, expr: block.once(program, value).into() }
     }
 
-    pub fn load(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
+    fn load(&self, program: &mut Program, block: &mut Block, read: &Read, site: &Site) -> Value {
         let along = self.schedule.along.filter(|index| read.uses(*index));
         let lanes = along.map_or(1, |_| self.schedule.width);
         let (buffer, offset) = self.address(program, read, site);
@@ -170,8 +171,8 @@ impl Tile<'_> {
 
     pub fn write(&self, program: &mut Program, block: &mut Block, site: &Site, value: Value) {
         let (output, lanes) = (&self.nest.output, value.lanes);
-        let ((buffer, offset), vector) =
-            (self.address(program, output, site), block.variable(program, "result", value));
+        let (buffer, offset) = self.address(program, output, site);
+        let vector = block.variable(program, "result", value);
         let Some(index) = self.schedule.along.filter(|_| lanes > 1) else {
             return block.statements.push(Stmt::store(buffer, offset, vector.into()));
         };
@@ -190,7 +191,7 @@ impl Tile<'_> {
                 let mut point = self.point(site);
                 point[index] = point[index].clone() + lane.clone();
                 let values = output.at(program, &point);
-                vec![Stmt::store(buffer, output.offset(program, &values), Expr::Lane { vector, lane: lane.into() })]
+                vec![Stmt::store(buffer, output.offset(program, &values), vector.lane(lane))]
             },
         ));
     }

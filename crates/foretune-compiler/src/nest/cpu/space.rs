@@ -5,9 +5,9 @@ use foretune_core::Parameter;
 
 use super::Machine;
 use super::schedule::{LONGEST_RUN, SMALL_VOLUME};
-use crate::backend::powers_of_two;
+use crate::backend::{flag, powers_of_two};
 use crate::cpu::LINE_BYTES;
-use crate::nest::knobs::{Knobs, choice, counts, flag, product};
+use crate::nest::knobs::{Knobs, choice, counts, product};
 use crate::nest::read::{Motion, Read};
 use crate::nest::walk::Walk;
 use crate::nest::{Kind, Nest, Nests};
@@ -228,8 +228,8 @@ impl<'a> Deriving<'a> {
             }
             for (middle, first) in (0..place).flat_map(|middle| (0..middle).map(move |first| (middle, first))) {
                 let three = [tileable[first], tileable[middle], second];
-                let ([a, b, c], tiled) =
-                    (three.map(|own| self.name(own)), three.map(|own| self.is_tiled(own)).join(" and "));
+                let [a, b, c] = three.map(|own| self.name(own));
+                let tiled = three.map(|own| self.is_tiled(own)).join(" and ");
                 let [ab, bc, ac] =
                     [(a, b), (b, c), (a, c)].map(|(outer, inner)| format!("($outer_{outer}_{inner} == {outer:?})"));
                 self.knobs.rule(
@@ -333,7 +333,7 @@ impl<'a> Deriving<'a> {
                 self.knobs.rule(condition, "that loop is unrolled whole");
             }
         }
-        if nest.reads().iter().flat_map(|read| &read.subscripts).any(|own| own.leaves(nest, &[]).contains(&true)) {
+        if nest.reads().iter().flat_map(|read| &read.subscripts).any(|own| own.may_leave(nest)) {
             self.knobs.add(flag("peel", "tiles that read nothing out of range get code with no test"));
         }
         if !self.candidates.is_empty() {

@@ -60,8 +60,7 @@ pub(super) fn load(program: &mut Program, block: &mut Vec<Stmt>, places: &[Place
             guard.select(Expr::Load { buffer: *buffer, offset: offset.clone().into(), lanes }, Expr::Zero(lanes));
         let vector = program.define(block, "read", Type::Real(lanes), loaded);
         for (lane, member) in group.into_iter().enumerate() {
-            values[member] =
-                if lanes == 1 { vector.into() } else { Expr::Lane { vector, lane: Expr::from(lane).into() } };
+            values[member] = if lanes == 1 { vector.into() } else { vector.lane(lane) };
         }
     }
     positions.into_iter().map(|position| values[position].clone()).collect()
@@ -73,14 +72,10 @@ pub(super) fn store(program: &mut Program, places: &[Place], values: &[Expr], ve
         let (Place { buffer, offset, guard, .. }, mut block) = (&places[group[0]], Vec::new());
         let value = match group[..] {
             [only] => values[only].clone(),
-            _ => program
-                .define(
-                    &mut block,
-                    "result",
-                    Type::Real(group.len()),
-                    Expr::Build(group.iter().map(|own| values[*own].clone()).collect()),
-                )
-                .into(),
+            _ => {
+                let built = Expr::Build(group.iter().map(|own| values[*own].clone()).collect());
+                program.define(&mut block, "result", Type::Real(group.len()), built).into()
+            }
         };
         block.push(Stmt::store(*buffer, offset.clone(), value));
         guard.around(block)

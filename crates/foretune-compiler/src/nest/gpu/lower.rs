@@ -55,8 +55,9 @@ pub(super) fn launch(program: &mut Program, nest: &Nest, schedule: &Schedule) ->
         (left, parts) = (left.clone() / blocks.clone(), parts.clone() * blocks);
         own
     };
-    let (mut origin, mut overhang, mut points) =
-        (vec![Expr::Int(0); count], vec![0; count], vec![vec![Expr::Int(0); count]]);
+    let mut origin = vec![Expr::Int(0); count];
+    let mut overhang = vec![0; count];
+    let mut points = vec![vec![Expr::Int(0); count]];
     for index in nest.dense(Kind::Output).into_iter().rev() {
         let (span, extent) = (schedule.span(nest, index), lowered(program, &nest.indices[index].extent));
         origin[index] = program.named(&mut block, "origin", next_axis(extent.div_ceil(span)) * span);
@@ -86,7 +87,9 @@ pub(super) fn launch(program: &mut Program, nest: &Nest, schedule: &Schedule) ->
         heads = (0..tile).map(head).collect();
     }
     let piece = program.named(&mut block, "piece", next_axis(schedule.pieces.into()));
-    nest.piece.into_iter().for_each(|index| origin[index] = piece.clone());
+    if let Some(index) = nest.piece {
+        origin[index] = piece.clone();
+    }
     let outputs = Vec::from_iter(
         heads.iter().flat_map(|(fixed, exists, _)| points.iter().map(|point| (moved(point, fixed), exists.clone()))),
     );
@@ -158,9 +161,7 @@ impl Thread<'_> {
             points.iter().flat_map(|point| products.iter().flat_map(|own| &own.factors).map(move |read| (read, point)));
         let places = Vec::from_iter(reads.map(|(read, point)| self.place(program, read, point)));
         let mut values = loads::load(program, block, &places, self.schedule.vector).into_iter();
-        let mut product = |own: &Product| {
-            Product::of(own.coefficient, values.by_ref().take(own.factors.len())).unwrap_or(Expr::Real(1.0))
-        };
+        let mut product = |own: &Product| Expr::product(own.coefficient, values.by_ref().take(own.factors.len()));
         points.iter().map(|_| products.iter().map(&mut product).collect()).collect()
     }
 
@@ -216,8 +217,9 @@ impl Thread<'_> {
         [lanes, run, copies]: [usize; 3],
         turn: Turn<'_>,
     ) -> Vec<Stmt> {
-        let (first, apart, mut block) =
-            (if lanes > 1 { self.lane.clone() * run } else { Expr::Int(0) }, lanes * run, Vec::new());
+        let first = if lanes > 1 { self.lane.clone() * run } else { Expr::Int(0) };
+        let apart = lanes * run;
+        let mut block = Vec::new();
         let values = |first: Expr, copies: usize| {
             Vec::from_iter((0..copies * run).map(|own| first.clone() + (own / run * apart + own % run)))
         };
@@ -283,8 +285,8 @@ impl Thread<'_> {
         };
         let held = Vec::from_iter(stages.iter().filter(|_| schedule.prefetch).map(&mut hold));
         block.push(program.repeat("step", [start, end.clone()], step, |program, first| {
-            let (mut thread, mut body) =
-                (Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() }, Vec::new());
+            let mut thread = Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() };
+            let mut body = Vec::new();
             let turn = program.named(&mut body, "buffer", first.clone() / step % schedule.buffers);
             thread.stages.iter_mut().for_each(|stage| stage.turn = turn.clone());
             body.extend(thread.stages.iter().zip(&held).flat_map(|(stage, vars)| stage.put(program, schedule, vars)));
@@ -302,13 +304,10 @@ impl Thread<'_> {
             } else {
                 program.named(&mut body, "length", (end.clone() - first).min(step.into()))
             };
-            // With two copies, the next step's own barrier comes before this one's is overwritten.
-            [
-                body,
-                sweep(&thread, program, [0.into(), length]),
-                Vec::from_iter((schedule.buffers == 1).then_some(Stmt::Barrier)),
-            ]
-            .concat()
+            body.extend(sweep(&thread, program, [0.into(), length]));
+            // With two copies, the next step's own barrier comes before this step's copy is overwritten.
+            body.extend((schedule.buffers == 1).then_some(Stmt::Barrier));
+            body
         }));
         block
     }
@@ -342,8 +341,9 @@ impl Thread<'_> {
 
     /// Leaves the totals in the first lane.
     fn reduce(&self, program: &mut Program) -> Vec<Stmt> {
-        let ([lanes, apart], shuffled, threads) =
-            (self.schedule.spread(Axis::Lanes), self.schedule.shuffled_lanes(), self.schedule.block_threads());
+        let [lanes, apart] = self.schedule.spread(Axis::Lanes);
+        let shuffled = self.schedule.shuffled_lanes();
+        let threads = self.schedule.block_threads();
         let shuffles = |power| {
             self.sums.iter().map(move |&var| Stmt::Accumulate(var, Expr::Shuffle { var, bits: apart << power }))
         };
@@ -374,7 +374,7 @@ impl Thread<'_> {
         let direct =
             Self { stages: self.stages.iter().filter(|_| nest.products.is_empty()).cloned().collect(), ..self.clone() };
         let total = |(number, start): (usize, Vec<Expr>)| {
-            let sum = self.sums.get(number).and_then(|sum| Product::of(nest.scale, [(*sum).into()]));
+            let sum = self.sums.get(number).map(|sum| Expr::product(nest.scale, [(*sum).into()]));
             sum.into_iter().chain(start).reduce(|a, b| a + b).unwrap_or(Expr::Zero(1))
         };
         let values = Vec::from_iter(

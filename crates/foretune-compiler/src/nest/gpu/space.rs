@@ -5,9 +5,9 @@ use foretune_core::{Gpu, GpuLanguage};
 use super::cost::BASE_REGISTERS;
 use super::schedule::{Axis, Schedule, USUAL_THREADS};
 use super::staging::offsets;
-use crate::backend::powers_of_two;
+use crate::backend::{flag, powers_of_two};
 use crate::gpu::{CUDA_WARP, Machine, WIDEST_LOAD};
-use crate::nest::knobs::{Knobs, counts, flag, product};
+use crate::nest::knobs::{Knobs, counts, product};
 use crate::nest::read::Read;
 use crate::nest::walk::Walk;
 use crate::nest::{Kind, Nest, Nests};
@@ -35,8 +35,8 @@ pub(super) fn derive(nests: &Nests, nest: &Nest, gpu: &Gpu, knobs: &mut Knobs) {
         (terms, most_terms) = (nest.indices[index].length, nest.indices[index].length);
     }
     if let Some(census) = nests.census.as_ref().filter(|_| nest.sparse.is_some()) {
-        let (orders, fixed) =
-            (Vec::from_iter(nest.orders().into_iter().filter(|own| nest.gathers(own))), nest.output_modes());
+        let orders = Vec::from_iter(nest.orders().into_iter().filter(|own| nest.gathers(own)));
+        let fixed = nest.output_modes();
         let formats: &[&str] = match nest.modes().len() - fixed {
             _ if nest.is_like() => &["coo"],
             2.. => &["slices", "csf"],
@@ -49,8 +49,8 @@ pub(super) fn derive(nests: &Nests, nest: &Nest, gpu: &Gpu, knobs: &mut Knobs) {
         }
     }
     let mut space = Deriving { nest, gpu, knobs, element_bytes: nests.instance.dtype.bytes() };
-    let threads = space.threads(slices, terms, most_terms);
-    space.pieces(nests.outputs().max(1), threads, terms, most_terms);
+    let lanes = space.threads(slices, terms, most_terms);
+    space.pieces(nests.outputs().max(1), lanes, terms, most_terms);
     space.registers(slices, most_terms);
     space.shared_memory();
 }
@@ -63,6 +63,7 @@ struct Deriving<'a> {
 }
 
 impl Deriving<'_> {
+    /// The output's indices that have knobs.
     fn spread(&self) -> Vec<usize> {
         let mut indices = self.nest.dense(Kind::Output);
         indices.retain(|index| self.nest.indices[*index].length > 1);
@@ -73,6 +74,7 @@ impl Deriving<'_> {
         indices
     }
 
+    /// The knob that is named after an index, as a condition writes it.
     fn own(&self, knob: &str, index: usize) -> String {
         self.knobs.or_one(&format!("{knob}_{}", self.nest.indices[index].name))
     }
@@ -101,8 +103,8 @@ impl Deriving<'_> {
             let (length, usual, about) = match axis {
                 Axis::Output(index) if !self.spread().contains(index) => continue,
                 Axis::Output(index) => {
-                    let (length, later) =
-                        (nest.indices[*index].length, axes[position + 1..].iter().any(|(own, _)| *own != Axis::Lanes));
+                    let length = nest.indices[*index].length;
+                    let later = axes[position + 1..].iter().any(|(own, _)| *own != Axis::Lanes);
                     (length, if later { length.min(CUDA_WARP) } else { length }, "threads of a block along this index")
                 }
                 Axis::Lanes => {
@@ -165,14 +167,8 @@ impl Deriving<'_> {
 
     /// The values of the shared sum in one turn.
     fn turn(&self) -> String {
-        product(
-            self.nest
-                .coarsened_output()
-                .is_none()
-                .then(|| "$coarsen".to_owned())
-                .into_iter()
-                .chain(self.nest.shared_sum().map(|own| self.run(own))),
-        )
+        let coarsen = self.nest.coarsened_output().is_none().then(|| "$coarsen".to_owned());
+        product(coarsen.into_iter().chain(self.nest.shared_sum().map(|own| self.run(own))))
     }
 
     fn registers(&mut self, slices: usize, most_terms: usize) {
@@ -264,8 +260,8 @@ impl Deriving<'_> {
             let reach: String =
                 own.steps.iter().map(|(index, step)| format!(" + {} * ({} - 1)", step.abs(), span(*index))).collect();
             let extent = format!("{}{reach}", high - low + 1);
-            let (vector, is_plain) =
-                (self.knobs.or_one("vector"), [low, high] == [0, 0] && matches!(own.steps[..], [(_, 1)]));
+            let vector = self.knobs.or_one("vector");
+            let is_plain = [low, high] == [0, 0] && matches!(own.steps[..], [(_, 1)]);
             match mode + 1 == modes {
                 true if is_plain => {
                     format!("(max({extent}, {vector}) + ({extent}) % {vector} * 3{})", if modes > 1 { pad } else { "" })
@@ -290,8 +286,9 @@ impl Deriving<'_> {
         staged.iter().for_each(|reads| {
             self.knobs.add(flag(&knob(reads), "copy what a block reads of it to shared memory first"))
         });
-        let (is_staged, has_rows, threads) =
-            (any(&|_| true), any(&|read| read.subscripts.len() > 1), self.block_threads());
+        let is_staged = any(&|_| true);
+        let has_rows = any(&|read| read.subscripts.len() > 1);
+        let threads = self.block_threads();
         if !has_rows.is_empty() {
             self.knobs.add(
                 counts("pad", "elements after each staged row, which move the next to other banks", [0, 1, 4])
