@@ -266,18 +266,6 @@ impl GpuProgram {
     }
 }
 
-impl Body {
-    /// The names of the operands, scalars and prepared buffers that it uses.
-    pub fn argument_names(&self) -> Vec<&str> {
-        match self {
-            Self::C(function) => function.arguments.iter().map(String::as_str).collect(),
-            Self::Launches(program) => program.arguments.iter().map(|argument| argument.name.as_str()).collect(),
-            Self::Sparse(call) => call.arguments.iter().map(String::as_str).collect(),
-            Self::Blas(call) => call.arguments.iter().map(String::as_str).collect(),
-        }
-    }
-}
-
 impl Stages {
     pub fn hash(&self) -> String {
         let body = match &self.body {

@@ -124,11 +124,6 @@ impl Config {
     pub fn positions(&self) -> &[u16] {
         &self.0
     }
-
-    /// How many parameters differ.
-    pub fn distance(&self, other: &Self) -> usize {
-        self.0.iter().zip(&other.0).filter(|(a, b)| a != b).count()
-    }
 }
 
 /// The number of valid configurations.
@@ -177,11 +172,6 @@ impl Space {
     /// The first constraint that the parameters' own defaults break.
     pub fn broken_by_default(&self) -> Option<&Rule> {
         self.first_broken(&self.defaults()).map(|constraint| &constraint.rule)
-    }
-
-    /// The value of the parameter at a position, for evaluating an [`Expression`] at a point.
-    pub fn value_of<'a>(&'a self, config: &Config) -> impl Fn(usize) -> &'a Value {
-        move |depth| self.value(depth, &config.0)
     }
 
     pub fn settings(&self, config: &Config) -> Settings {
