@@ -6,6 +6,7 @@ mod element;
 mod expression;
 mod features;
 mod job;
+mod records;
 mod selection;
 mod space;
 pub mod stats;
@@ -23,11 +24,12 @@ pub use job::{
     Access, BlasCall, BlasRoutine, Body, CFunction, Check, Content, Control, Expectation, GpuArgument, GpuProgram, Job,
     Launch, Operand, Passing, Prepare, Problem, Recipe, Reference, SparseCall, Stages,
 };
+pub use records::Records;
 pub use selection::Selection;
 pub use space::{Config, Constraint, Count, MOST_VALUES, Move, Parameter, Rule, Space, SpaceError};
 pub use surrogate::{Score, Surrogate};
 pub use task::{CacheMode, DType, Images, InputInfo, Task};
-pub use trial::{Failure, FailureKind, Outcome, Records, Timer, Timing, Trial, Verification};
+pub use trial::{Failure, FailureKind, Outcome, Timer, Timing, Trial, Verification};
 pub use value::{Real, Settings, Value, nearest_name};
 
 /// The generator behind every seeded choice. Unlike `StdRng`, its stream is the same in every version of `rand`.

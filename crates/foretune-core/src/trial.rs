@@ -1,13 +1,12 @@
 //! One configuration, tried once.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use crate::{DeviceInfo, Features, InputInfo, Settings, Task, digest, stats};
+use crate::{Features, Settings, Task, stats};
 
 /// The times of a verified candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -156,66 +155,4 @@ pub struct Trial {
     pub version: String,
     /// Milliseconds since the Unix epoch.
     pub recorded_at_ms: u64,
-}
-
-/// Trials, with the inputs and devices that they name by id.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Records {
-    pub trials: Vec<Trial>,
-    pub inputs: BTreeMap<String, InputInfo>,
-    pub devices: BTreeMap<String, DeviceInfo>,
-}
-
-impl Records {
-    /// Gives each imported trial its task's median time as the control's.
-    pub fn derive_controls(&mut self) {
-        let is_imported = |trial: &Trial| trial.verification == Verification::Imported;
-        let mut times: BTreeMap<Arc<Task>, Vec<f64>> = BTreeMap::new();
-        for trial in self.trials.iter().filter(|trial| is_imported(trial)) {
-            times.entry(trial.task.clone()).or_default().extend(trial.outcome.timing().map(Timing::time_ms));
-        }
-        let medians: BTreeMap<_, f64> = times.into_iter().map(|(task, times)| (task, stats::median(&times))).collect();
-        for trial in self.trials.iter_mut().filter(|trial| is_imported(trial)) {
-            if let Outcome::Measured(timing) = &mut trial.outcome {
-                timing.control_ms = medians[&trial.task];
-            }
-        }
-    }
-
-    pub fn extend(&mut self, other: Self) {
-        self.trials.extend(other.trials);
-        other.inputs.into_values().for_each(|input| self.add_input(input));
-        self.devices.extend(other.devices);
-    }
-
-    /// Of two records of one input, one with images is kept.
-    pub fn add_input(&mut self, input: InputInfo) {
-        if input.images.is_some() || self.inputs.get(&input.id).is_none_or(|known| known.images.is_none()) {
-            self.inputs.insert(input.id.clone(), input);
-        }
-    }
-
-    /// What must lie on one side of a split: an input with those derived from it, or a dense kernel at one size.
-    pub fn family(&self, task: &Task) -> String {
-        if task.input_id == Task::NO_INPUT {
-            return digest([&task.kernel_id, &format!("{:?}", task.sizes)]);
-        }
-        let (mut line, mut oldest) = (Vec::new(), &task.input_id);
-        while let Some(parent) = self.inputs.get(oldest).and_then(|input| input.parent_id.as_ref()) {
-            line.push(std::mem::replace(&mut oldest, parent));
-            // A matrix and its transpose may each have been derived from the other.
-            if let Some(circle) = line.iter().position(|own| *own == oldest) {
-                return line[circle..].iter().copied().fold(oldest, Ord::min).clone();
-            }
-        }
-        oldest.clone()
-    }
-
-    pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
-        let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
-        for trial in &self.trials {
-            groups.entry(&trial.task).or_default().push(trial);
-        }
-        groups
-    }
 }

@@ -1,10 +1,13 @@
 //! A space of configurations: parameters, the conditions under which they matter, and constraints.
 //!
 //! A parameter that has no effect is pinned to its default, so that each program has exactly one [`Config`].
+//!
+//! A *depth* is a parameter's place in the space, and a *position* is a value's place in its parameter.
 
 mod build;
 mod count;
 mod moves;
+mod resolve;
 mod sample;
 #[cfg(test)]
 mod tests;
@@ -16,8 +19,7 @@ use serde::Serialize;
 
 pub use self::build::MOST_VALUES;
 pub use self::moves::Move;
-use self::walk::Order;
-use crate::{Constants, Expression, ExpressionError, Settings, Value, nearest_name};
+use crate::{Constants, Expression, ExpressionError, Settings, Value};
 
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
 pub enum SpaceError {
@@ -136,8 +138,9 @@ pub struct Count {
 #[derive(Clone, Debug)]
 pub struct Space {
     parameters: Vec<Parameter>,
-    /// The parameters', which all settings share.
+    /// The parameters' names, which all settings share.
     names: Vec<Arc<str>>,
+    /// Each parameter's `active_when`, parsed.
     activations: Vec<Option<Expression>>,
     /// Each constraint stands at the last parameter that it names, where it can first be decided.
     constraints: Vec<Vec<Constraint>>,
@@ -148,6 +151,7 @@ pub struct Space {
     viable: Vec<Vec<u16>>,
     /// Sets of parameters that no condition ties to any other.
     parts: Vec<Vec<usize>>,
+    /// All the parameters as one part, for a walk to borrow.
     every_depth: Vec<usize>,
 }
 
@@ -175,82 +179,21 @@ impl Space {
     }
 
     pub fn settings(&self, config: &Config) -> Settings {
-        let (mut pairs, active) =
-            (Vec::with_capacity(self.names.len()), |depth: &usize| self.is_active(*depth, &config.0));
-        let pair = |depth: usize| (self.names[depth].clone(), self.value(depth, &config.0).clone());
-        pairs.extend((0..self.names.len()).filter(active).map(pair));
+        let active = (0..self.names.len()).filter(|&depth| self.is_active(depth, &config.0));
+        let mut pairs = Vec::with_capacity(self.names.len());
+        pairs.extend(active.map(|depth| (self.names[depth].clone(), self.value(depth, &config.0).clone())));
         Settings(pairs)
     }
 
-    /// The configuration with exactly these settings, if this space has it.
-    pub fn find(&self, settings: &Settings) -> Option<Config> {
-        self.resolve(settings).ok().filter(|config| self.settings(config) == *settings)
-    }
-
-    /// The valid configuration that has the given values, and whose other values are nearest their defaults.
-    pub fn resolve(&self, settings: &Settings) -> Result<Config, SpaceError> {
-        let mut given = vec![None; self.parameters.len()];
-        for (name, value) in settings.iter() {
-            let depth = self.depth_of(name)?;
-            given[depth] = Some(self.position_of(depth, value)?);
-        }
-        let wanted = |depth: usize| given[depth].unwrap_or(self.parameters[depth].default as u16);
-        let mut literal = Vec::new();
-        for depth in 0..given.len() {
-            let default = self.parameters[depth].default as u16;
-            literal.push(if self.is_active(depth, &literal) { wanted(depth) } else { default });
-        }
-        let ignored =
-            (0..given.len()).find(|&depth| literal[depth] != wanted(depth)).map(|depth| &self.parameters[depth]);
-        let objection = match (ignored, self.first_broken(&literal)) {
-            (Some(Parameter { name, active_when, .. }), _) => {
-                SpaceError::Inactive { name: name.clone(), condition: active_when.clone().unwrap_or_default() }
-            }
-            (None, Some(Constraint { rule, .. })) => {
-                SpaceError::Broken { constraint: rule.condition.clone(), reason: rule.reason.clone() }
-            }
-            (None, None) if self.is_recorded(&literal) => return Ok(Config(literal)),
-            (None, None) => SpaceError::NotRecorded,
-        };
-        // A knob that was named must have its effect. Only one at its default may lose it, as that changes nothing.
-        let matters = |depth: usize| self.is_active(depth, &literal) || literal[depth] != wanted(depth);
-        let required: Vec<usize> = (0..given.len()).filter(|&depth| given[depth].is_some() && matters(depth)).collect();
-        let choices = |depth: usize| {
-            given[depth].map_or_else(|| self.nearest_first(depth, wanted(depth)), |p| Box::new([p].into_iter()))
-        };
-        self.complete(&required, choices).ok_or(objection)
-    }
-
-    fn depth_of(&self, name: &str) -> Result<usize, SpaceError> {
-        let names = || self.parameters.iter().map(|parameter| parameter.name.as_str());
-        names().position(|known| known == name).ok_or_else(|| SpaceError::UnknownParameter {
-            name: name.to_owned(),
-            hint: match nearest_name(name, names()) {
-                Some(nearest) => format!("did you mean `{nearest}`?"),
-                None => format!("the parameters are {}", names().collect::<Vec<_>>().join(", ")),
-            },
-        })
-    }
-
-    /// Files that know no booleans write them as 0 and 1.
-    fn position_of(&self, depth: usize, value: &Value) -> Result<u16, SpaceError> {
-        let Parameter { name, values, .. } = &self.parameters[depth];
-        let as_flag = || {
-            values.iter().position(|known| matches!(known, Value::Bool(flag) if *value == usize::from(*flag).into()))
-        };
-        let position = values.iter().position(|known| known == value).or_else(as_flag);
-        position.map(|position| position as u16).ok_or_else(|| SpaceError::UnknownValue {
-            name: name.clone(),
-            value: if let Value::Word(word) = value { format!("{word:?}") } else { value.to_string() },
-            allowed: values.iter().take(50).map(Value::to_string).collect::<Vec<_>>().join(", "),
-        })
+    fn default_position(&self, depth: usize) -> u16 {
+        self.parameters[depth].default as u16
     }
 
     fn defaults(&self) -> Vec<u16> {
-        self.parameters.iter().map(|parameter| parameter.default as u16).collect()
+        (0..self.parameters.len()).map(|depth| self.default_position(depth)).collect()
     }
 
-    /// Whether some recorded row begins so.
+    /// Whether some recorded row begins with these positions. It is true in a space that is not recorded.
     fn is_recorded(&self, prefix: &[u16]) -> bool {
         let first_match = |rows: &Arc<[Config]>| {
             rows.get(rows.partition_point(|row| row.0[..] < *prefix)).is_some_and(|row| row.0.starts_with(prefix))
@@ -279,19 +222,5 @@ impl Space {
 
     fn first_broken(&self, positions: &[u16]) -> Option<&Constraint> {
         (0..positions.len()).find_map(|depth| self.broken_at(depth, positions))
-    }
-
-    fn nearest_first(&self, depth: usize, origin: u16) -> Order<'_> {
-        Box::new(self.outward(depth, origin))
-    }
-
-    /// Of two positions that are equally far, the lower comes first.
-    fn outward(&self, depth: usize, origin: u16) -> impl Iterator<Item = u16> {
-        let (below, above) = self.viable[depth].split_at(self.viable[depth].partition_point(|own| *own < origin));
-        let (mut below, mut above) = (below.iter().rev().copied().peekable(), above.iter().copied().peekable());
-        std::iter::from_fn(move || match (below.peek(), above.peek()) {
-            (Some(low), Some(high)) if origin - low > high - origin => above.next(),
-            _ => below.next().or_else(|| above.next()),
-        })
     }
 }

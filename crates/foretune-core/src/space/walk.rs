@@ -49,7 +49,7 @@ impl<'a, Choices: FnMut(usize) -> Order<'a>> Walk<'a, Choices> {
         let choices = if self.space.is_active(depth, &self.positions) {
             (self.choices)(depth)
         } else {
-            let default = self.space.parameters[depth].default as u16;
+            let default = self.space.default_position(depth);
             Box::new((!self.required.contains(&depth)).then_some(default).into_iter())
         };
         self.untried.push(choices);
@@ -89,6 +89,20 @@ impl Space {
         Box::new(self.viable[depth].iter().copied())
     }
 
+    pub(super) fn nearest_first(&self, depth: usize, origin: u16) -> Order<'_> {
+        Box::new(self.outward(depth, origin))
+    }
+
+    /// Of two positions that are equally far, the lower comes first.
+    fn outward(&self, depth: usize, origin: u16) -> impl Iterator<Item = u16> {
+        let (below, above) = self.viable[depth].split_at(self.viable[depth].partition_point(|own| *own < origin));
+        let (mut below, mut above) = (below.iter().rev().copied().peekable(), above.iter().copied().peekable());
+        std::iter::from_fn(move || match (below.peek(), above.peek()) {
+            (Some(low), Some(high)) if origin - low > high - origin => above.next(),
+            _ => below.next().or_else(|| above.next()),
+        })
+    }
+
     /// The first valid configuration in the order that `choices` gives, with the `required` parameters active.
     pub(super) fn complete<'a>(
         &'a self,
@@ -104,15 +118,16 @@ impl Space {
     /// Gives a part the valid values that lie the fewest places from their defaults. Where proving that takes too long, they
     /// are the nearest that were found.
     pub(super) fn nearest_in(&self, part: &[usize], Config(mut positions): Config) -> Option<Config> {
-        let (mut steps, furthest) =
-            (COMPLETE_STEPS, part.iter().map(|&depth| self.parameters[depth].values.len()).sum());
-        let first = (0..=furthest)
-            .map_while(|distance| self.within(part, &mut positions, distance, &mut steps))
-            .find(|found| *found);
-        if first.is_some() {
-            return Some(Config(positions));
+        let furthest = part.iter().map(|&depth| self.parameters[depth].values.len()).sum();
+        let mut steps = COMPLETE_STEPS;
+        for distance in 0..=furthest {
+            match self.within(part, &mut positions, distance, &mut steps) {
+                Some(true) => return Some(Config(positions)),
+                Some(false) => {}
+                None => break,
+            }
         }
-        // So come from the other side: from any valid point, to ever nearer ones.
+        // Widening the search found nothing, so start from any valid point and look for ever nearer ones.
         let mut steps = COMPLETE_STEPS;
         let mut nearest = match self.within(part, &mut positions, furthest, &mut steps) {
             Some(found) => found.then(|| Config(positions.clone()))?,
@@ -132,11 +147,10 @@ impl Space {
     /// Whether it found valid values within so many places of the defaults. `None` once the steps are used up.
     fn within(&self, part: &[usize], positions: &mut [u16], distance: usize, steps: &mut u64) -> Option<bool> {
         let Some((&depth, rest)) = part.split_first() else { return Some(true) };
-        let (default, is_active) = (self.parameters[depth].default as u16, self.is_active(depth, positions));
+        let (default, is_active) = (self.default_position(depth), self.is_active(depth, positions));
         let choices = self.outward(depth, default).take_while(|_| is_active).chain((!is_active).then_some(default));
-        for (position, left) in
-            choices.map_while(|position| Some((position, distance.checked_sub(position.abs_diff(default).into())?)))
-        {
+        for position in choices {
+            let Some(left) = distance.checked_sub(position.abs_diff(default).into()) else { break };
             *steps = steps.checked_sub(1)?;
             positions[depth] = position;
             if self.is_legal_at(depth, positions) && self.within(rest, positions, left, steps)? {
