@@ -11,8 +11,7 @@ pub fn deviation(values: &[f64]) -> f64 {
 }
 
 pub fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    let sorted = sorted(values);
     match sorted.len() {
         0 => f64::NAN,
         count => (sorted[(count - 1) / 2] + sorted[count / 2]) / 2.0,
@@ -21,8 +20,7 @@ pub fn median(values: &[f64]) -> f64 {
 
 /// The least of the values that this share of them does not exceed.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    let sorted = sorted(values);
     sorted.get(((share * sorted.len() as f64).ceil() as usize).saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
@@ -32,6 +30,12 @@ pub fn median_error(values: &[f64]) -> f64 {
     let centre = median(values);
     let distances: Vec<f64> = values.iter().map(|value| (value - centre).abs()).collect();
     1.4826 * 1.2533 * median(&distances) / (values.len() as f64).sqrt()
+}
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
 }
 
 #[cfg(test)]

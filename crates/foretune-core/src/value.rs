@@ -45,7 +45,11 @@ impl Value {
 
 impl Ord for Value {
     fn cmp(&self, other: &Self) -> Ordering {
-        let kind = |value: &Self| u8::from(!matches!(value, Self::Bool(_))) + u8::from(matches!(value, Self::Word(_)));
+        let kind = |value: &Self| match value {
+            Self::Bool(_) => 0,
+            Self::Int(_) | Self::Real(_) => 1,
+            Self::Word(_) => 2,
+        };
         match (self, other, self.number().zip(other.number())) {
             (Self::Bool(a), Self::Bool(b), _) => a.cmp(b),
             (Self::Int(a), Self::Int(b), _) => a.cmp(b),

@@ -102,9 +102,11 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                 nodes.iter().map(|node| self.evaluate(node)).collect::<Result<_, _>>().map(Object::List)
             }
             Node::Not(inner) => Ok(Object::Bool(!self.evaluate(inner)?.is_true())),
-            Node::Choice(parts) => self
-                .evaluate(&parts[0])
-                .and_then(|condition| self.evaluate(&parts[2 - usize::from(condition.is_true())])),
+            Node::Choice(parts) => {
+                let [condition, then, otherwise] = &**parts;
+                let chosen = if self.evaluate(condition)?.is_true() { then } else { otherwise };
+                self.evaluate(chosen)
+            }
             Node::Binary(operator, left, right) => match (operator, self.evaluate(left)?) {
                 (Operator::Or, left) if left.is_true() => Ok(left),
                 (Operator::And, left) if !left.is_true() => Ok(left),
@@ -126,10 +128,11 @@ impl<'a, 'f> Evaluator<'a, 'f> {
                 let mut results = Vec::new();
                 for variable in self.evaluate(over)?.list()?.iter() {
                     self.variables.push(variable.clone());
-                    if filter
-                        .as_ref()
-                        .map_or(Ok(true), |filter| self.evaluate(filter).map(|passes| passes.is_true()))?
-                    {
+                    let passes = match filter {
+                        Some(filter) => self.evaluate(filter)?.is_true(),
+                        None => true,
+                    };
+                    if passes {
                         let result = self.evaluate(element)?;
                         if *flatten { results.extend_from_slice(&result.list()?) } else { results.push(result) }
                     }

@@ -154,11 +154,11 @@ impl Node {
         }
     }
 
-    /// Of the two sides of each comparison that it joins with `and`, `or` and `not`.
+    /// The left side minus the right, for each comparison that it joins with `and`, `or` and `not`.
     fn differences(&self) -> Vec<Self> {
-        let (children, difference) = (self.children(), |sides: &[&Self]| {
-            Self::Binary(Operator::Subtract, sides[0].clone().into(), sides[1].clone().into())
-        });
+        let children = self.children();
+        let difference =
+            |sides: &[&Self]| Self::Binary(Operator::Subtract, sides[0].clone().into(), sides[1].clone().into());
         match self {
             Self::Comparison(..) => children.windows(2).map(difference).collect(),
             Self::Not(_) | Self::Binary(Operator::And | Operator::Or, ..) => {

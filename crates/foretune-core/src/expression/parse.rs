@@ -11,7 +11,7 @@ use winnow::{LocatingSlice, ModalResult, Parser};
 use super::{Cause, Constant, Constants, Function, Node, Operator};
 use crate::{Parameter, Value, nearest_name};
 
-/// Of the tree, so that neither parsing nor evaluating can overflow the stack.
+/// The most levels of the tree, so that neither parsing nor evaluating can overflow the stack.
 const DEEPEST: usize = 200;
 
 /// Infix operators, from the loosest to the tightest. `not` stands after `and`, and a sign before `**`.
@@ -29,9 +29,10 @@ const LEVELS: [&[(&str, Operator)]; 9] = {
         &[("*", Multiply), ("/", Divide), ("//", FloorDivide), ("%", Remainder)],
     ]
 };
+/// Their place in `LEVELS`.
 const COMPARISONS: usize = 2;
 
-/// With the offset in bytes where it lies.
+/// The offset in bytes of what is wrong, and its cause.
 type Mistake = (usize, Cause);
 type Parsed = Result<Node, Mistake>;
 
@@ -62,7 +63,7 @@ pub(super) fn parse(
 }
 
 struct Reader<'a> {
-    /// The last is empty.
+    /// Each with its offset in bytes. The last is empty, and marks the end.
     tokens: Vec<(&'a str, usize)>,
     next: usize,
     depth: usize,
@@ -169,9 +170,8 @@ impl<'a> Reader<'a> {
 
     fn atom(&mut self) -> Parsed {
         if self.take("[") {
-            return self
-                .listed("]")
-                .map(|(mut nodes, is_list)| if is_list { nodes.remove(0) } else { Node::List(nodes) });
+            let (mut nodes, is_comprehension) = self.listed("]")?;
+            return Ok(if is_comprehension { nodes.remove(0) } else { Node::List(nodes) });
         }
         if self.take("(") {
             let (mut nodes, _) = self.listed(")")?;
@@ -206,7 +206,7 @@ impl<'a> Reader<'a> {
         }
         match (self.constants.get(name), name) {
             (Some(Constant::One(value)), _) => Ok(Node::Literal(value.clone())),
-            (Some(Constant::List(values)), _) => Ok(literal_list(values)),
+            (Some(Constant::List(values)), _) => Ok(Node::List(values.iter().cloned().map(Node::Literal).collect())),
             (None, "True" | "true" | "False" | "false") => Ok(Node::Literal(Value::parse(name))),
             (None, _) => {
                 let known = self.parameters.iter().map(|parameter| &parameter.name).chain(self.constants.keys());
@@ -283,8 +283,4 @@ impl<'a> Reader<'a> {
         self.variables.pop();
         Ok(Node::Comprehension { element: element.into(), over, filter, flatten })
     }
-}
-
-fn literal_list(values: &[Value]) -> Node {
-    Node::List(values.iter().cloned().map(Node::Literal).collect())
 }

@@ -1,6 +1,6 @@
 //! Making a space: from constraints, from recorded rows, or by narrowing another.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Config, Constraint, Parameter, Rule, Space, SpaceError};
@@ -23,11 +23,9 @@ impl Space {
     /// Exactly these rows, which all have the first one's names. Their order does not matter.
     pub fn of_rows<'a>(rows: impl Iterator<Item = &'a Settings> + Clone) -> Result<Self, SpaceError> {
         let names: Vec<&str> = rows.clone().next().into_iter().flat_map(Settings::iter).map(|(name, _)| name).collect();
-        if names.is_empty()
-            || rows
-                .clone()
-                .any(|row| row.iter().count() != names.len() || names.iter().any(|name| row.get(name).is_none()))
-        {
+        let is_alike =
+            |row: &Settings| row.iter().count() == names.len() && names.iter().all(|name| row.get(name).is_some());
+        if names.is_empty() || !rows.clone().all(is_alike) {
             return Err(SpaceError::UnlikeRows);
         }
         let parameter = |name: &&str| match rows.clone().filter_map(|row| row.get(name)).collect::<BTreeSet<_>>() {
@@ -56,10 +54,10 @@ impl Space {
             let depth = self.depth_of(name)?;
             let Parameter { values, active_when, .. } = &self.parameters[depth];
             let value = &values[usize::from(self.position_of(depth, &Value::parse(text))?)];
-            let written = if let Value::Word(word) = value {
-                if word.contains('"') { format!("'{word}'") } else { format!("\"{word}\"") }
-            } else {
-                value.to_string()
+            let written = match value {
+                Value::Word(word) if word.contains('"') => format!("'{word}'"),
+                Value::Word(word) => format!("\"{word}\""),
+                other => other.to_string(),
             };
             let conditions = active_when.iter().cloned().chain([format!("{name} == {written}")]);
             rules.extend(conditions.map(|condition| Rule::new(condition, format!("--fix {name}={text}"))));
@@ -80,6 +78,7 @@ impl Space {
         if space.starting_point().is_some() {
             return Ok(space);
         }
+        // Bisects for the first rule that leaves no point.
         let counts: Vec<usize> = (1..=added.len()).collect();
         let blamed = counts.partition_point(|&count| with(count).is_ok_and(|space| space.starting_point().is_some()));
         let Rule { condition, reason } = added[blamed.min(added.len() - 1)].clone();
@@ -108,20 +107,9 @@ impl Space {
             constraints[condition.parameters().last().copied().unwrap_or(0)].push(Constraint { rule, condition });
         }
 
-        // Parameters that no condition ties together can be sampled and counted apart.
-        let mut part_of: Vec<usize> =
-            if rows.is_some() { vec![0; parameters.len()] } else { (0..parameters.len()).collect() };
-        for depth in 0..parameters.len() {
-            let conditions = constraints[depth].iter().map(|own| &own.condition).chain(&activations[depth]);
-            for &other in conditions.flat_map(Expression::parameters) {
-                let (from, to) = (part_of[depth], part_of[other]);
-                part_of.iter_mut().filter(|part| **part == from).for_each(|part| *part = to);
-            }
-        }
         let every_depth: Vec<usize> = (0..parameters.len()).collect();
-        let members = |part: &usize| every_depth.iter().copied().filter(|depth| part_of[*depth] == *part).collect();
-        let parts = part_of.iter().collect::<BTreeSet<_>>().into_iter().map(members).collect();
-
+        // Recorded rows tie all the parameters together.
+        let parts = if rows.is_some() { vec![every_depth.clone()] } else { untied_parts(&constraints, &activations) };
         let viable = parameters.iter().zip(&constraints).map(|(parameter, constraints)| {
             let alone = || constraints.iter().filter(|own| own.condition.parameters().len() == 1);
             let passes =
@@ -146,4 +134,21 @@ impl Space {
     pub fn starting_point(&self) -> Option<Config> {
         self.parts.iter().try_fold(Config(self.defaults()), |point, part| self.nearest_in(part, point))
     }
+}
+
+/// Sets of parameters that no condition ties together, and so can be sampled and counted apart.
+fn untied_parts(constraints: &[Vec<Constraint>], activations: &[Option<Expression>]) -> Vec<Vec<usize>> {
+    let mut part_of: Vec<usize> = (0..constraints.len()).collect();
+    for (depth, (constraints, activation)) in constraints.iter().zip(activations).enumerate() {
+        let conditions = constraints.iter().map(|own| &own.condition).chain(activation);
+        for &other in conditions.flat_map(Expression::parameters) {
+            let (from, to) = (part_of[depth], part_of[other]);
+            part_of.iter_mut().filter(|part| **part == from).for_each(|part| *part = to);
+        }
+    }
+    let mut members: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+    for (depth, part) in part_of.into_iter().enumerate() {
+        members.entry(part).or_default().push(depth);
+    }
+    members.into_values().collect()
 }

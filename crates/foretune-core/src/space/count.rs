@@ -50,13 +50,16 @@ impl<'a> Counter<'a> {
 
     /// The ways to complete the positions from this level on. `None` once the steps are used up.
     fn ways(&mut self, level: usize) -> Option<u128> {
-        let (space, Some(&depth)) = (self.space, self.part.get(level)) else { return Some(1) };
+        let Some(&depth) = self.part.get(level) else { return Some(1) };
         let key = (level, self.read[level].iter().map(|&own| self.positions[own]).collect());
         if let Some(ways) = self.known.get(&key) {
             return Some(*ways);
         }
-        let (default, mut ways) = ([space.parameters[depth].default as u16], 0u128);
-        for &position in if space.is_active(depth, &self.positions) { &space.viable[depth][..] } else { &default } {
+        let space = self.space;
+        let default = [space.default_position(depth)];
+        let choices = if space.is_active(depth, &self.positions) { &space.viable[depth][..] } else { &default };
+        let mut ways = 0u128;
+        for &position in choices {
             self.steps_left = self.steps_left.checked_sub(1)?;
             self.positions[depth] = position;
             if space.broken_at(depth, &self.positions).is_none() {
@@ -86,8 +89,8 @@ impl Space {
     /// At least 1, since a part that had no valid point would have been refused.
     fn estimate(&self, part: &[usize]) -> u128 {
         let values: usize = part.iter().map(|&depth| self.viable[depth].len()).sum();
-        let (probes, mut rng) =
-            ((ESTIMATE_STEPS / values.max(1)).clamp(1, ESTIMATE_PROBES), SeededRng::seed_from_u64(0));
+        let probes = (ESTIMATE_STEPS / values.max(1)).clamp(1, ESTIMATE_PROBES);
+        let mut rng = SeededRng::seed_from_u64(0);
         let total: f64 = (0..probes).map(|_| self.probe(part, &mut rng)).sum();
         ((total / probes as f64) as u128).max(1)
     }
