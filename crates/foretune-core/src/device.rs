@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantNames};
 
+/// A device that trials are measured on, as the dataset stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceInfo {
+    /// A hash that is equal for devices of one make. A task names its device by it.
     pub id: String,
     /// The back end: `cpu`, `cuda`, `wgpu` or `imported`.
     pub kind: String,
@@ -15,16 +17,17 @@ pub struct DeviceInfo {
     pub hardware: Hardware,
 }
 
-/// The names of its fields are columns of the dataset.
+/// A device's vectors, caches and limits. The names of the variants' fields are columns of the dataset.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Hardware {
     Cpu(Processor),
     Gpu(Gpu),
-    /// Of a device that only another tool has measured.
+    /// A device that only another tool has measured, so that only its name is known.
     Unknown {},
 }
 
+/// A CPU's vector registers and caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Processor {
     pub vector_bytes: usize,
@@ -34,6 +37,7 @@ pub struct Processor {
     pub l3_bytes: usize,
 }
 
+/// The language of a GPU's code: CUDA C++, or WGSL for wgpu.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -48,12 +52,13 @@ pub enum GpuLanguage {
 pub enum Isa {
     Sse2,
     Avx2,
+    /// All that the host has.
     #[default]
     Native,
 }
 
 impl Isa {
-    /// The compiler's option for it.
+    /// The C compiler's `-march` option that selects these instructions.
     pub fn flag(self) -> &'static str {
         match self {
             Self::Sse2 => "-march=x86-64",
@@ -63,7 +68,8 @@ impl Isa {
     }
 }
 
-/// The limits are constraints on the space. The rest feeds the features, and is absent where the API does not tell.
+/// A GPU's limits, which constrain the space, and its properties, which feed the features. A property is absent where
+/// the API does not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     pub language: GpuLanguage,

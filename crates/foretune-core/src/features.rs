@@ -16,10 +16,11 @@ impl Features {
     pub const ESTIMATE: &str = "log_estimate";
     /// The natural log of the control's time in milliseconds, as far as counting alone can tell.
     pub const CONTROL_ESTIMATE: &str = "task_log_control_ms";
-    /// So begin the names of features that all of a task's candidates share: of its sizes, and of its expression.
+    /// The prefix of features that describe a task's sizes, and so are the same for all its candidates.
     pub const OF_TASK: &str = "task_";
+    /// The prefix of features that describe its expression, which are the same for all of them too.
     pub const OF_EXPRESSION: &str = "expression_";
-    /// So begin those that restate a configuration whose parameters are named after one expression's indices.
+    /// The prefix of features that restate a configuration whose parameters are named after one expression's indices.
     pub const OF_ROLE: &str = "role_";
 
     pub fn new(names: Arc<[String]>, values: Vec<f32>) -> Self {
@@ -32,7 +33,7 @@ impl Features {
         self.names.iter().map(String::as_str).zip(self.values.iter().copied()).filter(|(_, value)| value.is_finite())
     }
 
-    /// Those of absent values too.
+    /// All the names, those of absent values too.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.names.iter().map(String::as_str)
     }

@@ -181,7 +181,7 @@ pub enum BlasRoutine {
 }
 
 impl BlasCall {
-    /// The most special one that does it.
+    /// The narrowest routine that can make this call.
     pub fn routine(&self) -> BlasRoutine {
         match self.shape {
             [1, 1, _] if self.scale == 1.0 => BlasRoutine::Dot,

@@ -9,7 +9,9 @@ use crate::{DeviceInfo, InputInfo, Outcome, Task, Timing, Trial, Verification, d
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Records {
     pub trials: Vec<Trial>,
+    /// The sparse inputs, by a task's `input_id`. A task with no sparse operand has no entry.
     pub inputs: BTreeMap<String, InputInfo>,
+    /// The devices, by a task's `device_id`.
     pub devices: BTreeMap<String, DeviceInfo>,
 }
 
@@ -29,20 +31,22 @@ impl Records {
         }
     }
 
+    /// Adds the other's trials, inputs and devices. A trial that both have is then there twice.
     pub fn extend(&mut self, other: Self) {
         self.trials.extend(other.trials);
         other.inputs.into_values().for_each(|input| self.add_input(input));
         self.devices.extend(other.devices);
     }
 
-    /// Of two records of one input, one with images is kept.
+    /// Adds an input, or replaces the record that has its id, unless that would lose images.
     pub fn add_input(&mut self, input: InputInfo) {
         if input.images.is_some() || self.inputs.get(&input.id).is_none_or(|known| known.images.is_none()) {
             self.inputs.insert(input.id.clone(), input);
         }
     }
 
-    /// What must lie on one side of a split: an input with those derived from it, or a dense kernel at one size.
+    /// An id that tasks share if they must lie on one side of a split between training and testing: those of an input
+    /// and the inputs derived from it, or those of a dense kernel at one size.
     pub fn family(&self, task: &Task) -> String {
         if task.input_id == Task::NO_INPUT {
             return digest([&task.kernel_id, &format!("{:?}", task.sizes)]);
@@ -60,6 +64,7 @@ impl Records {
         oldest.clone()
     }
 
+    /// Each task's trials, in their order here.
     pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
         let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
         for trial in &self.trials {

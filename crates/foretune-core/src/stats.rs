@@ -1,5 +1,6 @@
 //! The few statistics that timing, training and reporting share. Each gives NaN for no values.
 
+/// The arithmetic mean.
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
@@ -10,6 +11,7 @@ pub fn deviation(values: &[f64]) -> f64 {
     (values.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / values.len() as f64).sqrt()
 }
 
+/// The middle value, or the mean of the two in the middle.
 pub fn median(values: &[f64]) -> f64 {
     let sorted = sorted(values);
     match sorted.len() {
@@ -18,7 +20,7 @@ pub fn median(values: &[f64]) -> f64 {
     }
 }
 
-/// The least of the values that this share of them does not exceed.
+/// The least of the values that this share of them, from 0 to 1, does not exceed.
 pub fn quantile(values: &[f64], share: f64) -> f64 {
     let sorted = sorted(values);
     sorted.get(((share * sorted.len() as f64).ceil() as usize).saturating_sub(1)).copied().unwrap_or(f64::NAN)

@@ -8,6 +8,7 @@ use strum::{Display, EnumString, VariantNames};
 
 use crate::{Features, digest};
 
+/// The floating-point type of an expression's operands.
 #[derive(
     Clone,
     Copy,
@@ -33,6 +34,7 @@ pub enum DType {
 }
 
 impl DType {
+    /// The size of one value.
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,
@@ -40,6 +42,7 @@ impl DType {
         }
     }
 
+    /// The distance from 1 to the next larger value.
     pub fn epsilon(self) -> f64 {
         match self {
             Self::F32 => f32::EPSILON.into(),
@@ -68,24 +71,30 @@ impl DType {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum CacheMode {
+    /// Calls follow one another, so each finds what the last one left.
     #[default]
     Warm,
+    /// The caches are overwritten before each call.
     Cold,
 }
 
-/// The conditions under which times can be ranked against each other.
+/// A kernel on one input and one device: the conditions under which times can be ranked against each other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct Task {
+    /// The kernel's name.
     pub kernel: String,
     /// A hash of what the kernel computes: two files of one name are two kernels.
     pub kernel_id: String,
     /// The sizes that the input does not give.
     pub sizes: BTreeMap<String, u64>,
-    /// Absent where the kernel fixes its own types.
+    /// The operands' type. It is absent where the kernel fixes its own types.
     pub dtype: Option<DType>,
+    /// The [`InputInfo::id`] of the sparse operand, or [`Self::NO_INPUT`]. For a user's kernel or an imported one, a
+    /// hash of what is known of its arguments.
     pub input_id: String,
+    /// The [`DeviceInfo::id`](crate::DeviceInfo::id) of the device.
     pub device_id: String,
-    /// CPU threads. Zero on a GPU.
+    /// CPU threads. Zero on a GPU, and for imported trials.
     pub threads: usize,
     pub cache: CacheMode,
 }
@@ -101,6 +110,7 @@ impl Task {
         format!("{}{sizes}{dtype}", self.kernel)
     }
 
+    /// A hash of all the fields. The dataset's files are named after it, so it must never change.
     pub fn id(&self) -> String {
         let Self { kernel, kernel_id, sizes, dtype, input_id, device_id, threads, cache } = self;
         let sizes: String = sizes.iter().map(|(name, size)| format!("{name}={size},")).collect();
@@ -113,13 +123,17 @@ impl Task {
 pub struct InputInfo {
     /// A hash of the pattern.
     pub id: String,
+    /// The file's name, or the generator as it was written.
     pub name: String,
     pub rows: u64,
+    /// A tensor's columns are its last mode.
     pub cols: u64,
     pub nonzeros: u64,
+    /// Named statistics of the pattern, such as its rows' mean length.
     pub summary: Features,
+    /// Pictures of the pattern's density. An empty pattern has none, and a stored record may lack them.
     pub images: Option<Images>,
-    /// The input that it was derived from. The two are never split between training and testing.
+    /// The id of the input that it was derived from. The two are never split between training and testing.
     pub parent_id: Option<String>,
 }
 

@@ -18,6 +18,7 @@ pub struct Timing {
     pub control_ms: f64,
     /// Sampling stopped early, because the candidate was a clear loser.
     pub cut_short: bool,
+    /// The clock that the samples were read from.
     pub timer: Timer,
     /// What packing the matrix took, where there is one and that was recorded.
     pub prepare_ms: Option<f64>,
@@ -28,7 +29,7 @@ pub struct Timing {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Timer {
-    /// On a GPU this includes the cost of submitting the work.
+    /// The host's clock. On a GPU this includes the cost of submitting the work.
     #[default]
     Host,
     /// CUDA events, or wgpu's timestamps.
@@ -36,17 +37,18 @@ pub enum Timer {
 }
 
 impl Timing {
-    /// Of a time that is given, and not sampled.
+    /// A timing with this one sample, for a time that is given and not measured here.
     pub fn single(time_ms: f64, control_ms: f64) -> Self {
         Self { samples_ms: vec![time_ms], control_ms, cut_short: false, timer: Timer::Host, prepare_ms: None }
     }
 
-    /// Adds to each sample its share of the preparation, which so many calls pay for.
+    /// Spreads `prepare_ms` over so many calls: each sample gains its share, and `prepare_ms` is cleared.
     pub fn amortise(&mut self, calls: NonZeroU64) {
         let share = self.prepare_ms.take().unwrap_or(0.0) / calls.get() as f64;
         self.samples_ms.iter_mut().for_each(|sample| *sample += share);
     }
 
+    /// The median of the samples.
     pub fn time_ms(&self) -> f64 {
         stats::median(&self.samples_ms)
     }
@@ -57,42 +59,51 @@ impl Timing {
     }
 }
 
+/// The way in which a trial failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FailureKind {
     CompileError,
+    /// It crashed, could not be launched, or refused the input.
     RuntimeError,
+    /// It ran, and did not pass verification.
     WrongResult,
+    /// It was stopped at its deadline.
     Timeout,
 }
 
+/// Why a trial has no time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{kind}: {message}")]
 pub struct Failure {
     pub kind: FailureKind,
+    /// What went wrong, such as the compiler's output.
     pub message: String,
 }
 
 impl Failure {
     const REFUSAL: &str = "prepare refused the input";
 
-    /// Of a packer whose format does not fit the input.
+    /// The failure of a candidate whose sparse format does not fit the input.
     pub fn refusal(why: &str) -> Self {
         FailureKind::RuntimeError.because(format!("{}: {why}", Self::REFUSAL))
     }
 
+    /// Whether this is a [`Self::refusal`].
     pub fn is_refusal(&self) -> bool {
         self.message.starts_with(Self::REFUSAL)
     }
 }
 
 impl FailureKind {
+    /// A failure of this kind, with a message.
     pub fn because(self, message: impl Into<String>) -> Failure {
         Failure { kind: self, message: message.into() }
     }
 }
 
+/// What came of a trial: the times of a verified result, or a failure.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Measured(Timing),
@@ -117,6 +128,7 @@ impl Outcome {
         }
     }
 
+    /// The word that reports and the dataset use: `measured`, or the kind of failure, such as `compile_error`.
     pub fn name(&self) -> String {
         self.failure().map_or_else(|| Self::MEASURED.to_owned(), |failure| failure.kind.to_string())
     }
@@ -134,12 +146,15 @@ pub enum Verification {
     Imported,
 }
 
+/// One configuration of a task, tried once, with all that the dataset stores of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
-    /// Readers keep one trial of each id.
+    /// What tells it from other trials. Readers of a dataset keep one trial of each id.
     pub id: String,
     pub task: Arc<Task>,
+    /// The configuration that was tried.
     pub settings: Settings,
+    /// Named quantities that were worked out from the configuration, for the cost model. It may have none.
     pub features: Features,
     pub outcome: Outcome,
     pub verification: Verification,
@@ -149,7 +164,9 @@ pub struct Trial {
     pub toolchain: String,
     /// It was drawn uniformly from the space, and so is part of an unbiased sample.
     pub uniform: bool,
+    /// The name of the run that measured it. It is empty for an imported trial.
     pub run: String,
+    /// That run's seed.
     pub seed: u64,
     /// The version of Foretune that measured it.
     pub version: String,

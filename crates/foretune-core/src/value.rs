@@ -15,6 +15,7 @@ pub enum Value {
     Bool(bool),
     Int(i64),
     Real(Real),
+    /// Any other text, such as the name of a format.
     Word(String),
 }
 
@@ -34,6 +35,7 @@ impl Value {
         }
     }
 
+    /// The value of an integer or a real. A boolean or a word has none.
     pub fn number(&self) -> Option<f64> {
         match self {
             Self::Int(whole) => Some(*whole as f64),
@@ -109,15 +111,17 @@ impl fmt::Display for Value {
 pub struct Settings(pub(crate) Vec<(Arc<str>, Value)>);
 
 impl Settings {
+    /// The value of the parameter with this name, if it is present.
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.iter().find(|(own, _)| **own == *name).map(|(_, value)| value)
     }
 
+    /// Each parameter's name and value, in the order that they were given.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
         self.0.iter().map(|(name, value)| (&**name, value))
     }
 
-    /// Uses the copies of its names that are `known`, and adds the others. Most of a stored trial is names otherwise.
+    /// Saves memory among many settings: swaps each name for the copy in `known`, and adds those that it lacks.
     pub fn share_names(&mut self, known: &mut HashSet<Arc<str>>) {
         for (name, _) in &mut self.0 {
             match known.get(name) {
@@ -140,7 +144,7 @@ impl Settings {
         self.get(name) == Some(&value.into())
     }
 
-    /// A text that is equal exactly where the settings are.
+    /// A text that is equal exactly where the settings are, for use in a map or a hash.
     pub fn key(&self) -> String {
         let mut pairs: Vec<_> = self
             .iter()

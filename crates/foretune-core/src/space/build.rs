@@ -10,17 +10,18 @@ use crate::{Constants, Expression, Settings, Value};
 pub const MOST_VALUES: usize = u16::MAX as usize;
 
 impl Space {
-    /// A space has at least one parameter. It may have no valid point.
+    /// The combinations of values that meet the rules, of which there may be none. It panics if there is no parameter.
     pub fn new(parameters: Vec<Parameter>, rules: Vec<Rule>) -> Result<Self, SpaceError> {
         Self::assemble(parameters, rules, Constants::new(), None)
     }
 
-    /// The rules may use the constants too. A space with no valid point is an error that names the rule to blame.
+    /// As [`Self::new`], but the rules may use the constants too, and a space with no valid point is an error that
+    /// names the rule to blame.
     pub fn checked(parameters: Vec<Parameter>, rules: Vec<Rule>, constants: Constants) -> Result<Self, SpaceError> {
         Self::assemble(parameters, Vec::new(), constants, None)?.with_rules(rules)
     }
 
-    /// Exactly these rows, which all have the first one's names. Their order does not matter.
+    /// A space whose only valid points are these rows, which must all have the same names. Their order does not matter.
     pub fn of_rows<'a>(rows: impl Iterator<Item = &'a Settings> + Clone) -> Result<Self, SpaceError> {
         let names: Vec<&str> = rows.clone().next().into_iter().flat_map(Settings::iter).map(|(name, _)| name).collect();
         let is_alike =
@@ -47,7 +48,8 @@ impl Space {
         self
     }
 
-    /// The points that have the fixed values, and meet the conditions. They keep their positions.
+    /// The points that have the `fixed` values and meet the `conditions`. Each of `fixed` is a parameter's name and a
+    /// value as a user types it. A [`Config`] means the same in both spaces.
     pub fn narrowed(&self, fixed: &[(String, String)], conditions: &[String]) -> Result<Self, SpaceError> {
         let mut rules = Vec::new();
         for (name, text) in fixed {

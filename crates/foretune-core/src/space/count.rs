@@ -74,6 +74,8 @@ impl<'a> Counter<'a> {
 }
 
 impl Space {
+    /// The number of valid configurations: exact in a space of up to ten million points, and beyond that where it is
+    /// quick.
     pub fn count(&self) -> Count {
         if let Some(rows) = &self.rows {
             return Count { valid: rows.len() as u128, exact: true };

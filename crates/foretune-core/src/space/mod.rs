@@ -112,6 +112,7 @@ impl Rule {
     }
 }
 
+/// A rule of a space, parsed.
 #[derive(Clone, Debug)]
 pub struct Constraint {
     pub rule: Rule,
@@ -132,9 +133,14 @@ impl Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Count {
     pub valid: u128,
+    /// Whether `valid` was counted. Otherwise it is an estimate from random samples.
     pub exact: bool,
 }
 
+/// The configurations that a kernel can be built in: parameters with their values, and constraints among them.
+///
+/// A space may have millions of points, so it is sampled and walked rather than listed. A point is a [`Config`], which
+/// [`Self::settings`] and [`Self::resolve`] turn into [`Settings`] by name and back.
 #[derive(Clone, Debug)]
 pub struct Space {
     parameters: Vec<Parameter>,
@@ -156,19 +162,22 @@ pub struct Space {
 }
 
 impl Space {
+    /// The parameters, in the order of a configuration's positions. A *knob* is an index into them.
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
 
+    /// The conditions that every valid configuration meets.
     pub fn constraints(&self) -> impl Iterator<Item = &Constraint> {
         self.constraints.iter().flatten()
     }
 
-    /// The product of the numbers of values, valid or not.
+    /// The number of combinations of the parameters' values, valid or not.
     pub fn points(&self) -> u128 {
         self.parameters.iter().fold(1, |product, parameter| product.saturating_mul(parameter.values.len() as u128))
     }
 
+    /// The names besides the parameters that constraints may use, such as a kernel's sizes.
     pub fn constants(&self) -> &Constants {
         &self.constants
     }
@@ -178,6 +187,7 @@ impl Space {
         self.first_broken(&self.defaults()).map(|constraint| &constraint.rule)
     }
 
+    /// A configuration by name, without the parameters that have no effect on it.
     pub fn settings(&self, config: &Config) -> Settings {
         let active = (0..self.names.len()).filter(|&depth| self.is_active(depth, &config.0));
         let mut pairs = Vec::with_capacity(self.names.len());

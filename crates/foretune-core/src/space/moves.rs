@@ -32,7 +32,8 @@ impl Space {
         (0..origin.0.len()).filter(|&knob| self.viable[knob].len() > 1 && self.is_active(knob, &origin.0)).collect()
     }
 
-    /// Of one of the knobs that are [`Self::movable`] there.
+    /// Draws one of the `movable` knobs, which [`Self::movable`] gives for `origin`, and another value for it. `None`
+    /// if there is no such knob.
     pub fn random_move(&self, origin: &Config, movable: &[usize], rng: &mut SeededRng) -> Option<Move> {
         let &knob = movable.choose(rng)?;
         let choices = self.choices(knob);
@@ -45,7 +46,8 @@ impl Space {
         Some(Move { knob, to: choices[to] })
     }
 
-    /// Makes the move, and changes as few other parameters as keep the point valid. Those that it wakes are drawn.
+    /// Makes the move, and changes as few other parameters as keep the point valid. Those that gain an effect get
+    /// random values. `None` if no valid point is found.
     pub fn moved(&self, origin: &Config, Move { knob, to }: Move, rng: &mut SeededRng) -> Option<Config> {
         let part = self.parts.iter().find(|part| part.contains(&knob))?;
         let mut plain = origin.0.clone();
@@ -66,13 +68,14 @@ impl Space {
         Walk::new(self, part, origin.0.clone(), &[knob], choices, REPAIR_STEPS).next()
     }
 
-    /// The point that a random move leads to.
+    /// The valid point that a random move leads to. `None` if a few attempts find none.
     pub fn neighbour(&self, origin: &Config, rng: &mut SeededRng) -> Option<Config> {
         let movable = self.movable(origin);
         (0..MOVE_ATTEMPTS).find_map(|_| self.moved(origin, self.random_move(origin, &movable, rng)?, rng))
     }
 
-    /// A valid point near these positions. Where they break a constraint, later parameters give way first.
+    /// A valid point near `wanted`, which has the position of a value for each parameter. Where those break a
+    /// constraint, later parameters give way first.
     pub fn projected(&self, wanted: &[u16]) -> Option<Config> {
         self.complete(&[], |depth| self.nearest_first(depth, wanted[depth]))
     }
