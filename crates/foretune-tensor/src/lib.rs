@@ -20,7 +20,6 @@ mod text;
 pub use augment::{Derivation, augment};
 pub use coordinates::Coordinates;
 pub use generate::{Generator, GeneratorError};
-pub use matrix_market::{Matrix, read_matrix_market};
 pub use memory::{TooLarge, ensure_memory};
 pub use npz::NpzError;
 pub use pattern::Pattern;

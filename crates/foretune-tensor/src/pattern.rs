@@ -12,12 +12,12 @@ pub struct Pattern {
 
 impl Pattern {
     /// Rows are added with [`Self::push_row`].
-    pub fn with_columns(cols: usize) -> Self {
+    pub(crate) fn with_columns(cols: usize) -> Self {
         Self { cols, row_ptr: vec![0], col_idx: Vec::new() }
     }
 
-    /// Adds a row whose columns come in any order, repeats included.
-    pub fn push_row(&mut self, columns: &mut Vec<u32>) {
+    /// Adds a row whose columns come in any order, repeats included. It leaves `columns` empty for the next.
+    pub(crate) fn push_row(&mut self, columns: &mut Vec<u32>) {
         columns.sort_unstable();
         columns.dedup();
         assert!(columns.last().is_none_or(|&last| (last as usize) < self.cols), "a column is out of range");
@@ -79,17 +79,14 @@ impl Pattern {
 }
 
 /// A stable counting sort: the offset of each key's bucket, and the items in bucket order.
-pub(crate) fn bucket<T: Copy + Default>(
-    keys: usize,
-    items: impl Iterator<Item = (u32, T)> + Clone,
-) -> (Vec<u32>, Vec<T>) {
+fn bucket(keys: usize, items: impl Iterator<Item = (u32, u32)> + Clone) -> (Vec<u32>, Vec<u32>) {
     // Counts stand two places on, so that using the next place as a cursor leaves the offsets behind.
     let mut offsets = vec![0u32; keys + 2];
     items.clone().for_each(|(key, _)| offsets[key as usize + 2] += 1);
     for key in 2..offsets.len() {
         offsets[key] += offsets[key - 1];
     }
-    let mut sorted = vec![T::default(); offsets[keys + 1] as usize];
+    let mut sorted = vec![0; offsets[keys + 1] as usize];
     items.for_each(|(key, item)| {
         let cursor = &mut offsets[key as usize + 1];
         sorted[*cursor as usize] = item;

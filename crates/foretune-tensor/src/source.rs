@@ -9,9 +9,10 @@ use flate2::bufread::MultiGzDecoder;
 use walkdir::WalkDir;
 
 use crate::frostt::read_frostt;
+use crate::matrix_market::read_matrix_market;
 use crate::npz::read_npz;
 use crate::smtx::read_smtx;
-use crate::{Generator, GeneratorError, NpzError, Sparse, TextError, TooLarge, read_matrix_market};
+use crate::{Generator, GeneratorError, NpzError, Sparse, TextError, TooLarge};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -112,7 +113,7 @@ impl Format {
         let unreadable = |cause| InputError::Io { path: path.into(), cause };
         let text = || open(path).map(decode_text).map_err(unreadable);
         let sparse = match self {
-            Self::MatrixMarket => read_matrix_market(text()?).map(|matrix| matrix.pattern.into()),
+            Self::MatrixMarket => read_matrix_market(text()?).map(Sparse::from),
             Self::Frostt => read_frostt(text()?),
             Self::Smtx => read_smtx(text()?).map(Sparse::from),
             Self::Npz => {

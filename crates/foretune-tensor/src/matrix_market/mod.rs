@@ -7,7 +7,6 @@ mod tests;
 use std::io::BufRead;
 
 use self::header::{Header, Storage, Symmetry};
-use crate::pattern::bucket;
 use crate::text::{Cause, Fields, Lines, TextError, read_lines};
 use crate::{Pattern, memory};
 
@@ -28,20 +27,13 @@ pub enum Flaw {
     OutOfRange { axis: &'static str, index: u64, extent: u64 },
 }
 
-/// A sparse matrix: one value for each entry of the pattern, in its order.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Matrix {
-    pub pattern: Pattern,
-    pub values: Vec<f64>,
-}
-
-/// Mirrors symmetric storage and sums repeated entries. A coordinate file's explicit zeros are kept, and an array's
+/// Mirrors symmetric storage and merges repeated entries. A coordinate file's explicit zeros are kept, and an array's
 /// zeros are not entries.
-pub fn read_matrix_market(text: impl BufRead) -> Result<Matrix, TextError> {
+pub(crate) fn read_matrix_market(text: impl BufRead) -> Result<Pattern, TextError> {
     read_lines(text, b"%", read)
 }
 
-fn read(lines: &mut Lines<impl BufRead>) -> Result<Matrix, Cause> {
+fn read(lines: &mut Lines<impl BufRead>) -> Result<Pattern, Cause> {
     let header = Header::read(lines)?;
     let Header { rows, cols, entries: declared, symmetry, .. } = header;
     let mirrored = if symmetry == Symmetry::General { declared } else { declared.saturating_mul(2) };
@@ -56,41 +48,23 @@ fn read(lines: &mut Lines<impl BufRead>) -> Result<Matrix, Cause> {
             Storage::Coordinate if header.is_vector => (index(&mut fields, "row", rows)?, 0),
             Storage::Coordinate => (index(&mut fields, "row", rows)?, index(&mut fields, "column", cols)?),
         };
-        let value = if header.has_values { fields.real()? } else { 1.0 };
-        // Some pattern files carry weights that their banner does not announce.
+        // A pattern file's line may go on: some carry weights that their banner does not announce.
         if header.has_values {
+            let value = fields.real()?;
             fields.end()?;
+            if header.storage == Storage::Array && value == 0.0 {
+                continue;
+            }
         }
-        if header.storage == Storage::Array && value == 0.0 {
-            continue;
-        }
-        entries.push((row, (col, value)));
-        match symmetry {
-            Symmetry::Symmetric if row != col => entries.push((col, (row, value))),
-            Symmetry::Skew if row != col => entries.push((col, (row, -value))),
-            _ => {}
+        entries.push((row, col));
+        if symmetry != Symmetry::General && row != col {
+            entries.push((col, row));
         }
     }
     if lines.next_data()?.is_some() {
         return Err(Cause::Surplus { declared });
     }
-    Ok(assemble(rows as usize, cols as usize, entries))
-}
-
-fn assemble(rows: usize, cols: usize, entries: Vec<(u32, (u32, f64))>) -> Matrix {
-    let (offsets, mut sorted) = bucket(rows, entries.iter().copied());
-    drop(entries);
-    let (mut pattern, mut values, mut columns) = (Pattern::with_columns(cols), Vec::new(), Vec::new());
-    for span in offsets.windows(2) {
-        let row = &mut sorted[span[0] as usize..span[1] as usize];
-        row.sort_by_key(|(col, _)| *col);
-        for repeats in row.chunk_by(|a, b| a.0 == b.0) {
-            columns.push(repeats[0].0);
-            values.push(repeats.iter().map(|(_, value)| value).sum());
-        }
-        pattern.push_row(&mut columns);
-    }
-    Matrix { pattern, values }
+    Ok(Pattern::from_entries(rows as usize, cols as usize, entries))
 }
 
 /// Reads a one-based index, and returns it zero-based.

@@ -1,36 +1,35 @@
 use super::*;
 use crate::damage;
 
-fn parse(form: &str, body: &str) -> Result<Matrix, TextError> {
+fn parse(form: &str, body: &str) -> Result<Pattern, TextError> {
     read_matrix_market(format!("%%MatrixMarket {form}\n{body}").as_bytes())
 }
 
-fn entries(form: &str, body: &str) -> Vec<(usize, u32, f64)> {
-    let Matrix { pattern, values } = parse(form, body).unwrap();
-    let places = (0..pattern.rows()).flat_map(|row| pattern.row(row).iter().map(move |&col| (row, col)));
-    places.zip(values).map(|((row, col), value)| (row, col, value)).collect()
+fn entries(form: &str, body: &str) -> Vec<(usize, u32)> {
+    let pattern = parse(form, body).unwrap();
+    (0..pattern.rows()).flat_map(|row| pattern.row(row).iter().map(move |&col| (row, col))).collect()
 }
 
 #[test]
-fn repeats_are_summed_and_explicit_zeros_kept() {
+fn repeats_are_merged_and_explicit_zeros_kept() {
     let found = entries("matrix coordinate real general", "2 3 4\n2 3 1.5\n1 2 0\n2 3 2\n2 1 -1\n");
-    assert_eq!(found, [(0, 1, 0.0), (1, 0, -1.0), (1, 2, 3.5)]);
+    assert_eq!(found, [(0, 1), (1, 0), (1, 2)]);
 }
 
 #[test]
-fn only_entries_off_the_diagonal_are_mirrored() {
+fn symmetric_storage_is_mirrored() {
     let body = "2 2 2\n2 1 4\n2 2 7\n";
-    assert_eq!(entries("matrix coordinate integer symmetric", body), [(0, 1, 4.0), (1, 0, 4.0), (1, 1, 7.0)]);
-    assert_eq!(entries("matrix coordinate real skew-symmetric", body), [(0, 1, -4.0), (1, 0, 4.0), (1, 1, 7.0)]);
-    assert_eq!(entries("matrix coordinate pattern symmetric", "2 2 1\n2 1\n"), [(0, 1, 1.0), (1, 0, 1.0)]);
+    for form in ["integer symmetric", "real skew-symmetric", "pattern symmetric"] {
+        assert_eq!(entries(&format!("matrix coordinate {form}"), body), [(0, 1), (1, 0), (1, 1)], "{form}");
+    }
 }
 
 #[test]
 fn arrays_run_down_their_columns() {
-    assert_eq!(entries("matrix array real general", "2 2\n1\n2\n0\n4\n"), [(0, 0, 1.0), (1, 0, 2.0), (1, 1, 4.0)]);
-    assert_eq!(entries("matrix array real symmetric", "2 2\n1\n2\n0\n"), [(0, 0, 1.0), (0, 1, 2.0), (1, 0, 2.0)]);
-    assert_eq!(entries("matrix array real skew-symmetric", "2 2\n5\n"), [(0, 1, -5.0), (1, 0, 5.0)]);
-    assert_eq!(entries("vector coordinate real general", "3 1\n2 8\n"), [(1, 0, 8.0)]);
+    assert_eq!(entries("matrix array real general", "2 2\n1\n2\n0\n4\n"), [(0, 0), (1, 0), (1, 1)]);
+    assert_eq!(entries("matrix array real symmetric", "2 2\n1\n2\n0\n"), [(0, 0), (0, 1), (1, 0)]);
+    assert_eq!(entries("matrix array real skew-symmetric", "2 2\n5\n"), [(0, 1), (1, 0)]);
+    assert_eq!(entries("vector coordinate real general", "3 1\n2 8\n"), [(1, 0)]);
 }
 
 #[test]
@@ -43,7 +42,7 @@ fn layout_and_spelling_do_not_matter() {
 
 #[test]
 fn a_matrix_may_be_empty() {
-    assert_eq!(parse("matrix coordinate real general", "0 0 0\n").unwrap().pattern, Pattern::with_columns(0));
+    assert_eq!(parse("matrix coordinate real general", "0 0 0\n").unwrap(), Pattern::with_columns(0));
 }
 
 #[test]
@@ -74,9 +73,6 @@ fn damaged_files_are_read_or_refused_without_a_panic() {
         "%%MatrixMarket matrix array real skew-symmetric\n3 3\n1\n2\n3\n",
     ];
     for sample in samples {
-        damage::survives(sample.as_bytes(), b"0139 \n-.%\xff", |bytes| {
-            let matrix = read_matrix_market(bytes);
-            matrix.inspect(|matrix| assert_eq!(matrix.values.len(), matrix.pattern.nonzeros())).is_ok()
-        });
+        damage::survives(sample.as_bytes(), b"0139 \n-.%\xff", |bytes| read_matrix_market(bytes).is_ok());
     }
 }
