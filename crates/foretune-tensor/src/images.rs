@@ -15,10 +15,11 @@ const CROPS: usize = 512;
 
 /// A pattern with no entry has none.
 pub(crate) fn images(pattern: &Pattern) -> Option<Images> {
-    let scales = (pattern.nonzeros() > 0).then(|| {
-        let [wide, close] = PIXEL_SIDES.map(|side| around_entries(pattern, side));
-        [whole(pattern), wide, close].concat()
-    })?;
+    if pattern.nonzeros() == 0 {
+        return None;
+    }
+    let [wide, close] = PIXEL_SIDES.map(|side| around_entries(pattern, side));
+    let scales = [whole(pattern), wide, close].concat();
     Images::new(&Vec::from_iter(scales.into_iter().map(|level| (255.0 * level).round() as u8)))
 }
 

@@ -32,6 +32,15 @@ pub fn summarize(name: &str, sparse: &Sparse) -> InputInfo {
     }
 }
 
+/// Every `log_` statistic is the natural log of one more than its quantity, so that zero has one too.
+fn log(value: f64) -> f64 {
+    value.ln_1p()
+}
+
+fn longest(lengths: &[f64]) -> f64 {
+    lengths.iter().copied().fold(0.0, f64::max)
+}
+
 /// The matrix that is left when the middle mode is dropped.
 fn projection(tensor: &Coordinates) -> Pattern {
     let [rows, _, cols] = tensor.extents();
@@ -47,8 +56,6 @@ fn of_tensor(tensor: &Coordinates) -> Vec<(&'static str, f64)> {
         slices.push(slice.len() as f64);
         fibres.extend(own.chunk_by(u32::eq).map(|fibre| fibre.len() as f64));
     }
-    let log = |value: f64| value.ln_1p();
-    let longest = |lengths: &[f64]| lengths.iter().copied().fold(0.0, f64::max);
     vec![
         ("log_middle_extent", log(tensor.extents()[1] as f64)),
         ("log_tensor_nonzeros", log(tensor.nonzeros() as f64)),
@@ -63,12 +70,11 @@ fn of_tensor(tensor: &Coordinates) -> Vec<(&'static str, f64)> {
 
 fn of_matrix(pattern: &Pattern) -> Vec<(&'static str, f64)> {
     let (rows, cols, nonzeros) = (pattern.rows(), pattern.cols(), pattern.nonzeros());
-    let log = |value: f64| value.ln_1p();
     let of_rows = |count: usize| count as f64 / rows.max(1) as f64;
     let of_entries = |count: usize| count as f64 / nonzeros.max(1) as f64;
 
     let lengths: Vec<f64> = pattern.row_lengths().map(f64::from).collect();
-    let mean_length = nonzeros as f64 / rows.max(1) as f64;
+    let mean_length = of_rows(nonzeros);
     let Locality { column_uses, reused, distance } = Locality::of(pattern);
     let column_uses: Vec<f64> = column_uses.into_iter().map(f64::from).collect();
     let pairs = |related: fn(u32, u32) -> bool| {
@@ -83,7 +89,7 @@ fn of_matrix(pattern: &Pattern) -> Vec<(&'static str, f64)> {
         ("log_density", log(nonzeros as f64) - log(rows as f64 * cols as f64)),
         ("log_row_mean", log(mean_length)),
         ("log_row_median", log(stats::median(&lengths))),
-        ("log_row_max", log(lengths.iter().copied().fold(0.0, f64::max))),
+        ("log_row_max", log(longest(&lengths))),
         // Standard deviation over mean, of the entries in a row and in a column.
         ("log_row_variation", log(stats::deviation(&lengths) / mean_length)),
         ("log_col_variation", log(stats::deviation(&column_uses) / stats::mean(&column_uses))),
@@ -106,7 +112,9 @@ fn of_matrix(pattern: &Pattern) -> Vec<(&'static str, f64)> {
 
 struct Locality {
     column_uses: Vec<u32>,
+    /// For each of the `REUSE_WINDOWS`, the entries whose column was used within it.
     reused: [usize; 3],
+    /// The sum of the entries' distances from the diagonal, in columns.
     distance: f64,
 }
 
