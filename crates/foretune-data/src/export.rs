@@ -8,7 +8,7 @@ use foretune_core::{FailureKind, InputInfo, Outcome, Records, Trial};
 use serde_json::{Value, json};
 
 use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, device_row, input_row, trial_row};
-use crate::table::{Row, Table};
+use crate::table::{Numeric, Row, Table};
 use crate::{DataError, write_atomically};
 
 const PARAMETER_PREFIX: &str = "config.";
@@ -16,6 +16,24 @@ const PARAMETER_PREFIX: &str = "config.";
 /// In a T4 result, it holds the whole trial, so that an import gives back the same one.
 pub(crate) const OWN_FIELD: &str = "foretune";
 const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
+
+/// The columns of numbers that may be null in every row, and would then be taken for text.
+const OPTIONAL_NUMBERS: [(&str, Numeric); 14] = [
+    ("time_ms", Numeric::Real),
+    ("control_ms", Numeric::Real),
+    ("prepare_ms", Numeric::Real),
+    ("predicted_time_ms", Numeric::Real),
+    ("memory_bytes", Numeric::Whole),
+    ("l2_bytes", Numeric::Whole),
+    ("multiprocessors", Numeric::Whole),
+    ("threads_per_multiprocessor", Numeric::Whole),
+    ("blocks_per_multiprocessor", Numeric::Whole),
+    ("registers_per_multiprocessor", Numeric::Whole),
+    ("shared_bytes_per_multiprocessor", Numeric::Whole),
+    ("clock_mhz", Numeric::Whole),
+    ("bandwidth_gbs", Numeric::Real),
+    ("latency_ns", Numeric::Real),
+];
 
 pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
@@ -45,11 +63,14 @@ pub fn write_table(
     let rows = rows.map(Row::from_iter);
     let prefixes = [PARAMETER_PREFIX, FEATURE_PREFIX, PATTERN_PREFIX];
     let rank = |name: &str| prefixes.iter().position(|prefix| name.starts_with(prefix)).map_or(0, |rank| rank + 1);
-    match TABLE_FORMATS.map(|extension| has_extension(path, extension)) {
-        [true, ..] => rows.collect::<Table>().arrange(rank).write_parquet(path),
-        [_, true, _] => rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path),
-        [.., true] => write_json(path, &json!(rows.collect::<Vec<_>>())),
-        _ => Err(DataError::UnknownFormat(path.to_owned())),
+    if has_extension(path, "parquet") {
+        rows.collect::<Table>().arrange(rank).declaring(&OPTIONAL_NUMBERS).write_parquet(path)
+    } else if has_extension(path, "csv") {
+        rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path)
+    } else if has_extension(path, "json") {
+        write_json(path, &json!(rows.collect::<Vec<_>>()))
+    } else {
+        Err(DataError::UnknownFormat(path.to_owned()))
     }
 }
 

@@ -18,6 +18,14 @@ pub(crate) type Row = IndexMap<String, Value>;
 pub(crate) struct Table {
     columns: IndexMap<String, Vec<Value>>,
     height: usize,
+    /// The types of the columns that are not text, for when they have no cell to tell by.
+    declared: &'static [(&'static str, Numeric)],
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Numeric {
+    Whole,
+    Real,
 }
 
 impl FromIterator<Row> for Table {
@@ -42,6 +50,11 @@ impl Table {
         self
     }
 
+    /// Gives these columns their types even where every cell is null.
+    pub fn declaring(self, declared: &'static [(&'static str, Numeric)]) -> Self {
+        Self { declared, ..self }
+    }
+
     pub fn write_parquet(self, path: &Path) -> Result<(), DataError> {
         self.write(path, |file, frame| ParquetWriter::new(file).set_parallel(false).finish(frame).map(|_| ()))
     }
@@ -57,7 +70,12 @@ impl Table {
     ) -> Result<(), DataError> {
         let columns = self.columns.into_iter().map(|(name, mut cells)| {
             cells.resize(self.height, Value::Null);
-            column(&name, &cells)
+            let declared = self.declared.iter().find(|(own, _)| *own == name && cells.iter().all(Value::is_null));
+            match declared {
+                Some((_, Numeric::Whole)) => Column::new(name.into(), vec![None::<i64>; self.height]),
+                Some((_, Numeric::Real)) => Column::new(name.into(), vec![None::<f64>; self.height]),
+                None => column(&name, &cells),
+            }
         });
         let frame = DataFrame::new(self.height, columns.collect());
         write_atomically(path, |file| frame.and_then(|mut frame| encode(file, &mut frame)).map_err(io::Error::other))
@@ -145,4 +163,45 @@ fn cells(column: &Column) -> PolarsResult<Vec<Value>> {
         kind if kind.is_float() => column.cast(&DataType::Float64)?.f64()?.iter().map(Value::from).collect(),
         _ => column.cast(&DataType::String)?.str()?.iter().map(Value::from).collect(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use foretune_core::{DeviceInfo, Gpu, GpuLanguage, Hardware};
+    use serde_json::json;
+
+    use super::*;
+    use crate::schema::device_row;
+
+    /// Of a Parquet export with this one row.
+    fn exported_types(row: Row) -> IndexMap<String, DataType> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("all.parquet");
+        crate::write_table([row].into_iter(), &path).unwrap();
+        let frame = ParquetReader::new(File::open(path).unwrap()).finish().unwrap();
+        frame.columns().iter().map(|column| (column.name().to_string(), column.dtype().clone())).collect()
+    }
+
+    #[test]
+    fn an_exported_column_of_nulls_keeps_its_type() {
+        let names = ["time_ms", "control_ms", "prepare_ms", "predicted_time_ms", "samples_ms", "message"];
+        let types = exported_types(names.into_iter().map(|name| (name.to_owned(), json!(null))).collect());
+        assert!(names[..4].iter().all(|name| types[*name] == DataType::Float64), "{types:?}");
+        assert!(names[4..].iter().all(|name| types[*name] == DataType::String), "{types:?}");
+    }
+
+    #[test]
+    fn no_unknown_property_of_a_gpu_is_exported_as_text() {
+        let hardware = Hardware::Gpu(Gpu::baseline(GpuLanguage::Wgsl));
+        let row = device_row(&DeviceInfo {
+            id: "d".into(),
+            kind: "wgpu".into(),
+            name: "Test".into(),
+            isa: "vulkan".into(),
+            hardware,
+        });
+        let types = exported_types(row.clone());
+        assert_eq!((&types["clock_mhz"], &types["latency_ns"]), (&DataType::Int64, &DataType::Float64));
+        assert!(row.iter().all(|(name, cell)| !cell.is_null() || types[name] != DataType::String), "{types:?}");
+    }
 }
