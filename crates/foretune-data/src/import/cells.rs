@@ -58,25 +58,16 @@ impl Sheet {
         };
         let [comma, point] =
             [(',', '.'), ('.', ',')].map(|(mark, other)| texts.iter().flatten().any(|text| proves(mark, other, text)));
-        let doubtful = if self.has_decimal_commas { '.' } else { ',' };
-        let mark = match (
-            comma,
-            point,
-            texts.iter().position(|text| text.as_ref().is_some_and(|text| text.contains(doubtful))),
-        ) {
+        let (usual, doubtful) = if self.has_decimal_commas { (',', '.') } else { ('.', ',') };
+        let first_doubtful = texts.iter().position(|text| text.as_ref().is_some_and(|text| text.contains(doubtful)));
+        let mark = match (comma, point, first_doubtful) {
             (true, true, _) => {
                 return Err(format!("the column `{}` has both decimal commas and decimal points", self.header[column]));
             }
             (true, false, _) => ',',
             (false, true, _) => '.',
-            (.., None) => {
-                if self.has_decimal_commas {
-                    ','
-                } else {
-                    '.'
-                }
-            }
-            (.., Some(row)) => {
+            (false, false, None) => usual,
+            (false, false, Some(row)) => {
                 let SheetRow { line, cells } = &self.rows[row];
                 return Err(format!(
                     "line {line}: `{}` may have a decimal mark or a thousands separator; save it without separators, and with a decimal point",

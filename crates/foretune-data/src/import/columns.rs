@@ -110,7 +110,7 @@ impl Sheet {
         names.iter().all(|name| self.header.iter().any(|own| own == name))
     }
 
-    /// For a table that Foretune wrote.
+    /// The rows of a CSV file that Foretune wrote, with numbers and booleans typed again.
     pub fn into_own_rows(self) -> Vec<Row> {
         let cell = |(name, text): (&String, String)| {
             let typed = (!TEXT_COLUMNS.contains(&name.as_str()))
@@ -134,14 +134,14 @@ impl Sheet {
                 .find(|own| !is_parameter(typed) && own.eq_ignore_ascii_case(typed))
                 .unwrap_or(typed)
         };
-        let is_result = |column: usize| is_bookkeeping(name(column)) || is_result(name(column));
+        let is_extra = |column: usize| is_bookkeeping(name(column)) || is_result(name(column));
         // Another column stays in, so that a misspelt parameter is an error. Foretune's own export has many others.
         let is_own = self.has_columns(&["kernel_id"]);
         let kept = |column: &usize| {
             if is_own {
                 self.header[*column].starts_with("config.")
             } else {
-                is_parameter(name(*column)) || !is_result(*column)
+                is_parameter(name(*column)) || !is_extra(*column)
             }
         };
         let columns = (0..self.header.len()).filter(kept).map(|column| Ok((name(column), self.values(column)?)));
@@ -149,14 +149,13 @@ impl Sheet {
     }
 
     pub fn records(&self, options: &ImportOptions, notes: &mut Vec<String>) -> Result<Vec<Record>, String> {
-        let (time, mut left_out, mut parameters) = (self.time_column(options)?, Vec::new(), Vec::new());
+        let time = self.time_column(options)?;
         let ignored = options.ignore.iter().map(|name| self.column(name)).collect::<Result<Vec<_>, _>>()?;
-        for (column, name) in self
-            .header
-            .iter()
-            .enumerate()
-            .filter(|(column, name)| *column != time && !ignored.contains(column) && !is_bookkeeping(name))
-        {
+        let (mut left_out, mut parameters) = (Vec::new(), Vec::new());
+        for (column, name) in self.header.iter().enumerate() {
+            if column == time || ignored.contains(&column) || is_bookkeeping(name) {
+                continue;
+            }
             // A column of fractions that hardly repeat is a result, such as GFLOP/s, and would give the time away.
             let values = self.values(column)?;
             let fractions: BTreeSet<&Value> =
@@ -171,16 +170,12 @@ impl Sheet {
             return Err("it has no column of parameters".into());
         }
         let unit = options.time_unit.or(name_and_unit(&self.header[time]).1);
-        notes.extend(
-            unit.is_none().then(|| {
-                format!("`{}` was taken to be in milliseconds; --time-unit says otherwise", self.header[time])
-            }),
-        );
-        notes.extend(
-            (!left_out.is_empty())
-                .then(|| format!("these columns look like results, and are not parameters: {}", left_out.join(", "))),
-        );
-
+        if unit.is_none() {
+            notes.push(format!("`{}` was taken to be in milliseconds; --time-unit says otherwise", self.header[time]));
+        }
+        if !left_out.is_empty() {
+            notes.push(format!("these columns look like results, and are not parameters: {}", left_out.join(", ")));
+        }
         notes.push(format!(
             "the parameters are {}",
             parameters.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
@@ -193,8 +188,8 @@ impl Sheet {
                 "line {line} is not a configuration, but looks like units, a total or a note; remove it"
             ));
         }
-        let (times, errors) =
-            (self.times(time, unit.unwrap_or(TimeUnit::Milliseconds))?, self.column("__error__").ok());
+        let times = self.times(time, unit.unwrap_or(TimeUnit::Milliseconds))?;
+        let errors = self.column("__error__").ok();
         let records = self.rows.iter().zip(settings).zip(times).map(|((row, settings), time_ms)| {
             let error = errors.map(|column| &row.cells[column]).filter(|words| !words.is_empty() && *words != "null");
             Record {

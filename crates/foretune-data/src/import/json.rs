@@ -52,11 +52,9 @@ pub(super) fn parse(text: &str, notes: &mut Vec<String>) -> Result<Json, String>
     let whole_lines = text.trim_end().rsplit_once('\n').map(|(whole, _)| whole);
     let closed =
         [&text[..]].into_iter().chain(whole_lines).map(|part| part.trim_end().trim_end_matches(',').to_owned());
-    let repaired = closed
+    let document = closed
         .flat_map(|part| ["}}", "}"].map(|braces| serde_json::from_str::<Json>(&(part.clone() + braces))))
-        .flatten();
-    let document = repaired
-        .into_iter()
+        .flatten()
         .find(|document| document["cache"].is_object())
         .ok_or_else(|| format!("it is cut short: {error}"))?;
     notes.push("the cache was interrupted, and its whole records were read".to_owned());

@@ -2,36 +2,31 @@
 
 mod cells;
 mod columns;
+mod contents;
 mod csv;
 mod json;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use foretune_core::{
     CacheMode, DeviceInfo, Failure, FailureKind, Features, Hardware, Outcome, Records, Settings, Task, Timing, Trial,
     Verification, digest,
 };
 
 pub use self::cells::TimeUnit;
-use self::columns::Sheet;
+use self::contents::{Contents, parquet_sheet};
 use crate::DataError;
 use crate::export::has_extension;
 use crate::schema::{Decoder, IMAGES_COLUMN, VERSION_COLUMN};
 use crate::table::{Row, has_columns, read_parquet};
 
-/// Past this many bytes of text, a file is refused before it fills the memory.
-const LARGEST_TEXT: u64 = 2 << 30;
 /// A table with these is Foretune's own.
 const OWN_COLUMNS: [&str; 2] = [VERSION_COLUMN, "kernel_id"];
-/// Kernel Tuner once stored a failure as a time of 1e20.
+/// Some Kernel Tuner caches give a failure as a time of 1e20.
 const NO_REAL_TIME_MS: f64 = 1e19;
 
 #[derive(Clone, Debug, Default)]
@@ -79,6 +74,33 @@ struct Origin {
     input: Option<String>,
 }
 
+impl Origin {
+    /// The options go before what the file says, and its `stem` stands for a name that neither gives.
+    fn task_and_device(&self, stem: &str, options: &ImportOptions) -> (Task, DeviceInfo) {
+        let bare = || KernelName::bare(unless_blank(self.kernel.as_ref()).unwrap_or(stem));
+        let kernel = options.kernel.clone().unwrap_or_else(bare);
+        let name = unless_blank(options.device_name.as_ref().or(self.device.as_ref())).unwrap_or(stem);
+        let device = DeviceInfo {
+            id: digest(["imported", name]),
+            kind: "imported".into(),
+            name: name.to_owned(),
+            isa: String::new(),
+            hardware: Hardware::Unknown {},
+        };
+        let task = Task {
+            input_id: digest([&kernel.id, &format!("{:?}{:?}", self.sizes, self.input)]),
+            kernel: kernel.name,
+            kernel_id: kernel.id,
+            sizes: self.sizes.clone(),
+            dtype: None,
+            device_id: device.id.clone(),
+            threads: 0,
+            cache: CacheMode::Warm,
+        };
+        (task, device)
+    }
+}
+
 struct Record {
     origin: Arc<Origin>,
     settings: Settings,
@@ -87,8 +109,7 @@ struct Record {
 
 /// A time, unless it is one that stands for a failure.
 fn checked_time(time_ms: f64) -> Result<f64, Failure> {
-    let is_real = time_ms > 0.0 && time_ms < NO_REAL_TIME_MS;
-    if is_real {
+    if time_ms > 0.0 && time_ms < NO_REAL_TIME_MS {
         Ok(time_ms)
     } else {
         Err(FailureKind::RuntimeError.because(format!("the time was recorded as {time_ms:e}")))
@@ -104,71 +125,27 @@ fn failure_named(words: &str) -> Failure {
         ("wrong", FailureKind::WrongResult),
     ];
     let kind = kinds.into_iter().find(|(word, _)| words.to_lowercase().contains(word));
-    kind.map_or(FailureKind::RuntimeError, |(_, kind)| kind).because(if words.is_empty() {
-        "no time was recorded"
-    } else {
-        words
-    })
-}
-
-enum Contents {
-    Json(String),
-    Table(Sheet),
-    /// It has not been read.
-    Parquet,
-}
-
-fn parquet_sheet(path: &Path) -> Result<Sheet, DataError> {
-    let mut rows = Vec::new();
-    read_parquet(path, usize::MAX, |row| {
-        rows.push(row);
-        Ok(())
-    })?;
-    Ok(Sheet::typed(rows))
-}
-
-fn contents(path: &Path) -> Result<Contents, DataError> {
-    let text = || -> io::Result<Option<Vec<u8>>> {
-        let mut file = BufReader::new(File::open(path)?);
-        let bytes: Box<dyn Read> = match file.fill_buf()? {
-            [b'P', b'A', b'R', b'1', ..] => return Ok(None),
-            [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(file)),
-            [b'P', b'K', 3, 4, ..] => {
-                return Err(io::Error::other("it is a zip archive or a workbook; save the sheet as CSV"));
-            }
-            _ => Box::new(file),
-        };
-        let mut text = Vec::new();
-        match DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes).take(LARGEST_TEXT).read_to_end(&mut text)?
-            as u64
-        {
-            LARGEST_TEXT => Err(io::Error::other("it holds 2 GiB or more; split it")),
-            _ => Ok(Some(text)),
-        }
-    };
-    let Some(text) = text().map_err(DataError::reading(path))? else { return Ok(Contents::Parquet) };
-    let text = String::from_utf8_lossy(&text);
-    if text.trim_start().trim_start_matches('[').trim_start().starts_with(['{', ']']) {
-        return Ok(Contents::Json(text.into_owned()));
-    }
-    csv::read(&text).map(Contents::Table).map_err(|cause| DataError::unreadable(path, cause))
+    let message = if words.is_empty() { "no time was recorded" } else { words };
+    kind.map_or(FailureKind::RuntimeError, |(_, kind)| kind).because(message)
 }
 
 /// Reads a Kernel Tuner cache, T4 results, or a table in CSV or Parquet. Text may be gzipped.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, DataError> {
-    let (mut notes, is_renamed) = (Vec::new(), options.kernel.is_some() || options.device_name.is_some());
+    let mut notes = Vec::new();
+    let is_renamed = options.kernel.is_some() || options.device_name.is_some();
     let ensure_unnamed = || {
         let cause =
             "it is Foretune's own export, which names its kernels and devices; leave out --kernel and --device-name";
         if is_renamed { Err(DataError::unreadable(path, cause)) } else { Ok(()) }
     };
-    let records = match contents(path)? {
+    let records = match Contents::of(path)? {
         Contents::Parquet if has_columns(path, &OWN_COLUMNS)? => {
-            return ensure_unnamed().and_then(|()| own_export(path, |take| read_parquet(path, usize::MAX, take)));
+            ensure_unnamed()?;
+            return own_export(path, |take| read_parquet(path, usize::MAX, take));
         }
         Contents::Table(sheet) if sheet.has_columns(&OWN_COLUMNS) => {
-            return ensure_unnamed()
-                .and_then(|()| own_export(path, |take| sheet.into_own_rows().into_iter().try_for_each(take)));
+            ensure_unnamed()?;
+            return own_export(path, |take| sheet.into_own_rows().into_iter().try_for_each(take));
         }
         Contents::Parquet => parquet_sheet(path)?.records(options, &mut notes),
         Contents::Table(sheet) => sheet.records(options, &mut notes),
@@ -183,18 +160,24 @@ pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, DataErro
             json::records(&document, options)
         }
     };
-    let records =
-        records.and_then(|found| if found.is_empty() { Err("it holds no records".to_owned()) } else { Ok(found) });
-    let (records, stem) = (records.map_err(|cause| DataError::unreadable(path, cause))?, stem(path));
-    let lacks = |name: &Option<String>| name.as_ref().is_none_or(|name| name.trim().is_empty());
-    let is_named_after_file = options.device_name.is_none() && records.iter().any(|own| lacks(&own.origin.device));
-    notes.extend(
-        is_named_after_file.then(|| format!("the device was taken to be `{stem}`; --device-name says otherwise")),
-    );
-    if options.kernel.is_none() && records.iter().any(|own| lacks(&own.origin.kernel)) {
+    let records = records.map_err(|cause| DataError::unreadable(path, cause))?;
+    if records.is_empty() {
+        return Err(DataError::unreadable(path, "it holds no records"));
+    }
+    let stem = stem(path);
+    let is_named_after_file =
+        options.device_name.is_none() && records.iter().any(|own| unless_blank(own.origin.device.as_ref()).is_none());
+    if is_named_after_file {
+        notes.push(format!("the device was taken to be `{stem}`; --device-name says otherwise"));
+    }
+    if options.kernel.is_none() && records.iter().any(|own| unless_blank(own.origin.kernel.as_ref()).is_none()) {
         notes.push(format!("the kernel was taken to be `{stem}`; --kernel says otherwise"));
     }
     Ok(Imported { records: tie(records, &stem, options), notes, is_named_after_file })
+}
+
+fn unless_blank(name: Option<&String>) -> Option<&str> {
+    name.map(String::as_str).filter(|name| !name.trim().is_empty())
 }
 
 fn stem(path: &Path) -> String {
@@ -208,14 +191,13 @@ fn stem(path: &Path) -> String {
 /// Reads configurations: a JSON list or JSON lines of objects, or a table. Columns of results are left out,
 /// unless they are among the `parameters`.
 pub fn read_configs(path: &Path, parameters: &[&str]) -> Result<Vec<Settings>, DataError> {
-    let configs = match contents(path)? {
+    let configs = match Contents::of(path)? {
         Contents::Json(text) => json::configs(&text),
         Contents::Table(sheet) => sheet.configs(parameters),
         Contents::Parquet => parquet_sheet(path)?.configs(parameters),
     };
-    let configs = configs
-        .and_then(|found| if found.is_empty() { Err("it lists no configuration".to_owned()) } else { Ok(found) });
-    configs.map_err(|cause| DataError::unreadable(path, cause))
+    let configs = configs.map_err(|cause| DataError::unreadable(path, cause))?;
+    if configs.is_empty() { Err(DataError::unreadable(path, "it lists no configuration")) } else { Ok(configs) }
 }
 
 type Take<'a> = &'a mut dyn FnMut(Row) -> Result<(), DataError>;
@@ -239,6 +221,7 @@ fn own_export(path: &Path, read: impl FnOnce(Take<'_>) -> Result<(), DataError>)
     Ok(Imported { records, ..Imported::default() })
 }
 
+/// Makes a trial of each record. Consecutive ones of one origin share their task.
 fn tie(found: Vec<Record>, stem: &str, options: &ImportOptions) -> Records {
     let mut records = Records::default();
     let mut current: Option<(Arc<Origin>, Arc<Task>, String)> = None;
@@ -246,28 +229,7 @@ fn tie(found: Vec<Record>, stem: &str, options: &ImportOptions) -> Records {
         let (_, task, task_id) = match &current {
             Some(same) if same.0 == origin => same,
             _ => {
-                let named = |given: Option<&String>| {
-                    given.filter(|name| !name.trim().is_empty()).map_or(stem, String::as_str).to_owned()
-                };
-                let kernel = options.kernel.clone().unwrap_or_else(|| KernelName::bare(&named(origin.kernel.as_ref())));
-                let name = named(options.device_name.as_ref().or(origin.device.as_ref()));
-                let device = DeviceInfo {
-                    id: digest(["imported", &name]),
-                    kind: "imported".into(),
-                    name,
-                    isa: String::new(),
-                    hardware: Hardware::Unknown {},
-                };
-                let task = Task {
-                    input_id: digest([&kernel.id, &format!("{:?}{:?}", origin.sizes, origin.input)]),
-                    kernel: kernel.name,
-                    kernel_id: kernel.id,
-                    sizes: origin.sizes.clone(),
-                    dtype: None,
-                    device_id: device.id.clone(),
-                    threads: 0,
-                    cache: CacheMode::Warm,
-                };
+                let (task, device) = origin.task_and_device(stem, options);
                 records.devices.insert(device.id.clone(), device);
                 let id = task.id();
                 current.insert((origin, task.into(), id))
