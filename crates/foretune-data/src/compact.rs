@@ -5,8 +5,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
+use std::mem::take;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
+
+use foretune_core::{Task, Trial};
 
 use crate::DataError;
 use crate::files::{self, SEGMENT, is_journal, remove};
@@ -35,14 +39,14 @@ fn is_small_segment(path: &Path) -> bool {
     !is_journal(path) && fs::metadata(path).is_ok_and(|own| own.len() < SMALL_BYTES)
 }
 
-/// After a run of this task.
+/// Merges a task's small files and abandoned journals, where that is due. A run calls it as it ends.
 pub(crate) fn if_crowded(partition: &Path, task_id: &str) -> Result<(), DataError> {
     let own = files::below(partition)?.into_iter().filter(|path| files::may_hold(path, task_id));
     let own = Vec::from_iter(own.filter(|path| is_small_segment(path) || (is_journal(path) && is_abandoned(path))));
     if own.len() >= CROWDED || own.iter().any(|path| is_journal(path)) { merge(partition, own) } else { Ok(()) }
 }
 
-/// Every partition below a folder. It takes live journals too, whose writers then start new ones.
+/// Compacts every partition below a folder. It takes live journals too, whose writers then start new ones.
 pub(crate) fn all(folder: &Path) -> Result<Compaction, DataError> {
     let (before, mut partitions) = (files::below(folder)?, BTreeMap::<_, BTreeMap<_, Vec<PathBuf>>>::new());
     for path in before.iter().filter(|path| is_journal(path) || is_small_segment(path)) {
@@ -66,39 +70,55 @@ pub(crate) fn all(folder: &Path) -> Result<Compaction, DataError> {
 
 /// Rows are copied whole, with any columns that this version does not know.
 fn merge(partition: &Path, paths: Vec<PathBuf>) -> Result<(), DataError> {
-    let (mut rows, mut sources, mut paths) = (Vec::new(), Vec::new(), paths.into_iter().peekable());
-    while let Some(path) = paths.next() {
-        let mut own = Vec::new();
-        let read = files::seal(path).and_then(|path| {
-            let mut decoder = Decoder::new(&path);
-            let take = |row: Row| {
-                decoder
-                    .advance(row.clone())?
-                    .trial()
-                    .map(|trial| own.push((trial.recorded_at_ms, trial.id, trial.task, row)))
-            };
-            files::rows(&path, usize::MAX, take)?;
-            Ok(path.clone())
-        });
-        match read {
+    let (mut entries, mut sources) = (Vec::new(), Vec::new());
+    for path in paths {
+        match seal_and_read(path) {
+            Ok((sealed, mut own)) => {
+                sources.push(sealed);
+                entries.append(&mut own);
+            }
             // Another process has merged it, or its writer has published it.
             Err(error) if error.is_missing_file() => {}
-            read => {
-                sources.push(read?);
-                rows.append(&mut own);
-            }
+            Err(error) => return Err(error),
         }
-        if rows.len() >= MOST_ROWS || paths.peek().is_none() {
-            rows.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-            let (mut ids, mut by_task) = (HashSet::new(), BTreeMap::<_, Vec<Row>>::new());
-            for (_, _, task, row) in rows.drain(..).filter(|own| ids.insert(own.1.clone())) {
-                by_task.entry(task).or_default().push(row);
-            }
-            for (task, rows) in by_task {
-                Table::from_iter(rows).write_parquet(&files::new_path(partition, &task.id(), SEGMENT))?;
-            }
-            sources.drain(..).try_for_each(|path| remove(&path))?;
+        if entries.len() >= MOST_ROWS {
+            replace(partition, take(&mut sources), take(&mut entries))?;
         }
     }
-    Ok(())
+    replace(partition, sources, entries)
+}
+
+/// A trial's row, with what orders and groups it.
+struct Entry {
+    recorded_at_ms: u64,
+    id: String,
+    task: Arc<Task>,
+    row: Row,
+}
+
+/// Returns the name that the file has from now on, and its trials.
+fn seal_and_read(path: PathBuf) -> Result<(PathBuf, Vec<Entry>), DataError> {
+    let sealed = files::seal(path)?;
+    let (mut decoder, mut entries) = (Decoder::new(&sealed), Vec::new());
+    files::rows(&sealed, usize::MAX, |row| {
+        let Trial { recorded_at_ms, id, task, .. } = decoder.advance(row.clone())?.trial()?;
+        entries.push(Entry { recorded_at_ms, id, task, row });
+        Ok(())
+    })?;
+    Ok((sealed, entries))
+}
+
+/// Writes a segment for each task, with the oldest entry of each id, and only then removes the sources.
+fn replace(partition: &Path, sources: Vec<PathBuf>, mut entries: Vec<Entry>) -> Result<(), DataError> {
+    entries.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
+    let (mut ids, mut by_task) = (HashSet::new(), BTreeMap::<_, Vec<Row>>::new());
+    for Entry { id, task, row, .. } in entries {
+        if ids.insert(id) {
+            by_task.entry(task).or_default().push(row);
+        }
+    }
+    for (task, rows) in by_task {
+        Table::from_iter(rows).write_parquet(&files::new_path(partition, &task.id(), SEGMENT))?;
+    }
+    sources.iter().try_for_each(|path| remove(path))
 }

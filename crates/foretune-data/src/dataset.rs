@@ -38,7 +38,9 @@ impl Dataset {
         if !path.exists() {
             Table::from_iter([device_row(device)]).write_parquet(&path)?;
         }
-        input.map(|input| self.store_input(input)).transpose()?;
+        if let Some(input) = input {
+            self.store_input(input)?;
+        }
         let partition = self.partition(task);
         fs::create_dir_all(&partition).map_err(DataError::writing(&partition))?;
         Ok(Writer::new(partition, task.id()))
@@ -46,10 +48,8 @@ impl Dataset {
 
     /// An earlier record only gains images.
     fn store_input(&self, input: &InputInfo) -> Result<(), DataError> {
-        let (path, mut earlier) = (self.record(INPUTS, &input.id), None);
-        if path.exists() {
-            decode(&path, |row| row.input().map(|own| earlier = Some(own)))?;
-        }
+        let path = self.record(INPUTS, &input.id);
+        let earlier = if path.exists() { decode(&path, usize::MAX, Decoder::input)?.pop() } else { None };
         match earlier {
             None => Table::from_iter([input_row(input)]).write_parquet(&path),
             Some(own) if own.images.is_some() || input.images.is_none() => Ok(()),
@@ -117,7 +117,7 @@ impl Dataset {
         let (mut trials, mut left) = (Vec::new(), enough);
         while let Some(mut queue) = queues.pop_front().filter(|_| left > 0) {
             if let Some(path) = queue.next() {
-                let own = trials_in(&path?, left)?.unwrap_or_default();
+                let own = trials_in(&path?, left)?;
                 left = left.saturating_sub(own.len() + TRIALS_PER_FILE);
                 trials.extend(own);
                 queues.push_back(queue);
@@ -136,10 +136,11 @@ impl Dataset {
         };
         let (inputs, devices) = (named(INPUTS, |task| &task.input_id), named(DEVICES, |task| &task.device_id));
         for path in inputs {
-            decode(&path, |row| row.input().map(|input| records.add_input(input)))?;
+            decode(&path, usize::MAX, Decoder::input)?.into_iter().for_each(|input| records.add_input(input));
         }
         for path in devices {
-            decode(&path, |row| row.device().map(|device| drop(records.devices.insert(device.id.clone(), device))))?;
+            let devices = decode(&path, usize::MAX, |row| row.device())?;
+            records.devices.extend(devices.into_iter().map(|device| (device.id.clone(), device)));
         }
         records.derive_controls();
         Ok(records)
@@ -184,23 +185,28 @@ fn read_trials(folder: &Path, task_id: Option<&str>) -> Result<Vec<Trial>, DataE
             break;
         }
         for path in new {
-            trials.extend(trials_in(&path, usize::MAX)?.into_iter().flatten());
+            trials.extend(trials_in(&path, usize::MAX)?);
         }
     }
     Ok(trials)
 }
 
-/// `None` where the file has been published or merged since it was listed.
-fn trials_in(path: &Path, enough: usize) -> Result<Option<Vec<Trial>>, DataError> {
-    let (mut decoder, mut trials) = (Decoder::new(path), Vec::new());
-    match files::rows(path, enough, |row| decoder.advance(row)?.trial().map(|trial| trials.push(trial))) {
+/// It gives none where the file has been published or merged since it was listed.
+fn trials_in(path: &Path, enough: usize) -> Result<Vec<Trial>, DataError> {
+    match decode(path, enough, Decoder::trial) {
         // A link that leads nowhere is still there, and its trials are not.
-        Err(error) if error.is_missing_file() && path.symlink_metadata().is_err() => Ok(None),
-        read => read.map(|()| Some(trials)),
+        Err(error) if error.is_missing_file() && path.symlink_metadata().is_err() => Ok(Vec::new()),
+        read => read,
     }
 }
 
-fn decode(path: &Path, mut take: impl FnMut(&mut Decoder<'_>) -> Result<(), DataError>) -> Result<(), DataError> {
-    let mut decoder = Decoder::new(path);
-    files::rows(path, usize::MAX, |row| take(decoder.advance(row)?))
+/// What `read` makes of each of a file's rows, or of at least the first so many.
+fn decode<'a, T>(
+    path: &'a Path,
+    enough: usize,
+    read: impl Fn(&mut Decoder<'a>) -> Result<T, DataError>,
+) -> Result<Vec<T>, DataError> {
+    let (mut decoder, mut decoded) = (Decoder::new(path), Vec::new());
+    files::rows(path, enough, |row| read(decoder.advance(row)?).map(|own| decoded.push(own)))?;
+    Ok(decoded)
 }

@@ -101,12 +101,15 @@ fn t4_result(records: &Records, trial: &Trial, own: Row) -> Value {
     let Trial { task, settings, outcome, .. } = trial;
     let (invalidity, time) = match outcome {
         Outcome::Measured(timing) => ("correct", json!(timing.time_ms())),
-        Outcome::Failed(failure) => match failure.kind {
-            FailureKind::CompileError => ("compile", json!(failure.message)),
-            FailureKind::RuntimeError => ("runtime", json!(failure.message)),
-            FailureKind::WrongResult => ("correctness", json!(failure.message)),
-            FailureKind::Timeout => ("timeout", json!(failure.message)),
-        },
+        Outcome::Failed(failure) => {
+            let invalidity = match failure.kind {
+                FailureKind::CompileError => "compile",
+                FailureKind::RuntimeError => "runtime",
+                FailureKind::WrongResult => "correctness",
+                FailureKind::Timeout => "timeout",
+            };
+            (invalidity, json!(failure.message))
+        }
     };
     // Times of unlike inputs, types or thread counts must not come back as one task.
     let input = records

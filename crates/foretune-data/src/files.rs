@@ -17,7 +17,7 @@ pub(crate) fn is_journal(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == JOURNAL)
 }
 
-/// One that no other writer has.
+/// A path for a journal or a segment, which no other writer has.
 pub(crate) fn new_path(partition: &Path, task_id: &str, kind: &str) -> PathBuf {
     partition.join(format!("{task_id}.{:032x}.{kind}", rand::random::<u128>()))
 }
@@ -71,7 +71,7 @@ pub(crate) fn below(folder: &Path) -> Result<BTreeSet<PathBuf>, DataError> {
     walk(folder).collect()
 }
 
-/// Another process may have removed it first.
+/// It is no error if another process has removed the file first.
 pub(crate) fn remove(path: &Path) -> Result<(), DataError> {
     match fs::remove_file(path) {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(DataError::writing(path)(cause)),

@@ -118,7 +118,7 @@ fn decoded<T>(
     decoded.map_err(|cause| DataError::damaged(path, cause))
 }
 
-/// Of a Parquet file.
+/// Whether a Parquet file has all these columns.
 pub(crate) fn has_columns(path: &Path, names: &[&str]) -> Result<bool, DataError> {
     let file = File::open(path).map_err(DataError::reading(path))?;
     let schema = decoded(path, |mut reader| reader.schema(), &file)?;
