@@ -25,6 +25,7 @@ const MOST_ROWS: usize = 8192;
 const CROWDED: usize = 12;
 const ABANDONED: Duration = Duration::from_secs(600);
 
+/// How many files held the trials of a dataset before it was compacted, and after.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Compaction {
     pub files_before: usize,

@@ -18,21 +18,24 @@ const DEVICES: &str = "devices";
 const INPUTS: &str = "inputs";
 const TRIALS: &str = "trials";
 
+/// A folder of stored trials, with their inputs and devices. Any number of processes may read and write one at once.
 #[derive(Clone, Debug)]
 pub struct Dataset {
     root: PathBuf,
 }
 
 impl Dataset {
-    /// Touches nothing. A folder that is not there yet is an empty dataset.
+    /// The dataset in this folder. Nothing is touched yet, and a folder that is not there is an empty dataset.
     pub fn at(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
     }
 
+    /// The dataset's folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Stores the input and the device if they are new, and returns a writer that appends this task's trials.
     pub fn writer(&self, task: &Task, input: Option<&InputInfo>, device: &DeviceInfo) -> Result<Writer, DataError> {
         let path = self.record(DEVICES, &device.id);
         if !path.exists() {
@@ -86,13 +89,14 @@ impl Dataset {
         Ok(added)
     }
 
-    /// Opens only this task's files. The trials come oldest first.
+    /// The stored trials of one task, oldest first. It opens only that task's files.
     pub fn trials_of(&self, task: &Task) -> Result<Vec<Trial>, DataError> {
         let mut trials = read_trials(&self.partition(task), Some(&task.id()))?;
         trials.retain(|trial| *trial.task == *task);
         Ok(distinct(trials))
     }
 
+    /// Every stored trial, oldest first, with the inputs and devices that they name.
     pub fn read(&self) -> Result<Records, DataError> {
         self.with_tables(read_trials(&self.root.join(TRIALS), None)?)
     }
@@ -102,8 +106,8 @@ impl Dataset {
         compact::all(&self.root.join(TRIALS))
     }
 
-    /// Trials of these kernels: at most `enough`, and fewer from many small files. The devices take turns, and on each the
-    /// input of the task `like` goes first.
+    /// About `enough` trials of these kernels, and fewer from many small files, for when reading them all would take
+    /// too long. The devices take turns, and on each the input of the task `like` goes first.
     pub fn sample_of(&self, kernel_ids: &[&str], like: &Task, enough: usize) -> Result<Records, DataError> {
         let kernels = BTreeSet::from_iter(kernel_ids).into_iter().map(|id| self.root.join(TRIALS).join(id));
         let devices = kernels.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());

@@ -39,7 +39,7 @@ pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-/// Writes CSV, Parquet or, for `.json`, T4 results.
+/// Writes a row for each trial, as the path's extension says: `.csv`, `.parquet`, or `.json` for T4 results.
 pub fn export(records: &Records, path: &Path) -> Result<(), DataError> {
     // Images are large, so only the first row of each input has them.
     let mut pictured = HashSet::new();

@@ -10,13 +10,16 @@ use crate::{DataError, Dataset, ImportOptions, Imported, import};
 /// What some folders and files hold, merged.
 #[derive(Clone, Debug)]
 pub struct Sources {
+    /// The folders and files that were read.
     pub paths: Vec<PathBuf>,
+    /// Their trials, oldest first and one of each id, with the inputs and devices.
     pub records: Records,
     /// What was assumed or left out, each after its file's name.
     pub notes: Vec<String>,
 }
 
 impl Sources {
+    /// Reads each folder as a dataset, and imports each file with the options. Nothing is stored.
     pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Self, DataError> {
         let (mut records, mut notes) = (Records::default(), Vec::new());
         for (path, own) in paths.iter().zip(read_each(paths, options)?) {
@@ -29,7 +32,7 @@ impl Sources {
     }
 }
 
-/// Refuses unlike files that only their equal names would make one device.
+/// Reads each folder or file by itself. It refuses unlike files that only their equal names would make one device.
 pub fn read_each(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Imported>, DataError> {
     let mut all: Vec<Imported> = Vec::new();
     for path in paths {

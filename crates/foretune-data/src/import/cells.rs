@@ -5,6 +5,7 @@ use foretune_core::{Failure, Real, Value};
 use super::columns::{Sheet, SheetRow};
 use super::{checked_time, failure_named};
 
+/// The unit of the times in an imported file. It parses from words such as `ms`, `usec` and `seconds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
 #[strum(ascii_case_insensitive)]
 pub enum TimeUnit {

@@ -29,22 +29,26 @@ const OWN_COLUMNS: [&str; 2] = [VERSION_COLUMN, "kernel_id"];
 /// Some Kernel Tuner caches give a failure as a time of 1e20.
 const NO_REAL_TIME_MS: f64 = 1e19;
 
+/// What another tool's file of results does not say, or says wrongly.
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
-    /// Instead of what the file says, or of its name.
+    /// The kernel that was measured. By default it is what the file says, or else the file's name.
     pub kernel: Option<KernelName>,
+    /// The device that it was measured on. By default it is what the file says, or else the file's name.
     pub device_name: Option<String>,
-    /// For a table. By default it is the one column that is named like a time.
+    /// The column of a table that holds the times. By default it is the one that is named like a time.
     pub time_column: Option<String>,
-    /// By default the unit that the file gives, or else milliseconds.
+    /// The unit of the times. By default it is the one that the file gives, or else milliseconds.
     pub time_unit: Option<TimeUnit>,
     /// Columns of a table that are not parameters.
     pub ignore: Vec<String>,
 }
 
+/// The kernel that imported trials are filed under.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelName {
     pub name: String,
+    /// The `kernel_id` of their tasks. Trials count as those of one kernel where it is equal.
     pub id: String,
 }
 
