@@ -9,7 +9,8 @@ use serde::Deserialize;
 
 use crate::arguments::Argument;
 use crate::error::suggestion;
-use crate::source::{Language, has_extension, is_identifier};
+use crate::source::Language;
+use crate::text::{has_extension, is_identifier};
 use crate::{KernelError, manifest, t1};
 
 /// The sizes that make up a T1 file's `ProblemSize`.

@@ -8,7 +8,8 @@ use foretune_core::{
 use crate::KernelError;
 use crate::arguments::Arguments;
 use crate::draft::{Draft, Shape};
-use crate::source::{Language, Source, is_identifier, is_in_word};
+use crate::source::{Language, Source};
+use crate::text::{is_identifier, is_in_word, words};
 
 const WRAPPER: &str = "ft_entry";
 /// CUDA takes no macro in `#pragma unroll`, so Kernel Tuner makes constants of parameters with this in their name.
@@ -60,16 +61,12 @@ impl Function {
                 )),
             };
         let function = Self { source, entry: entry.to_owned(), shape };
-        function.launch(space, default).map_err(|why| draft.blame("launch", why))?;
+        function.launch(&space.settings(default), space).map_err(|why| draft.blame("launch", why))?;
         Ok(function)
     }
 
-    pub fn launch(&self, space: &Space, config: &Config) -> Launched {
-        self.launch_with(&space.settings(config), space)
-    }
-
     /// The settings need not meet the space's constraints.
-    pub fn launch_with(&self, settings: &Settings, space: &Space) -> Launched {
+    pub fn launch(&self, settings: &Settings, space: &Space) -> Launched {
         let Some([block, grid, shared]) = &self.shape else { return Ok(None) };
         let value_of = |at: usize| {
             let parameter = &space.parameters()[at];
@@ -90,7 +87,7 @@ impl Function {
         }))
     }
 
-    /// With a template's arguments as values.
+    /// The function's name, with the values of any parameters among its template arguments.
     pub fn entry(&self, settings: &Settings) -> String {
         let words = self.entry.split_inclusive(|c| !is_in_word(c)).map(|piece| {
             let word = piece.trim_end_matches(|c| !is_in_word(c));
@@ -128,26 +125,23 @@ impl Function {
         }));
         // A factor of 0 leaves the choice to the compiler.
         let is_dropped = |line: &str| {
-            let words: Vec<&str> = line.split(|c| !is_in_word(c)).filter(|word| !word.is_empty()).take(3).collect();
-            matches!(words[..], ["pragma", "unroll", name] if line.trim_start().starts_with('#') && is_factor(name) && settings.is(name, 0))
+            let ["pragma", "unroll", name] = Vec::from_iter(words(line).take(3))[..] else { return false };
+            line.trim_start().starts_with('#') && is_factor(name) && settings.is(name, 0)
         };
         let kept: Vec<&str> = text.split('\n').map(|line| if is_dropped(line) { "" } else { line }).collect();
         format!("{}\n{marker}{}\n", lines.join("\n"), kept.join("\n"))
     }
 
     pub fn stages(&self, arguments: &Arguments, space: &Space, config: &Config) -> Stages {
-        let (launch, recipe) = (self.launch(space, config), Some(self.source.recipe.clone()));
-        let file = self
-            .source
-            .path
-            .file_name()
-            .unwrap_or_default()
-            .to_string_lossy()
-            .replace(|c| !is_in_word(c) && c != '.', "_");
         let settings = space.settings(config);
+        let launch = self.launch(&settings, space);
+        let recipe = Some(self.source.recipe.clone());
+        let file = self.source.path.file_name().unwrap_or_default().to_string_lossy();
+        let file = file.replace(|c| !is_in_word(c) && c != '.', "_");
         let mut source = self.text(&settings, &launch, &format!("#line 1 \"{file}\"\n"));
-        source
-            .extend(settings.iter().filter(|_| self.source.language != Language::Wgsl).filter_map(redefinition_check));
+        if self.source.language != Language::Wgsl {
+            source.extend(settings.iter().filter_map(redefinition_check));
+        }
         let language = match self.source.language {
             Language::C => {
                 let (wrapper, arguments) = self.wrapper(arguments, WRAPPER);
@@ -170,7 +164,9 @@ impl Function {
         }
     }
 
-    /// A C function takes each argument once, even one that CUDA would have in constant memory.
+    /// A C function called `name` that calls this one, and the names of its arguments.
+    ///
+    /// It takes each argument once, even one that CUDA would have in constant memory.
     pub fn wrapper(&self, arguments: &Arguments, name: &str) -> (String, Vec<String>) {
         let mut passed = arguments.passed.clone();
         passed.dedup_by(|a, b| a.name == b.name);

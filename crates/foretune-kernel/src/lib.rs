@@ -2,12 +2,13 @@
 //!
 //! `manifest` and `t1` each read a file into a `draft`, which gives the space. The rest is needed only to run the kernel:
 //! `source` finds its text and headers, `function` fixes a configuration in it, `arguments` gives its data, and
-//! `program` joins them. `dispatch` exports several configurations behind one interface.
+//! `program` joins them. `export` writes out one configuration, and `dispatch` several behind one interface.
 
 mod arguments;
 mod dispatch;
 mod draft;
 mod error;
+mod export;
 mod function;
 mod manifest;
 mod npy;
@@ -16,6 +17,7 @@ mod source;
 mod t1;
 #[cfg(test)]
 mod tests;
+mod text;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -25,11 +27,12 @@ use foretune_core::{Config, Space};
 pub use self::dispatch::{Dispatcher, GlobalSymbols};
 use self::draft::Draft;
 pub use self::error::KernelError;
-pub use self::program::{ExportedFile, Program};
+pub use self::export::ExportedFile;
+pub use self::program::Program;
 pub use self::source::Language;
 
 pub struct UserKernel {
-    /// The entry point's, without template arguments.
+    /// The entry point's name, without template arguments.
     pub name: String,
     pub sizes: BTreeMap<String, u64>,
     pub space: Space,
@@ -44,7 +47,7 @@ pub struct UserKernel {
 impl UserKernel {
     /// Whether this is the name of a `kernel.toml` or of a T1 file.
     pub fn is_file(path: &Path) -> bool {
-        source::has_extension(path, "toml") || source::has_extension(path, "json")
+        text::has_extension(path, "toml") || text::has_extension(path, "json")
     }
 
     /// `None` where the file names no source that can be run.

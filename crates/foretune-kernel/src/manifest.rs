@@ -10,7 +10,7 @@ use toml::Spanned;
 use crate::arguments::{Argument, Data, Memory};
 use crate::draft::{Draft, Knob, ReferenceFunction, Shape};
 use crate::error::suggestion;
-use crate::source::{folder_of, read_text};
+use crate::text::{folder_of, read_text};
 use crate::{KernelError, t1};
 
 type Table<T> = BTreeMap<String, Spanned<T>>;

@@ -1,18 +1,16 @@
-//! A kernel with its arguments and its reference: the job and the export of each configuration.
+//! A kernel with its arguments and its reference: the job of each configuration.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use foretune_core::{
-    Check, Config, Control, Job, Launch, Passing, Problem, Reference, SeededRng, Space, Verification, digest,
-};
+use foretune_core::{Check, Config, Control, Job, Passing, Problem, Reference, SeededRng, Space, Verification, digest};
 use rand::SeedableRng;
 
 use crate::KernelError;
 use crate::arguments::Arguments;
 use crate::draft::{Draft, ReferenceFunction};
 use crate::function::Function;
-use crate::source::{Language, Source, folder_of};
+use crate::source::{Language, Source};
 
 /// Configurations to compile the reference with, should the default's values fail.
 const REFERENCE_SPARES: usize = 8;
@@ -28,14 +26,6 @@ pub struct Program {
     pub(crate) function: Function,
     pub(crate) arguments: Arguments,
     headers: Vec<(PathBuf, String)>,
-}
-
-pub struct ExportedFile {
-    /// Within the export's folder.
-    pub path: PathBuf,
-    pub text: String,
-    /// Of a header that is copied.
-    pub original: Option<PathBuf>,
 }
 
 impl Program {
@@ -116,48 +106,6 @@ impl Program {
         self.function.source.ensure_unchanged()?;
         Ok(Job { problem: self.problem.clone(), stages: self.function.stages(&self.arguments, space, config) })
     }
-
-    /// The source with a configuration's values fixed, and then the headers that lie in its folder. Each begins with `remark`.
-    pub fn export(&self, space: &Space, config: &Config, name: &str, remark: &str) -> Vec<ExportedFile> {
-        let (Function { source, .. }, launch) = (&self.function, self.function.launch(space, config));
-        let mut opening = comment(remark) + &comment(&space.settings(config).to_string());
-        if let Ok(Some(Launch { entry, block, grid, shared_bytes })) = &launch {
-            let block =
-                if source.language == Language::Cuda { format!(" of {block:?} threads") } else { String::new() };
-            let shared =
-                shared_bytes.map_or(String::new(), |bytes| format!(", with {bytes} bytes of dynamic shared memory"));
-            opening += &comment(&format!("Launch {entry} on [{}] blocks{block}{shared}.", grid.join(", ")));
-        }
-        let path = Path::new(name).with_extension(source.language.extension());
-        let text = opening + &self.flags_comment() + &self.function.text(&space.settings(config), &launch, "");
-        [ExportedFile { path, text, original: None }].into_iter().chain(self.copied_headers(remark)).collect()
-    }
-
-    pub(crate) fn flags_comment(&self) -> String {
-        let source = &self.function.source;
-        let is_copied = source.headers.iter().all(|header| header.path.starts_with(folder_of(&source.path)));
-        let flags = source.recipe.include[usize::from(is_copied)..]
-            .iter()
-            .map(|folder| format!("-I{}", folder.display()))
-            .chain(source.recipe.flags.clone());
-        let usual = (source.language == Language::C).then(|| "-O3 -march=native -fopenmp".to_owned());
-        let flags: Vec<String> = usual.into_iter().chain(flags).collect();
-        if flags.is_empty() { String::new() } else { comment(&format!("Compile with: {}", flags.join(" "))) }
-    }
-
-    /// Those that lie in the source's folder.
-    pub(crate) fn copied_headers(&self, remark: &str) -> impl Iterator<Item = ExportedFile> {
-        let source = &self.function.source;
-        source.headers.iter().filter_map(move |header| {
-            let path = header.path.strip_prefix(folder_of(&source.path)).ok()?.to_owned();
-            Some(ExportedFile { path, text: comment(remark) + &header.text, original: Some(header.path.clone()) })
-        })
-    }
-}
-
-/// One line, whatever the text.
-pub(crate) fn comment(text: &str) -> String {
-    format!("// {}\n", text.replace(|c: char| c.is_control() || c == '\\', " ").trim_end())
 }
 
 fn ensure_passable(arguments: &Arguments, language: Language, draft: &Draft) -> Result<(), KernelError> {

@@ -1,20 +1,20 @@
 //! A kernel's source text, and the headers that it may include.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use foretune_core::{Recipe, digest};
 
 use crate::KernelError;
 use crate::draft::Draft;
+use crate::text::{folder_of, has_extension, read_text};
 
-const LONGEST_TEXT: u64 = 16 << 20;
 /// Where a macro names the header, any of these could be meant.
 const HEADER_EXTENSIONS: [&str; 6] = ["h", "hpp", "cuh", "inc", "inl", "def"];
 
+/// The language of a user's kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     C,
@@ -44,32 +44,6 @@ impl Language {
             Self::Cuda => "cu",
             Self::Wgsl => "wgsl",
         }
-    }
-}
-
-pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
-}
-
-pub(crate) fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-pub(crate) fn is_in_word(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
-}
-
-pub(crate) fn is_identifier(name: &str) -> bool {
-    name.chars().all(is_in_word) && name.starts_with(|c: char| !c.is_ascii_digit())
-}
-
-pub(crate) fn read_text(path: &Path) -> Result<String, KernelError> {
-    let mut bytes = Vec::new();
-    let decoded = File::open(path).map(|file| DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
-    match decoded.and_then(|text| text.take(LONGEST_TEXT + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 > LONGEST_TEXT => Err(KernelError::new(path, "it holds more than 16 MiB of text")),
-        Ok(_) => Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n")),
-        Err(cause) => Err(KernelError::new(path, format!("cannot read it: {cause}"))),
     }
 }
 
@@ -139,12 +113,11 @@ impl Source {
                 None if draft.flags_folder.join(word).is_file() => {
                     let file = absolute(&draft.flags_folder.join(word))?;
                     self.recipe.flags.push(file.display().to_string());
-                    match has_extension(&file, "c") {
-                        true => forced.push(file),
-                        false => {
-                            self.recipe.headers +=
-                                &digest([fs::read(&file).map_err(|cause| KernelError::new(&file, cause))?])
-                        }
+                    if has_extension(&file, "c") {
+                        forced.push(file);
+                    } else {
+                        let bytes = fs::read(&file).map_err(|cause| KernelError::new(&file, cause))?;
+                        self.recipe.headers += &digest([bytes]);
                     }
                 }
                 None => self.recipe.flags.push(word.to_owned()),
@@ -178,9 +151,7 @@ impl Source {
                 None => {
                     let beside = folders().filter_map(|folder| fs::read_dir(folder).ok()).flatten().flatten();
                     let is_header = |path: &PathBuf| HEADER_EXTENSIONS.iter().any(|own| has_extension(path, own));
-                    found.extend(
-                        beside.map(|entry| entry.path()).filter(is_header).collect::<std::collections::BTreeSet<_>>(),
-                    );
+                    found.extend(beside.map(|entry| entry.path()).filter(is_header).collect::<BTreeSet<_>>());
                 }
             }
         }

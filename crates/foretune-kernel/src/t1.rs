@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use crate::KernelError;
 use crate::arguments::{Argument, Data, Memory};
 use crate::draft::{Draft, Knob, PROBLEM_SIZES, Shape};
-use crate::source::{folder_of, read_text};
+use crate::text::{folder_of, read_text};
 
 const AXES: [&str; 3] = ["X", "Y", "Z"];
 

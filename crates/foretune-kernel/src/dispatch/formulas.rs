@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use foretune_core::{Access, Binding, Constants, Expression, Parameter, Selection, Settings, Value};
 
 use crate::arguments::{Argument, Data, Memory};
-use crate::source::{Source, is_in_word};
+use crate::source::Source;
+use crate::text::words;
 use crate::{KernelError, Language, UserKernel};
 
 pub(super) struct Formulas<'a> {
@@ -15,10 +16,6 @@ pub(super) struct Formulas<'a> {
     ranged: BTreeSet<String>,
     /// With their formulas, each after those that it names.
     derived: Vec<(&'a String, &'a Value)>,
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c| !is_in_word(c))
 }
 
 impl<'a> Formulas<'a> {

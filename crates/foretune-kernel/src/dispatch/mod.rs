@@ -13,8 +13,8 @@ use foretune_core::{Access, Element, Expression, Selection, Settings};
 
 use self::formulas::Formulas;
 use crate::arguments::{Argument, Memory};
-use crate::program::comment;
-use crate::source::is_in_word;
+use crate::export::comment;
+use crate::text::is_in_word;
 use crate::{ExportedFile, KernelError, Language, Program, UserKernel};
 
 pub struct Dispatcher<'a> {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use foretune_core::{Recipe, Settings};
 
 use super::Dispatcher;
-use crate::source::{folder_of, is_identifier};
+use crate::arguments::Argument;
+use crate::text::{folder_of, is_identifier};
 
 impl Dispatcher<'_> {
     /// The text of a C variant and how it is compiled, from which its [`super::GlobalSymbols`] can be had.
@@ -23,7 +24,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// CUDA whose names keep their namespace for the linker.
+    /// The text with C++ linkage for `extern "C"`, under which CUDA variants would clash despite their namespaces.
     pub(super) fn unlinked(&self, text: &str) -> String {
         if self.is_cuda() { text.replace("extern \"C\"", "extern \"C++\"") } else { text.to_owned() }
     }
@@ -37,9 +38,9 @@ impl Dispatcher<'_> {
             return renamed.collect::<String>() + &function.text(settings, &Ok(None), "") + &wrapper;
         }
         // Only for its macros. Those that the source uses are the same at every size.
-        let launch = function.launch_with(settings, &self.kernel.space).or(Ok(None));
+        let launch = function.launch(settings, &self.kernel.space).or(Ok(None));
         let entry = format!("{name}_code::{}", function.entry(settings));
-        let copy = |(place, own): (usize, &crate::arguments::Argument)| {
+        let copy = |(place, own): (usize, &Argument)| {
             let copied = format!("{name}_code::{}, ft_constants[{place}], ft_bytes[{place}]", own.name);
             format!(
                 "    if (!ft_error) ft_error = cudaMemcpyToSymbolAsync({copied}, 0, cudaMemcpyDeviceToDevice, ft_stream);\n"
