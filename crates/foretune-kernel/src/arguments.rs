@@ -13,7 +13,7 @@ use serde::Deserialize;
 use crate::draft::Draft;
 use crate::{KernelError, npy};
 
-/// Of random integers, where no range is given. Every type holds it.
+/// The range of random integers, where none is given. Every type holds it.
 const WHOLE_RANGE: [f64; 2] = [0.0, 100.0];
 
 pub(crate) struct Argument {
@@ -29,6 +29,13 @@ pub(crate) struct Argument {
     pub expected: Option<Data>,
     pub tolerance: Option<f64>,
     pub atol: Option<f64>,
+}
+
+impl Argument {
+    /// Whether a call takes the value itself, and not its address.
+    pub fn is_by_value(&self) -> bool {
+        self.is_scalar && self.access == Access::In && self.memory == Memory::Global
+    }
 }
 
 pub(crate) enum Data {
@@ -64,13 +71,15 @@ pub(crate) struct Arguments {
     /// How each argument is passed, in order.
     pub passed: Vec<GpuArgument>,
     pub expectations: Vec<Expectation>,
-    /// With the place of its operand.
+    /// Each with the place of its operand, and its bytes once they are made.
     blobs: Vec<(usize, Blob, OnceLock<Vec<u8>>)>,
 }
 
 impl Arguments {
     pub fn new(draft: &Draft, space: &Space) -> Result<Self, KernelError> {
-        draft.unsupported.as_ref().map_or(Ok(()), |why| Err(draft.error(why)))?;
+        if let Some(why) = &draft.unsupported {
+            return Err(draft.error(why));
+        }
         let mut all = Self::default();
         for argument in &draft.arguments {
             let name = &argument.name;
@@ -91,12 +100,10 @@ impl Arguments {
         let outputs = self.operands.iter().filter(|operand| operand.access != Access::In);
         let given =
             arguments.iter().filter(|argument| argument.access != Access::In).map(|argument| argument.tolerance);
-        for ((output, expectation), _) in
-            outputs.zip(&mut self.expectations).zip(given).filter(|(_, given)| given.is_none())
-        {
-            let epsilon = if output.element == Element::F32 { f32::EPSILON.into() } else { f64::EPSILON };
-            let grown = 2.0 * epsilon * (longest as f64 / output.length as f64).sqrt();
-            if output.element.whole_range().is_none() {
+        for ((output, expectation), given) in outputs.zip(&mut self.expectations).zip(given) {
+            if given.is_none() && output.element.whole_range().is_none() {
+                let epsilon = if output.element == Element::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+                let grown = 2.0 * epsilon * (longest as f64 / output.length as f64).sqrt();
                 expectation.relative = expectation.relative.max(grown);
             }
         }
@@ -134,7 +141,9 @@ impl Arguments {
         self.push(operand(name.clone(), access), first);
         if access != Access::In {
             let file = expected.as_ref().map(|_| format!("{name}, as expected"));
-            file.iter().zip(expected).for_each(|(file, blob)| self.push(operand(file.clone(), Access::In), Some(blob)));
+            if let Some(file) = &file {
+                self.push(operand(file.clone(), Access::In), expected);
+            }
             let relative = tolerance.unwrap_or_else(|| usual_tolerance(element));
             self.expectations.push(Expectation { operand: file, relative, absolute: atol });
         }

@@ -41,10 +41,17 @@ pub(crate) struct Draft {
 
 pub(crate) struct Knob {
     pub name: String,
-    /// A list, or the expression of one.
-    pub values: Result<Vec<Value>, String>,
+    pub values: Values,
     /// Otherwise it is the first value.
     pub default: Option<Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`Values` must be a list, or the Python text of one")]
+pub(crate) enum Values {
+    /// An expression that gives the list.
+    Text(String),
+    List(Vec<Value>),
 }
 
 /// Each size is a number or an expression.
@@ -114,7 +121,7 @@ impl Draft {
         Ok(sizes)
     }
 
-    /// With its default.
+    /// The space, and its default configuration.
     pub fn space(
         &self,
         sizes: &BTreeMap<String, u64>,
@@ -148,25 +155,23 @@ impl Draft {
 
     fn parameter(&self, knob: &Knob, constants: &Constants, notes: &mut Vec<String>) -> Result<Parameter, KernelError> {
         let Knob { name, values, default } = knob;
-        let values = values
-            .clone()
-            .or_else(|text| Expression::list(&text, constants).map_err(|cause| self.blame(&text, cause)))?;
+        let values = match values {
+            Values::Text(text) => Expression::list(text, constants).map_err(|cause| self.blame(text, cause))?,
+            Values::List(list) => list.clone(),
+        };
         let is_writable = |value: &Value| match value {
             Value::Word(word) => !word.contains(char::is_control) && !word.ends_with('\\'),
             other => other.number().is_none_or(f64::is_finite),
         };
-        let objection = match values.len() {
-            _ if !is_identifier(name) => {
-                "must be letters, digits and underscores, and not begin with a digit".to_owned()
-            }
-            _ if !values.iter().all(is_writable) => {
-                "has a value that is not a finite number or one line of text".to_owned()
-            }
-            1..=MOST_VALUES => String::new(),
-            count => format!("has {count} values, and may have from 1 to {MOST_VALUES}"),
-        };
-        if !objection.is_empty() {
-            return Err(self.blame(name, format!("the parameter `{name}` {objection}")));
+        let refuse = |objection: &str| Err(self.blame(name, format!("the parameter `{name}` {objection}")));
+        if !is_identifier(name) {
+            return refuse("must be letters, digits and underscores, and not begin with a digit");
+        }
+        if !values.iter().all(is_writable) {
+            return refuse("has a value that is not a finite number or one line of text");
+        }
+        if !(1..=MOST_VALUES).contains(&values.len()) {
+            return refuse(&format!("has {} values, and may have from 1 to {MOST_VALUES}", values.len()));
         }
         let wanted = default.as_ref().unwrap_or(&values[0]);
         let distance = |value: &Value| value.number().zip(wanted.number()).map_or(f64::MAX, |(a, b)| (a - b).abs());

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::arguments::{Argument, Data, Memory};
-use crate::draft::{Draft, Knob, ReferenceFunction, Shape};
+use crate::draft::{Draft, Knob, ReferenceFunction, Shape, Values};
 use crate::error::suggestion;
 use crate::text::{folder_of, read_text};
 use crate::{KernelError, t1};
@@ -68,8 +68,8 @@ pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
     for (name, values) in in_order(manifest.parameters) {
         let (offset, unfit) = (values.span().start, format!("`{name}` must be a list of numbers, booleans or words"));
         let values = match values.into_inner() {
-            toml::Value::String(expression) => Err(expression),
-            list => Ok(list.try_into().map_err(|_| error(offset, &unfit))?),
+            toml::Value::String(expression) => Values::Text(expression),
+            list => Values::List(list.try_into().map_err(|_| error(offset, &unfit))?),
         };
         replace_or_add(&mut draft.parameters, Knob { name, values, default: None }, |knob| &knob.name);
     }
@@ -113,30 +113,17 @@ impl ArgumentEntry {
         ];
         let mut sources = sources.into_iter().flatten();
         let (data, expected) = (sources.next(), expected.map(|file| Data::Npy(folder.join(file))));
-        let objection = match access {
-            _ if sources.next().is_some() => "may have only one of `value`, `fill`, `file` and `range`",
-            _ if is_scalar && (length.is_some() || access != Access::In) => {
-                "has a `value`, so it is a scalar input. An array takes `length` and `fill`"
-            }
-            Access::In if expected.is_some() || tolerance.or(atol).is_some() => {
-                "is an input, and so is not compared. Give it `access = \"out\"` or `\"inout\"`"
-            }
-            _ => {
-                return Ok(Argument {
-                    name,
-                    element,
-                    is_scalar,
-                    length,
-                    access,
-                    data,
-                    memory,
-                    expected,
-                    tolerance,
-                    atol,
-                });
-            }
-        };
-        Err(format!("the argument `{name}` {objection}"))
+        let refuse = |objection: &str| Err(format!("the argument `{name}` {objection}"));
+        if sources.next().is_some() {
+            return refuse("may have only one of `value`, `fill`, `file` and `range`");
+        }
+        if is_scalar && (length.is_some() || access != Access::In) {
+            return refuse("has a `value`, so it is a scalar input. An array takes `length` and `fill`");
+        }
+        if access == Access::In && (expected.is_some() || tolerance.or(atol).is_some()) {
+            return refuse("is an input, and so is not compared. Give it `access = \"out\"` or `\"inout\"`");
+        }
+        Ok(Argument { name, element, is_scalar, length, access, data, memory, expected, tolerance, atol })
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use crate::KernelError;
 use crate::arguments::{Argument, Data, Memory};
-use crate::draft::{Draft, Knob, PROBLEM_SIZES, Shape};
+use crate::draft::{Draft, Knob, PROBLEM_SIZES, Shape, Values};
 use crate::text::{folder_of, read_text};
 
 const AXES: [&str; 3] = ["X", "Y", "Z"];
@@ -39,13 +39,6 @@ struct TuningParameter {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`Values` must be a list, or the Python text of one")]
-enum Values {
-    Text(String),
-    List(Vec<Value>),
-}
-
-#[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Condition {
     expression: String,
@@ -55,14 +48,8 @@ pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
     let (text, folder) = (read_text(path)?, folder_of(path));
     let Problem { configuration_space: space, kernel_specification: kernel } = serde_json::from_str(&text)
         .map_err(|cause| KernelError::new(path, format!("it is not a T1 problem file: {cause}")))?;
-    let knob = |TuningParameter { name, values, default }| Knob {
-        name,
-        values: match values {
-            Values::Text(text) => Err(text),
-            Values::List(list) => Ok(list),
-        },
-        default: items(&default).into_iter().next(),
-    };
+    let knob =
+        |TuningParameter { name, values, default }| Knob { name, values, default: items(&default).into_iter().next() };
     let word = |key: &str| kernel[key].as_str().map(str::to_owned);
     let (problem, listed) = (items(&kernel["ProblemSize"]), kernel["Arguments"].as_array().into_iter().flatten());
     let sizes = PROBLEM_SIZES.iter().zip(&problem).filter(|(_, size)| size.number().is_some());

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foretune_core::{Access, Binding, Constants, Expression, Parameter, Selection, Settings, Value};
+use foretune_core::{Binding, Constants, Expression, Parameter, Selection, Settings, Value};
 
-use crate::arguments::{Argument, Data, Memory};
+use crate::arguments::{Argument, Data};
+use crate::draft::{PROBLEM_SIZES, Values};
 use crate::source::Source;
 use crate::text::words;
 use crate::{KernelError, Language, UserKernel};
@@ -14,7 +15,7 @@ pub(super) struct Formulas<'a> {
     /// The knobs, and then every size.
     names: Vec<Parameter>,
     ranged: BTreeSet<String>,
-    /// With their formulas, each after those that it names.
+    /// The sizes that follow from the ranged ones, with their formulas, each after those that it names.
     derived: Vec<(&'a String, &'a Value)>,
 }
 
@@ -28,17 +29,22 @@ impl<'a> Formulas<'a> {
         let names = kernel.space.parameters().iter().cloned().chain(sizes).collect();
         let mut own = Self { kernel, names, ranged: ranged.clone(), derived: Vec::new() };
         for (name, formula) in kernel.draft.sizes.iter().filter(|(name, _)| !given.contains_key(name)) {
-            own.derived.extend(own.varies(&formula.to_string()).then_some((name, formula)));
+            if own.varies(&formula.to_string()) {
+                own.derived.push((name, formula));
+            }
         }
-        let mut listed =
-            kernel.draft.parameters.iter().filter_map(|knob| Some((&knob.name, knob.values.as_ref().err()?)));
-        match listed.find(|(_, text)| own.varies(text)) {
-            Some((name, text)) => Err(kernel.draft.blame(
-                text,
-                format!("the values of `{name}` depend on a size that is a range; list them all, and add a constraint"),
-            )),
-            None => Ok(own),
+        for knob in &kernel.draft.parameters {
+            if let Values::Text(text) = &knob.values
+                && own.varies(text)
+            {
+                let why = format!(
+                    "the values of `{}` depend on a size that is a range; list them all, and add a constraint",
+                    knob.name
+                );
+                return Err(kernel.draft.blame(text, why));
+            }
         }
+        Ok(own)
     }
 
     fn is_varying(&self, size: &str) -> bool {
@@ -72,7 +78,7 @@ impl<'a> Formulas<'a> {
     pub fn in_c(&self, formula: &Value, settings: &Settings) -> Result<String, KernelError> {
         let mut text = formula.to_string();
         // T1 files name their sizes so too.
-        for (place, size) in crate::draft::PROBLEM_SIZES.iter().enumerate() {
+        for (place, size) in PROBLEM_SIZES.iter().enumerate() {
             text = text.replace(&format!("ProblemSize[{place}]"), size);
         }
         let bind = |own: &Parameter| match self.is_varying(&own.name) {
@@ -115,10 +121,9 @@ impl<'a> Formulas<'a> {
 
     /// The formula of a scalar that follows from the sizes, and so is not the caller's to give.
     pub fn value_of<'b>(&self, argument: &'b Argument) -> Option<&'b Value> {
-        let is_by_value = argument.is_scalar && argument.access == Access::In && argument.memory == Memory::Global;
         let Some(Data::Fill(formula @ Value::Word(text))) = &argument.data else { return None };
         let names_size = self.varies(text) || words(text).any(|word| self.names.iter().any(|own| own.name == word));
-        (is_by_value && names_size).then_some(formula)
+        (argument.is_by_value() && names_size).then_some(formula)
     }
 
     pub fn length_of(&self, argument: &Argument, settings: &Settings) -> Result<String, KernelError> {

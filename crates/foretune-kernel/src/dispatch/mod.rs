@@ -23,7 +23,7 @@ pub struct Dispatcher<'a> {
     formulas: Formulas<'a>,
 }
 
-/// What only the C compiler can tell of a variant's source.
+/// The names that a C variant's source defines for the linker, which only a compiler can tell.
 pub type GlobalSymbols = Vec<String>;
 
 fn header_type(element: Element, is_scalar: bool) -> String {
@@ -49,7 +49,9 @@ impl<'a> Dispatcher<'a> {
         let own = Self { kernel, program: kernel.program()?, formulas: Formulas::new(kernel, given, ranged)? };
         own.formulas.ensure_one_source(&own.program.function.source)?;
         let default = kernel.space.settings(&kernel.default);
-        own.source("", "", &[default], &Selection::default()).map(|_| own)
+        // Writing a source once finds any formula that C cannot express, before anything is measured.
+        own.source("", "", &[default], &Selection::default())?;
+        Ok(own)
     }
 
     /// The name of a variant's file.
@@ -94,13 +96,13 @@ impl<'a> Dispatcher<'a> {
         &self.kernel.draft.arguments
     }
 
-    /// `prepare` and `run`.
+    /// The signatures of `prepare` and `run`.
     fn signatures(&self, name: &str, selection: &Selection) -> [String; 2] {
         let sizes = Vec::from_iter(selection.sizes.iter().map(|size| format!("int64_t {}", Selection::symbol(size))));
         let parameter = |own: &Argument| {
             let of = header_type(own.element, own.is_scalar);
             match own.access {
-                Access::In if own.is_scalar && own.memory == Memory::Global => format!(", {of} {}", c_name(own)),
+                _ if own.is_by_value() => format!(", {of} {}", c_name(own)),
                 Access::In => format!(", const {of} *{}", c_name(own)),
                 _ => format!(", {of} *{}", c_name(own)),
             }
@@ -195,16 +197,14 @@ void {name}_free({name}_plan *plan);
         variants: &[Settings],
         selection: &Selection,
     ) -> Result<String, KernelError> {
-        let ([prepare, run], symbols) = (
-            self.signatures(name, selection),
-            Vec::from_iter(selection.sizes.iter().map(|size| Selection::symbol(size))),
-        );
+        let [prepare, run] = self.signatures(name, selection);
+        let symbols = Vec::from_iter(selection.sizes.iter().map(|size| Selection::symbol(size)));
         let supplied = self.arguments().iter().filter(|own| self.formulas.value_of(own).is_some());
         let mut fields: String =
             supplied.map(|own| format!("    {} {};\n", header_type(own.element, true), c_name(own))).collect();
         let address = |own: &Argument| match own.memory {
             _ if self.formulas.value_of(own).is_some() => format!("&plan->{}, ", c_name(own)),
-            Memory::Global if own.is_scalar && own.access == Access::In => format!("&{}, ", c_name(own)),
+            _ if own.is_by_value() => format!("&{}, ", c_name(own)),
             Memory::Global | Memory::Both if self.is_cuda() => format!("(void *)&{}, ", c_name(own)),
             Memory::Constant => String::new(),
             _ => format!("(void *){}, ", c_name(own)),
@@ -236,7 +236,8 @@ void {name}_free({name}_plan *plan);
         }
         body.extend(self.is_cuda().then_some("    return cudaErrorInvalidValue;\n"));
         let sizes = Vec::from_iter(symbols.iter().map(|own| ("int64_t ", own.clone())));
-        let ([next, attempts], passed) = (selection.attempts(&symbols.join(", ")), symbols.join(", "));
+        let passed = symbols.join(", ");
+        let [next, attempts] = selection.attempts(&passed);
         Ok(format!(
             "{opening}
 #include \"{name}.h\"
