@@ -181,7 +181,7 @@ pub enum BlasRoutine {
 }
 
 impl BlasCall {
-    /// The most special one that does it.
+    /// The narrowest routine that can make this call.
     pub fn routine(&self) -> BlasRoutine {
         match self.shape {
             [1, 1, _] if self.scale == 1.0 => BlasRoutine::Dot,
@@ -263,18 +263,6 @@ impl GpuProgram {
     /// All that a compiler is given.
     pub fn text(&self) -> String {
         format!("{}{}", self.prelude, self.source)
-    }
-}
-
-impl Body {
-    /// The names of the operands, scalars and prepared buffers that it uses.
-    pub fn argument_names(&self) -> Vec<&str> {
-        match self {
-            Self::C(function) => function.arguments.iter().map(String::as_str).collect(),
-            Self::Launches(program) => program.arguments.iter().map(|argument| argument.name.as_str()).collect(),
-            Self::Sparse(call) => call.arguments.iter().map(String::as_str).collect(),
-            Self::Blas(call) => call.arguments.iter().map(String::as_str).collect(),
-        }
     }
 }
 

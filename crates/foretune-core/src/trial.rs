@@ -1,13 +1,12 @@
 //! One configuration, tried once.
 
-use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use crate::{DeviceInfo, Features, InputInfo, Settings, Task, digest, stats};
+use crate::{Features, Settings, Task, stats};
 
 /// The times of a verified candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +18,7 @@ pub struct Timing {
     pub control_ms: f64,
     /// Sampling stopped early, because the candidate was a clear loser.
     pub cut_short: bool,
+    /// The clock that the samples were read from.
     pub timer: Timer,
     /// What packing the matrix took, where there is one and that was recorded.
     pub prepare_ms: Option<f64>,
@@ -29,7 +29,7 @@ pub struct Timing {
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Timer {
-    /// On a GPU this includes the cost of submitting the work.
+    /// The host's clock. On a GPU this includes the cost of submitting the work.
     #[default]
     Host,
     /// CUDA events, or wgpu's timestamps.
@@ -37,17 +37,18 @@ pub enum Timer {
 }
 
 impl Timing {
-    /// Of a time that is given, and not sampled.
+    /// A timing with this one sample, for a time that is given and not measured here.
     pub fn single(time_ms: f64, control_ms: f64) -> Self {
         Self { samples_ms: vec![time_ms], control_ms, cut_short: false, timer: Timer::Host, prepare_ms: None }
     }
 
-    /// Adds to each sample its share of the preparation, which so many calls pay for.
+    /// Spreads `prepare_ms` over so many calls: each sample gains its share, and `prepare_ms` is cleared.
     pub fn amortise(&mut self, calls: NonZeroU64) {
         let share = self.prepare_ms.take().unwrap_or(0.0) / calls.get() as f64;
         self.samples_ms.iter_mut().for_each(|sample| *sample += share);
     }
 
+    /// The median of the samples.
     pub fn time_ms(&self) -> f64 {
         stats::median(&self.samples_ms)
     }
@@ -58,42 +59,51 @@ impl Timing {
     }
 }
 
+/// The way in which a trial failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display, EnumString)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum FailureKind {
     CompileError,
+    /// It crashed, could not be launched, or refused the input.
     RuntimeError,
+    /// It ran, and did not pass verification.
     WrongResult,
+    /// It was stopped at its deadline.
     Timeout,
 }
 
+/// Why a trial has no time.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{kind}: {message}")]
 pub struct Failure {
     pub kind: FailureKind,
+    /// What went wrong, such as the compiler's output.
     pub message: String,
 }
 
 impl Failure {
     const REFUSAL: &str = "prepare refused the input";
 
-    /// Of a packer whose format does not fit the input.
+    /// The failure of a candidate whose sparse format does not fit the input.
     pub fn refusal(why: &str) -> Self {
         FailureKind::RuntimeError.because(format!("{}: {why}", Self::REFUSAL))
     }
 
+    /// Whether this is a [`Self::refusal`].
     pub fn is_refusal(&self) -> bool {
         self.message.starts_with(Self::REFUSAL)
     }
 }
 
 impl FailureKind {
+    /// A failure of this kind, with a message.
     pub fn because(self, message: impl Into<String>) -> Failure {
         Failure { kind: self, message: message.into() }
     }
 }
 
+/// What came of a trial: the times of a verified result, or a failure.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     Measured(Timing),
@@ -118,6 +128,7 @@ impl Outcome {
         }
     }
 
+    /// The word that reports and the dataset use: `measured`, or the kind of failure, such as `compile_error`.
     pub fn name(&self) -> String {
         self.failure().map_or_else(|| Self::MEASURED.to_owned(), |failure| failure.kind.to_string())
     }
@@ -135,12 +146,15 @@ pub enum Verification {
     Imported,
 }
 
+/// One configuration of a task, tried once, with all that the dataset stores of it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trial {
-    /// Readers keep one trial of each id.
+    /// What tells it from other trials. Readers of a dataset keep one trial of each id.
     pub id: String,
     pub task: Arc<Task>,
+    /// The configuration that was tried.
     pub settings: Settings,
+    /// Named quantities that were worked out from the configuration, for the cost model. It may have none.
     pub features: Features,
     pub outcome: Outcome,
     pub verification: Verification,
@@ -150,82 +164,12 @@ pub struct Trial {
     pub toolchain: String,
     /// It was drawn uniformly from the space, and so is part of an unbiased sample.
     pub uniform: bool,
+    /// The name of the run that measured it. It is empty for an imported trial.
     pub run: String,
+    /// That run's seed.
     pub seed: u64,
     /// The version of Foretune that measured it.
     pub version: String,
     /// Milliseconds since the Unix epoch.
     pub recorded_at_ms: u64,
-}
-
-/// Trials, with the inputs and devices that they name by id.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Records {
-    pub trials: Vec<Trial>,
-    pub inputs: BTreeMap<String, InputInfo>,
-    pub devices: BTreeMap<String, DeviceInfo>,
-}
-
-impl Records {
-    /// Gives each imported trial its task's median time as the control's.
-    pub fn derive_controls(&mut self) {
-        let is_imported = |trial: &Trial| trial.verification == Verification::Imported;
-        let mut times: BTreeMap<Arc<Task>, Vec<f64>> = BTreeMap::new();
-        for trial in self.trials.iter().filter(|trial| is_imported(trial)) {
-            times.entry(trial.task.clone()).or_default().extend(trial.outcome.timing().map(Timing::time_ms));
-        }
-        let medians: BTreeMap<_, f64> = times.into_iter().map(|(task, times)| (task, stats::median(&times))).collect();
-        for trial in self.trials.iter_mut().filter(|trial| is_imported(trial)) {
-            if let Outcome::Measured(timing) = &mut trial.outcome {
-                timing.control_ms = medians[&trial.task];
-            }
-        }
-    }
-
-    pub fn extend(&mut self, other: Self) {
-        self.trials.extend(other.trials);
-        other.inputs.into_values().for_each(|input| self.add_input(input));
-        self.devices.extend(other.devices);
-    }
-
-    /// Of two records of one input, one with images is kept.
-    pub fn add_input(&mut self, input: InputInfo) {
-        if input.images.is_some() || self.inputs.get(&input.id).is_none_or(|known| known.images.is_none()) {
-            self.inputs.insert(input.id.clone(), input);
-        }
-    }
-
-    /// What must lie on one side of a split: an input with those derived from it, or a dense kernel at one size.
-    pub fn family(&self, task: &Task) -> String {
-        if task.input_id == Task::NO_INPUT {
-            return digest([&task.kernel_id, &format!("{:?}", task.sizes)]);
-        }
-        let (mut line, mut oldest) = (Vec::new(), &task.input_id);
-        while let Some(parent) = self.inputs.get(oldest).and_then(|input| input.parent_id.as_ref()) {
-            line.push(std::mem::replace(&mut oldest, parent));
-            // A matrix and its transpose may each have been derived from the other.
-            if let Some(circle) = line.iter().position(|own| *own == oldest) {
-                return line[circle..].iter().copied().fold(oldest, Ord::min).clone();
-            }
-        }
-        oldest.clone()
-    }
-
-    /// The name of a task's sparse input, or a dash.
-    pub fn input_name(&self, task: &Task) -> &str {
-        self.inputs.get(&task.input_id).map_or("-", |input| &input.name)
-    }
-
-    /// The name of a task's device, or else its id.
-    pub fn device_name<'a>(&'a self, task: &'a Task) -> &'a str {
-        self.devices.get(&task.device_id).map_or(&task.device_id, |device| &device.name)
-    }
-
-    pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
-        let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
-        for trial in &self.trials {
-            groups.entry(&trial.task).or_default().push(trial);
-        }
-        groups
-    }
 }

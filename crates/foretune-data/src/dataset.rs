@@ -18,27 +18,32 @@ const DEVICES: &str = "devices";
 const INPUTS: &str = "inputs";
 const TRIALS: &str = "trials";
 
+/// A folder of stored trials, with their inputs and devices. Any number of processes may read and write one at once.
 #[derive(Clone, Debug)]
 pub struct Dataset {
     root: PathBuf,
 }
 
 impl Dataset {
-    /// Touches nothing. A folder that is not there yet is an empty dataset.
+    /// The dataset in this folder. Nothing is touched yet, and a folder that is not there is an empty dataset.
     pub fn at(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
     }
 
+    /// The dataset's folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// Stores the input and the device if they are new, and returns a writer that appends this task's trials.
     pub fn writer(&self, task: &Task, input: Option<&InputInfo>, device: &DeviceInfo) -> Result<Writer, DataError> {
         let path = self.record(DEVICES, &device.id);
         if !path.exists() {
             Table::from_iter([device_row(device)]).write_parquet(&path)?;
         }
-        input.map(|input| self.store_input(input)).transpose()?;
+        if let Some(input) = input {
+            self.store_input(input)?;
+        }
         let partition = self.partition(task);
         fs::create_dir_all(&partition).map_err(DataError::writing(&partition))?;
         Ok(Writer::new(partition, task.id()))
@@ -46,10 +51,8 @@ impl Dataset {
 
     /// An earlier record only gains images.
     fn store_input(&self, input: &InputInfo) -> Result<(), DataError> {
-        let (path, mut earlier) = (self.record(INPUTS, &input.id), None);
-        if path.exists() {
-            decode(&path, |row| row.input().map(|own| earlier = Some(own)))?;
-        }
+        let path = self.record(INPUTS, &input.id);
+        let earlier = if path.exists() { decode(&path, usize::MAX, Decoder::input)?.pop() } else { None };
         match earlier {
             None => Table::from_iter([input_row(input)]).write_parquet(&path),
             Some(own) if own.images.is_some() || input.images.is_none() => Ok(()),
@@ -86,13 +89,14 @@ impl Dataset {
         Ok(added)
     }
 
-    /// Opens only this task's files. The trials come oldest first.
+    /// The stored trials of one task, oldest first. It opens only that task's files.
     pub fn trials_of(&self, task: &Task) -> Result<Vec<Trial>, DataError> {
         let mut trials = read_trials(&self.partition(task), Some(&task.id()))?;
         trials.retain(|trial| *trial.task == *task);
         Ok(distinct(trials))
     }
 
+    /// Every stored trial, oldest first, with the inputs and devices that they name.
     pub fn read(&self) -> Result<Records, DataError> {
         self.with_tables(read_trials(&self.root.join(TRIALS), None)?)
     }
@@ -102,8 +106,8 @@ impl Dataset {
         compact::all(&self.root.join(TRIALS))
     }
 
-    /// Trials of these kernels: at most `enough`, and fewer from many small files. The devices take turns, and on each the
-    /// input of the task `like` goes first.
+    /// About `enough` trials of these kernels, and fewer from many small files, for when reading them all would take
+    /// too long. The devices take turns, and on each the input of the task `like` goes first.
     pub fn sample_of(&self, kernel_ids: &[&str], like: &Task, enough: usize) -> Result<Records, DataError> {
         let kernels = BTreeSet::from_iter(kernel_ids).into_iter().map(|id| self.root.join(TRIALS).join(id));
         let devices = kernels.flat_map(|folder| fs::read_dir(folder).into_iter().flatten().flatten());
@@ -117,7 +121,7 @@ impl Dataset {
         let (mut trials, mut left) = (Vec::new(), enough);
         while let Some(mut queue) = queues.pop_front().filter(|_| left > 0) {
             if let Some(path) = queue.next() {
-                let own = trials_in(&path?, left)?.unwrap_or_default();
+                let own = trials_in(&path?, left)?;
                 left = left.saturating_sub(own.len() + TRIALS_PER_FILE);
                 trials.extend(own);
                 queues.push_back(queue);
@@ -136,10 +140,11 @@ impl Dataset {
         };
         let (inputs, devices) = (named(INPUTS, |task| &task.input_id), named(DEVICES, |task| &task.device_id));
         for path in inputs {
-            decode(&path, |row| row.input().map(|input| records.add_input(input)))?;
+            decode(&path, usize::MAX, Decoder::input)?.into_iter().for_each(|input| records.add_input(input));
         }
         for path in devices {
-            decode(&path, |row| row.device().map(|device| drop(records.devices.insert(device.id.clone(), device))))?;
+            let devices = decode(&path, usize::MAX, |row| row.device())?;
+            records.devices.extend(devices.into_iter().map(|device| (device.id.clone(), device)));
         }
         records.derive_controls();
         Ok(records)
@@ -184,23 +189,28 @@ fn read_trials(folder: &Path, task_id: Option<&str>) -> Result<Vec<Trial>, DataE
             break;
         }
         for path in new {
-            trials.extend(trials_in(&path, usize::MAX)?.into_iter().flatten());
+            trials.extend(trials_in(&path, usize::MAX)?);
         }
     }
     Ok(trials)
 }
 
-/// `None` where the file has been published or merged since it was listed.
-fn trials_in(path: &Path, enough: usize) -> Result<Option<Vec<Trial>>, DataError> {
-    let (mut decoder, mut trials) = (Decoder::new(path), Vec::new());
-    match files::rows(path, enough, |row| decoder.advance(row)?.trial().map(|trial| trials.push(trial))) {
+/// It gives none where the file has been published or merged since it was listed.
+fn trials_in(path: &Path, enough: usize) -> Result<Vec<Trial>, DataError> {
+    match decode(path, enough, Decoder::trial) {
         // A link that leads nowhere is still there, and its trials are not.
-        Err(error) if error.is_missing_file() && path.symlink_metadata().is_err() => Ok(None),
-        read => read.map(|()| Some(trials)),
+        Err(error) if error.is_missing_file() && path.symlink_metadata().is_err() => Ok(Vec::new()),
+        read => read,
     }
 }
 
-fn decode(path: &Path, mut take: impl FnMut(&mut Decoder<'_>) -> Result<(), DataError>) -> Result<(), DataError> {
-    let mut decoder = Decoder::new(path);
-    files::rows(path, usize::MAX, |row| take(decoder.advance(row)?))
+/// What `read` makes of each of a file's rows, or of at least the first so many.
+fn decode<'a, T>(
+    path: &'a Path,
+    enough: usize,
+    read: impl Fn(&mut Decoder<'a>) -> Result<T, DataError>,
+) -> Result<Vec<T>, DataError> {
+    let (mut decoder, mut decoded) = (Decoder::new(path), Vec::new());
+    files::rows(path, enough, |row| read(decoder.advance(row)?).map(|own| decoded.push(own)))?;
+    Ok(decoded)
 }

@@ -8,7 +8,7 @@ use foretune_core::{FailureKind, InputInfo, Outcome, Records, Trial};
 use serde_json::{Value, json};
 
 use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, device_row, input_row, trial_row};
-use crate::table::{Row, Table};
+use crate::table::{Numeric, Row, Table};
 use crate::{DataError, write_atomically};
 
 const PARAMETER_PREFIX: &str = "config.";
@@ -17,11 +17,29 @@ const PARAMETER_PREFIX: &str = "config.";
 pub(crate) const OWN_FIELD: &str = "foretune";
 const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
 
+/// The columns of numbers that may be null in every row, and would then be taken for text.
+const OPTIONAL_NUMBERS: [(&str, Numeric); 14] = [
+    ("time_ms", Numeric::Real),
+    ("control_ms", Numeric::Real),
+    ("prepare_ms", Numeric::Real),
+    ("predicted_time_ms", Numeric::Real),
+    ("memory_bytes", Numeric::Whole),
+    ("l2_bytes", Numeric::Whole),
+    ("multiprocessors", Numeric::Whole),
+    ("threads_per_multiprocessor", Numeric::Whole),
+    ("blocks_per_multiprocessor", Numeric::Whole),
+    ("registers_per_multiprocessor", Numeric::Whole),
+    ("shared_bytes_per_multiprocessor", Numeric::Whole),
+    ("clock_mhz", Numeric::Whole),
+    ("bandwidth_gbs", Numeric::Real),
+    ("latency_ns", Numeric::Real),
+];
+
 pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-/// Writes CSV, Parquet or, for `.json`, T4 results.
+/// Writes a row for each trial, as the path's extension says: `.csv`, `.parquet`, or `.json` for T4 results.
 pub fn export(records: &Records, path: &Path) -> Result<(), DataError> {
     // Images are large, so only the first row of each input has them.
     let mut pictured = HashSet::new();
@@ -45,11 +63,14 @@ pub fn write_table(
     let rows = rows.map(Row::from_iter);
     let prefixes = [PARAMETER_PREFIX, FEATURE_PREFIX, PATTERN_PREFIX];
     let rank = |name: &str| prefixes.iter().position(|prefix| name.starts_with(prefix)).map_or(0, |rank| rank + 1);
-    match TABLE_FORMATS.map(|extension| has_extension(path, extension)) {
-        [true, ..] => rows.collect::<Table>().arrange(rank).write_parquet(path),
-        [_, true, _] => rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path),
-        [.., true] => write_json(path, &json!(rows.collect::<Vec<_>>())),
-        _ => Err(DataError::UnknownFormat(path.to_owned())),
+    if has_extension(path, "parquet") {
+        rows.collect::<Table>().arrange(rank).declaring(&OPTIONAL_NUMBERS).write_parquet(path)
+    } else if has_extension(path, "csv") {
+        rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path)
+    } else if has_extension(path, "json") {
+        write_json(path, &json!(rows.collect::<Vec<_>>()))
+    } else {
+        Err(DataError::UnknownFormat(path.to_owned()))
     }
 }
 
@@ -80,12 +101,15 @@ fn t4_result(records: &Records, trial: &Trial, own: Row) -> Value {
     let Trial { task, settings, outcome, .. } = trial;
     let (invalidity, time) = match outcome {
         Outcome::Measured(timing) => ("correct", json!(timing.time_ms())),
-        Outcome::Failed(failure) => match failure.kind {
-            FailureKind::CompileError => ("compile", json!(failure.message)),
-            FailureKind::RuntimeError => ("runtime", json!(failure.message)),
-            FailureKind::WrongResult => ("correctness", json!(failure.message)),
-            FailureKind::Timeout => ("timeout", json!(failure.message)),
-        },
+        Outcome::Failed(failure) => {
+            let invalidity = match failure.kind {
+                FailureKind::CompileError => "compile",
+                FailureKind::RuntimeError => "runtime",
+                FailureKind::WrongResult => "correctness",
+                FailureKind::Timeout => "timeout",
+            };
+            (invalidity, json!(failure.message))
+        }
     };
     // Times of unlike inputs, types or thread counts must not come back as one task.
     let input = records

@@ -5,6 +5,7 @@ use foretune_core::{Failure, Real, Value};
 use super::columns::{Sheet, SheetRow};
 use super::{checked_time, failure_named};
 
+/// The unit of the times in an imported file. It parses from words such as `ms`, `usec` and `seconds`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
 #[strum(ascii_case_insensitive)]
 pub enum TimeUnit {
@@ -58,25 +59,16 @@ impl Sheet {
         };
         let [comma, point] =
             [(',', '.'), ('.', ',')].map(|(mark, other)| texts.iter().flatten().any(|text| proves(mark, other, text)));
-        let doubtful = if self.has_decimal_commas { '.' } else { ',' };
-        let mark = match (
-            comma,
-            point,
-            texts.iter().position(|text| text.as_ref().is_some_and(|text| text.contains(doubtful))),
-        ) {
+        let (usual, doubtful) = if self.has_decimal_commas { (',', '.') } else { ('.', ',') };
+        let first_doubtful = texts.iter().position(|text| text.as_ref().is_some_and(|text| text.contains(doubtful)));
+        let mark = match (comma, point, first_doubtful) {
             (true, true, _) => {
                 return Err(format!("the column `{}` has both decimal commas and decimal points", self.header[column]));
             }
             (true, false, _) => ',',
             (false, true, _) => '.',
-            (.., None) => {
-                if self.has_decimal_commas {
-                    ','
-                } else {
-                    '.'
-                }
-            }
-            (.., Some(row)) => {
+            (false, false, None) => usual,
+            (false, false, Some(row)) => {
                 let SheetRow { line, cells } = &self.rows[row];
                 return Err(format!(
                     "line {line}: `{}` may have a decimal mark or a thousands separator; save it without separators, and with a decimal point",

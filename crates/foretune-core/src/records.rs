@@ -1,0 +1,85 @@
+//! Many trials together: what a dataset or an imported file holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::{DeviceInfo, InputInfo, Outcome, Task, Timing, Trial, Verification, digest, stats};
+
+/// Trials, with the inputs and devices that they name by id.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Records {
+    pub trials: Vec<Trial>,
+    /// The sparse inputs, by a task's `input_id`. A task with no sparse operand has no entry.
+    pub inputs: BTreeMap<String, InputInfo>,
+    /// The devices, by a task's `device_id`.
+    pub devices: BTreeMap<String, DeviceInfo>,
+}
+
+impl Records {
+    /// Gives each imported trial its task's median time as the control's.
+    pub fn derive_controls(&mut self) {
+        let is_imported = |trial: &Trial| trial.verification == Verification::Imported;
+        let mut times: BTreeMap<Arc<Task>, Vec<f64>> = BTreeMap::new();
+        for trial in self.trials.iter().filter(|trial| is_imported(trial)) {
+            times.entry(trial.task.clone()).or_default().extend(trial.outcome.timing().map(Timing::time_ms));
+        }
+        let medians: BTreeMap<_, f64> = times.into_iter().map(|(task, times)| (task, stats::median(&times))).collect();
+        for trial in self.trials.iter_mut().filter(|trial| is_imported(trial)) {
+            if let Outcome::Measured(timing) = &mut trial.outcome {
+                timing.control_ms = medians[&trial.task];
+            }
+        }
+    }
+
+    /// Adds the other's trials, inputs and devices. A trial that both have is then there twice.
+    pub fn extend(&mut self, other: Self) {
+        self.trials.extend(other.trials);
+        other.inputs.into_values().for_each(|input| self.add_input(input));
+        self.devices.extend(other.devices);
+    }
+
+    /// Adds an input, or replaces the record that has its id, unless that would lose images.
+    pub fn add_input(&mut self, input: InputInfo) {
+        if input.images.is_some() || self.inputs.get(&input.id).is_none_or(|known| known.images.is_none()) {
+            self.inputs.insert(input.id.clone(), input);
+        }
+    }
+
+    /// An id that tasks share if they must lie on one side of a split between training and testing: those of an input
+    /// and the inputs derived from it, or those of a dense kernel at one size.
+    pub fn family(&self, task: &Task) -> String {
+        if task.input_id == Task::NO_INPUT {
+            return digest([&task.kernel_id, &format!("{:?}", task.sizes)]);
+        }
+        let mut descendants = Vec::new();
+        let mut oldest = &task.input_id;
+        while let Some(parent) = self.inputs.get(oldest).and_then(|input| input.parent_id.as_ref()) {
+            descendants.push(oldest);
+            oldest = parent;
+            // A matrix and its transpose may each have been derived from the other. The least id names such a cycle.
+            if let Some(cycle) = descendants.iter().position(|id| *id == oldest) {
+                return descendants[cycle..].iter().copied().fold(oldest, Ord::min).clone();
+            }
+        }
+        oldest.clone()
+    }
+
+    /// The name of a task's sparse input, or a dash.
+    pub fn input_name(&self, task: &Task) -> &str {
+        self.inputs.get(&task.input_id).map_or("-", |input| &input.name)
+    }
+
+    /// The name of a task's device, or else its id.
+    pub fn device_name<'a>(&'a self, task: &'a Task) -> &'a str {
+        self.devices.get(&task.device_id).map_or(&task.device_id, |device| &device.name)
+    }
+
+    /// Each task's trials, in their order here.
+    pub fn by_task(&self) -> BTreeMap<&Task, Vec<&Trial>> {
+        let mut groups: BTreeMap<&Task, Vec<&Trial>> = BTreeMap::new();
+        for trial in &self.trials {
+            groups.entry(&trial.task).or_default().push(trial);
+        }
+        groups
+    }
+}
