@@ -2,9 +2,10 @@
 //!
 //! `encoding` turns a trial's views into a row of numbers, and `lessons` deals such rows into batches. `train` fits an
 //! ensemble of `network`s to them, each with an `eye` for the pattern's images and a head for each `source`. `file` stores
-//! it, with a `memory` for later fine-tuning. `predictor` applies it to one task, and `evaluate` scores it. During a search,
-//! [`OnlineModel`] corrects its predictions with each measurement.
+//! it, with a `memory` for later fine-tuning. `predictor` applies it to one task, and `evaluate` reports its
+//! `accuracy`. During a search, [`OnlineModel`] corrects its predictions with each measurement.
 
+mod accuracy;
 mod course;
 mod encoding;
 mod evaluate;
@@ -24,7 +25,8 @@ mod tensors;
 mod tests;
 mod train;
 
-pub use evaluate::{Accuracy, EvaluateError, Evaluation, Split, cross_validate, evaluate};
+pub use accuracy::Accuracy;
+pub use evaluate::{EvaluateError, Evaluation, Split, cross_validate, evaluate};
 pub use file::ModelFileError;
 pub use lessons::Validation;
 pub use margins::COVERAGE;

@@ -8,9 +8,9 @@ use std::thread;
 use foretune_core::{AdapterAddress, Records, SeededRng};
 use rand::{RngExt, SeedableRng};
 
+use crate::accuracy::{Accuracy, Forecast, accuracy};
 use crate::course::{Course, Pace};
 use crate::encoding::Context;
-use crate::evaluate::{self, Accuracy, Forecast};
 use crate::lessons::{FOLDS, Lessons, Validation};
 use crate::network::Network;
 use crate::predictor::Predictor;
@@ -120,7 +120,7 @@ pub fn train(
         }
     }
     let forecasts = held_out.iter().map(|(trial, own)| (*trial, Forecast { log_ratio: own.score.mean, margin: None }));
-    let (accuracy, interrupted) = (evaluate::accuracy(&Vec::from_iter(forecasts)), stop.load(Ordering::Relaxed));
+    let (accuracy, interrupted) = (accuracy(&Vec::from_iter(forecasts)), stop.load(Ordering::Relaxed));
     model.margins.update(&held_out);
     Ok(Trained { model: Model { members, ..model }, validation, accuracy, rounds, interrupted })
 }
