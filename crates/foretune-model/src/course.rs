@@ -30,7 +30,8 @@ const ROUNDS_TO_STOP: usize = 16;
 /// Validation follows each round: a pass over the data, within these numbers of steps.
 const ROUND_STEPS: [usize; 2] = [10, 400];
 const MOST_ROUNDS: usize = 120;
-/// A fold of so few trials is too small to say when to stop. Fine-tuning then takes one round of about a step for each.
+/// Up to so many trials, a fold is too small to say when to stop. Fine-tuning then takes a single round, of one step
+/// for each trial within these bounds.
 const FEW_TRIALS: usize = 500;
 const FEW_STEPS: [usize; 2] = [100, 300];
 
@@ -75,12 +76,15 @@ impl Course<'_> {
         };
         let inherited = old.members[fold % old.members.len()].widened(lessons.width, model.heads());
         let rehearsal = old.memory.runs(&inherited, lessons.width, |task| !lessons.has_task(task));
-        // The new data's rows stand in for a source that has no features, or is of their kernel and barely remembered.
-        let is_held = |own: &usize| {
-            let (source, mut others) = (&old.sources[*own], model.sources.iter().enumerate());
-            let is_kin = others.any(|(place, other)| lessons.has_source(place) && other.shares_kernel(source));
-            let is_faint = old.memory.is_empty() || (is_kin && old.memory.tasks_of(*own) < REHEARSED);
-            !lessons.has_source(*own) && (is_faint || !source.is_described())
+        // Rehearsal cannot hold a source that has no features, or that is of the new data's kernel and barely
+        // remembered. The teacher holds those to their old predictions on the new data's rows.
+        let is_held = |place: &usize| {
+            let source = &old.sources[*place];
+            let mut others = model.sources.iter().enumerate();
+            let is_kin =
+                others.any(|(other_place, other)| lessons.has_source(other_place) && other.shares_kernel(source));
+            let is_faint = old.memory.is_empty() || (is_kin && old.memory.tasks_of(*place) < REHEARSED);
+            !lessons.has_source(*place) && (is_faint || !source.is_described())
         };
         let trainable = || inherited.clone().train().fork(device);
         let teacher =
@@ -96,14 +100,17 @@ impl Course<'_> {
         stop: &AtomicBool,
         report: impl Fn(TrainProgress),
     ) -> Result<(Network, usize), TrainError> {
-        let (device, mut rng, lessons) =
-            (self.device.clone().autodiff(), SeededRng::seed_from_u64(seed), &self.lessons);
+        let Pace { mut rate, round_steps, most_rounds } = self.pace;
+        let lessons = &self.lessons;
+        let device = self.device.clone().autodiff();
+        let mut rng = SeededRng::seed_from_u64(seed);
         let (mut network, rehearsal, teacher) = self.start(fold, &mut rng, &device);
         let mut optimizer = AdamWConfig::new().with_weight_decay(WEIGHT_DECAY).init();
-        let (checks, mut dealer) = (rng.random(), SeededRng::from_rng(&mut rng));
+        let validation_seed = rng.random();
+        let mut dealer = SeededRng::from_rng(&mut rng);
         let mut batches = std::iter::repeat_with(|| lessons.pass(|own| own != fold, BLUR, dealer.random())).flatten();
         let validate = |network: &Network| {
-            let held_out = lessons.pass(|own| own == fold, Blur::default(), checks).take(self.pace.round_steps);
+            let held_out = lessons.pass(|own| own == fold, Blur::default(), validation_seed).take(round_steps);
             let weigh = |[sum, rows]: [f32; 2], own: Batch| {
                 [sum + own.error(network, &self.device) * own.len() as f32, rows + own.len() as f32]
             };
@@ -111,10 +118,10 @@ impl Course<'_> {
             Some(sum / rows).filter(|loss| loss.is_finite()).ok_or(TrainError::Diverged)
         };
 
-        let (mut best, mut idle, stopped) = (network.valid(), 0, || stop.load(Ordering::Relaxed));
-        let (mut best_loss, mut rate) =
-            (if self.from.is_some() { validate(&best)? } else { f32::INFINITY }, self.pace.rate);
-        let (Pace { round_steps, most_rounds, .. }, mut steps) = (self.pace, 0);
+        let stopped = || stop.load(Ordering::Relaxed);
+        let mut best = network.valid();
+        let mut best_loss = if self.from.is_some() { validate(&best)? } else { f32::INFINITY };
+        let (mut steps, mut idle) = (0, 0);
         for round in 1.. {
             for mut batch in batches.by_ref().take(round_steps).take_while(|_| !stopped()) {
                 for run in Vec::from_iter(rehearsal.sample(&mut rng, REHEARSED)) {
@@ -124,7 +131,8 @@ impl Course<'_> {
                 let gradients = GradientsParams::from_grads(gradients, &network);
                 // Over the last half of the steps the rate also falls to nothing, so that the weights settle in time.
                 let ceiling = (2.0 - 2.0 * steps as f64 / (round_steps as f64 * most_rounds as f64)).min(1.0);
-                (network, steps) = (optimizer.step(rate * ceiling, network, gradients), steps + 1);
+                network = optimizer.step(rate * ceiling, network, gradients);
+                steps += 1;
             }
             let candidate = network.valid();
             let validation_loss = validate(&candidate)?;

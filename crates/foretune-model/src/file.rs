@@ -37,7 +37,7 @@ struct Header {
     /// Format 1 has none.
     #[serde(default)]
     sources: Vec<Source>,
-    /// These three came with format 3.
+    /// Formats 1 and 2 have none of the rest.
     #[serde(default)]
     has_eye: bool,
     #[serde(default)]
@@ -46,6 +46,7 @@ struct Header {
     memory: Vec<Entry>,
 }
 
+/// The checksum. That of format 1 does not cover the version.
 fn hash(version: u32, payload: &[u8]) -> blake3::Hash {
     let covered = if version == 1 { &[][..] } else { &version.to_le_bytes() };
     blake3::Hasher::new().update(covered).update(payload).finalize()
@@ -71,8 +72,8 @@ impl Model {
         };
         let mut store = SafetensorsStore::from_bytes(None).clear_metadata();
         members.save_into(&mut store).map_err(malformed)?;
-        let (header, weights) =
-            (serde_json::to_vec(&header).map_err(malformed)?, store.get_bytes().map_err(malformed)?);
+        let header = serde_json::to_vec(&header).map_err(malformed)?;
+        let weights = store.get_bytes().map_err(malformed)?;
         let payload = [&header[..], b"\n", &remembered, &weights].concat();
         Ok([&MAGIC[..], &VERSION.to_le_bytes(), hash(VERSION, &payload).as_bytes(), &payload].concat())
     }
@@ -97,6 +98,7 @@ impl Model {
             encoder.upgrade_from_format_1();
         }
 
+        // The networks are allocated from the header, which so may not claim more weights than the file has bytes.
         let widths: Vec<u128> = [encoder.width()].iter().chain(&hidden).map(|width| *width as u128).collect();
         let claimed = widths.windows(2).fold(widths[0], |sum, pair| sum.saturating_add(pair[0] * pair[1]));
         let fits = claimed.saturating_mul(members as u128) <= weights.len() as u128;
@@ -104,6 +106,7 @@ impl Model {
             return Err(malformed("the header does not describe the weights"));
         }
         let mut rng = SeededRng::seed_from_u64(0);
+        // Formats 1 and 2 have no head for the doubt.
         let lacking = usize::from(version < 3);
         let blank =
             Network::new(encoder.width(), &[], &hidden, SHARED_HEADS + sources.len() - lacking, &mut rng, &cpu());

@@ -124,12 +124,11 @@ impl Lessons {
     /// Of each task a few rows, the faster the likelier.
     pub fn recollections(&self, rng: &mut SeededRng) -> Vec<Recollection> {
         let recall = |Lesson { task_id, rows, images, .. }: &Lesson| {
-            let (all, weight) = (Vec::from_iter(rows.clone()), |row: &usize| {
-                self.targets[*row].time.map_or(0.0, |own| own.speed) + 0.1
-            });
+            let all = Vec::from_iter(rows.clone());
+            let weight = |row: &usize| self.targets[*row].time.map_or(0.0, |own| own.speed) + 0.1;
             let chosen = all.sample_weighted(rng, ROWS_OF_A_TASK, weight).expect("the weights are positive");
-            let (cells, source) =
-                (chosen.flat_map(|row| self.row(*row)).copied().collect(), self.targets[rows.start].source);
+            let cells = chosen.flat_map(|row| self.row(*row)).copied().collect();
+            let source = self.targets[rows.start].source;
             Recollection { task_id: task_id.clone(), source, images: images.clone(), width: self.width, cells }
         };
         self.tasks.iter().map(recall).collect()
@@ -146,6 +145,7 @@ impl Lessons {
                 .filter(|&row| chosen(self.folds[row]) && rng.random_bool(self.chances[row]))
                 .collect();
             rows.shuffle(&mut rng);
+            // The fewest runs that hold them, of nearly equal lengths.
             let length = rows.len().div_ceil(rows.len().div_ceil(RUN_ROWS).max(1)).max(1);
             runs.extend(rows.chunks(length).map(|own| (task, own.to_vec())));
         }
@@ -164,10 +164,10 @@ impl Lessons {
     /// The whole run gets the same noise, as if it came from one slightly different task.
     fn run(&self, task: &Lesson, rows: &[usize], blur: Blur, rng: &mut SeededRng) -> Run {
         let mut shift = vec![0.0; self.width];
-        for (columns, noise) in
-            self.blurred_columns.iter().zip([blur.pattern, blur.expression]).filter(|_| task.is_described)
-        {
-            columns.iter().for_each(|column| shift[*column] = noise * rng.sample::<f32, _>(StandardNormal));
+        if task.is_described {
+            for (columns, noise) in self.blurred_columns.iter().zip([blur.pattern, blur.expression]) {
+                columns.iter().for_each(|column| shift[*column] = noise * rng.sample::<f32, _>(StandardNormal));
+            }
         }
         let shifted = |row: &usize| self.row(*row).iter().zip(&shift).map(|(cell, shift)| unpack(*cell) + shift);
         let is_named = !(task.is_described && rng.random_bool(blur.anonymous));
@@ -187,15 +187,13 @@ fn assign_folds(tasks: &[&[&Trial]], records: &Records, rng: &mut SeededRng) -> 
         keys.shuffle(rng);
         keys.into_iter().zip((0..FOLDS).cycle()).collect()
     }
-    let (is_measured, family) =
-        (|own: &&Trial| own.outcome.timing().is_some(), |own: &&[&Trial]| records.family(&own[0].task));
+    let is_measured = |trial: &&Trial| trial.outcome.timing().is_some();
+    let family = |trials: &&[&Trial]| records.family(&trials[0].task);
     let families: BTreeSet<String> = tasks.iter().filter(|own| own.iter().any(is_measured)).map(family).collect();
     if families.len() >= FOLDS {
         let folds = deal(families.into_iter().collect(), rng);
-        (
-            Validation::Inputs,
-            tasks.iter().flat_map(|own| vec![folds.get(&family(own)).copied().unwrap_or(0); own.len()]).collect(),
-        )
+        let of_rows = |trials: &&[&Trial]| vec![folds.get(&family(trials)).copied().unwrap_or(0); trials.len()];
+        (Validation::Inputs, tasks.iter().flat_map(of_rows).collect())
     } else {
         let trials = tasks.concat();
         let folds = deal((0..trials.len()).filter(|&row| is_measured(&trials[row])).collect(), rng);

@@ -109,7 +109,10 @@ impl Batch {
         let first = self.len();
         self.append(run, std::array::from_fn(|_| blur * rng.sample::<f32, _>(StandardNormal)));
         let timed: Vec<usize> = (first..self.len()).filter(|&row| self.targets[row].time.is_some()).collect();
-        for (position, &row) in timed.iter().enumerate().filter(|_| timed.len() > 1) {
+        if timed.len() < 2 {
+            return;
+        }
+        for (position, &row) in timed.iter().enumerate() {
             let mut partner = || timed[(position + rng.random_range(1..timed.len())) % timed.len()];
             self.pairs.extend((0..PARTNERS).map(|_| [row, partner()]));
         }
@@ -125,12 +128,12 @@ impl Batch {
         network.forward(matrix(self.rows.clone(), self.rows.len() / self.len(), device), seen)
     }
 
-    /// What a network is judged by.
+    /// The loss without its doubt term, which validation goes by.
     pub fn error(&self, network: &Network, device: &Device) -> f32 {
         self.losses(network, None, device).0.into_scalar()
     }
 
-    /// What it is trained on.
+    /// The whole loss, which training minimises.
     pub fn loss(&self, network: &Network, teacher: Option<&Teacher>, device: &Device) -> Tensor<1> {
         let (error, doubt) = self.losses(network, teacher, device);
         error + doubt * DOUBT_WEIGHT

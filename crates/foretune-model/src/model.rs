@@ -48,14 +48,17 @@ impl Provenance {
     pub(crate) fn add(&mut self, records: &Records) {
         env!("CARGO_PKG_VERSION").clone_into(&mut self.version);
         for (task, trials) in records.by_task() {
-            self.trials += if self.task_ids.contains(&task.id()) { 0 } else { trials.len() };
+            if self.task_ids.insert(task.id()) {
+                self.trials += trials.len();
+            }
             self.kernels.insert(task.kernel.clone());
-            self.devices.extend(records.devices.get(&task.device_id).map(|device| device.name.clone()));
-            self.device_kinds.extend(records.devices.get(&task.device_id).map(|device| device.kind.clone()));
+            if let Some(device) = records.devices.get(&task.device_id) {
+                self.devices.insert(device.name.clone());
+                self.device_kinds.insert(device.kind.clone());
+            }
             self.kernel_ids.insert(task.kernel_id.clone());
             self.input_ids.extend([task.input_id.clone(), records.family(task)]);
             self.device_ids.insert(task.device_id.clone());
-            self.task_ids.insert(task.id());
         }
     }
 }

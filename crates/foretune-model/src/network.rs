@@ -30,6 +30,10 @@ pub(crate) struct Network {
     eye: Option<Eye>,
 }
 
+fn first_bias(head: usize) -> f32 {
+    FIRST_BIASES.get(head).copied().unwrap_or(0.0)
+}
+
 /// A layer's weights, input by input, and its biases.
 fn numbers(layer: &Linear) -> (Vec<f32>, Vec<f32>) {
     (values(layer.weight.val()), layer.bias.as_ref().map(|bias| values(bias.val())).unwrap_or_default())
@@ -48,12 +52,14 @@ impl Network {
         let widths: Vec<usize> = [inputs].into_iter().chain(hidden.iter().copied()).collect();
         let layer = |(depth, pair): (usize, &[usize])| {
             let mut weights = random_weights(pair[0], pair[1], 1.0, rng);
-            muted.iter().filter(|_| depth == 0).for_each(|input| weights[input * pair[1]..][..pair[1]].fill(0.0));
+            if depth == 0 {
+                muted.iter().for_each(|input| weights[input * pair[1]..][..pair[1]].fill(0.0));
+            }
             linear(weights, vec![0.0; pair[1]], device)
         };
         let hidden = widths.windows(2).enumerate().map(layer).collect();
         // Small heads start the network at the analytical estimate.
-        let bias = (0..heads).map(|head| FIRST_BIASES.get(head).copied().unwrap_or(0.0)).collect();
+        let bias = (0..heads).map(first_bias).collect();
         Self {
             hidden,
             heads: linear(random_weights(widths[widths.len() - 1], heads, 0.05, rng), bias, device),
@@ -65,7 +71,7 @@ impl Network {
         self.eye.as_ref()
     }
 
-    /// It predicts just the same.
+    /// Adds an eye if it has none. Its predictions stay the same.
     pub fn with_eye(self, rng: &mut SeededRng, device: &Device) -> Self {
         let new = || self.hidden.first().map(|first| Eye::new(first.weight.val().dims()[1], rng, device));
         Self { eye: self.eye.clone().or_else(new), ..self }
@@ -78,14 +84,14 @@ impl Network {
         self
     }
 
-    /// So many more heads stand at `place`.
+    /// Inserts `count` untrained heads at `place`.
     pub fn with_heads(mut self, place: usize, count: usize) -> Self {
         let (weights, mut bias) = numbers(&self.heads);
         let weights = weights
             .chunks(bias.len())
             .flat_map(|own| [&own[..place], &vec![0.0; count], &own[place..]].concat())
             .collect();
-        bias.splice(place..place, (place..place + count).map(|head| FIRST_BIASES.get(head).copied().unwrap_or(0.0)));
+        bias.splice(place..place, (place..place + count).map(first_bias));
         self.heads = linear(weights, bias, &cpu());
         self
     }
@@ -119,12 +125,17 @@ impl Network {
         })
     }
 
-    /// `seen` is what the eye adds for each row.
+    /// `seen` is what the eye adds to the first layer, for each row.
     pub fn forward(&self, rows: Tensor<2>, mut seen: Option<Tensor<2>>) -> Tensor<2> {
-        let pass = |activations, layer: &Linear| {
-            relu(seen.take().into_iter().fold(layer.forward(activations), |sum, own| sum + own))
-        };
-        self.heads.forward(self.hidden.iter().fold(rows, pass))
+        let mut activations = rows;
+        for layer in &self.hidden {
+            let sums = layer.forward(activations);
+            activations = relu(match seen.take() {
+                Some(seen) => sums + seen,
+                None => sums,
+            });
+        }
+        self.heads.forward(activations)
     }
 
     /// The heads of each row, one row after the other.

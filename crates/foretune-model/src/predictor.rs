@@ -23,7 +23,7 @@ pub(crate) struct Prediction {
     /// The score is that of the task's own source, and no mean over others.
     pub is_own: bool,
     /// The log ratio on each source that speaks for the task, if there are several.
-    pub by_source: Vec<f64>,
+    by_source: Vec<f64>,
 }
 
 impl Prediction {

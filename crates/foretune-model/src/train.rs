@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use foretune_core::{AdapterAddress, Records, SeededRng};
+use foretune_core::{AdapterAddress, Records, SeededRng, Trial};
 use rand::{RngExt, SeedableRng};
 
 use crate::accuracy::{Accuracy, Forecast, accuracy};
@@ -13,7 +13,7 @@ use crate::course::{Course, Pace};
 use crate::encoding::Context;
 use crate::lessons::{FOLDS, Lessons, Validation};
 use crate::network::Network;
-use crate::predictor::Predictor;
+use crate::predictor::{Prediction, Predictor};
 use crate::tensors::{cpu, gpu};
 use crate::{Model, source};
 
@@ -102,27 +102,41 @@ pub fn train(
     let lessons = Lessons::new(&tasks, records, &model.encoder, &model.sources, &mut rng);
     model.memory = model.memory.extended(lessons.recollections(&mut rng), &mut rng);
     let course = Course { pace: Pace::new(&lessons, options), lessons, model: &model, from, device };
-    let (members, rounds): (Vec<_>, _) = fit_all(&course, rng.random(), threads, stop, progress)?;
+    let (members, rounds) = fit_all(&course, rng.random(), threads, stop, progress)?;
     if members.is_empty() {
         return Err(TrainError::Interrupted);
     }
 
-    let (Lessons { validation, folds, .. }, mut held_out) = (course.lessons, Vec::new());
-    let mut folds = &folds[..];
-    for (_, trials) in &tasks {
-        let own = folds.split_off(..trials.len()).expect("each trial has a fold");
+    let Lessons { validation, folds, .. } = course.lessons;
+    let held_out = predict_held_out(&model, &members, &tasks, &folds, records);
+    let forecasts = held_out.iter().map(|(trial, own)| (*trial, Forecast { log_ratio: own.score.mean, margin: None }));
+    let accuracy = accuracy(&Vec::from_iter(forecasts));
+    let interrupted = stop.load(Ordering::Relaxed);
+    model.margins.update(&held_out);
+    Ok(Trained { model: Model { members, ..model }, validation, accuracy, rounds, interrupted })
+}
+
+/// Each trial's prediction by the member that left its fold out, with the spread of the whole ensemble.
+fn predict_held_out<'a>(
+    model: &Model,
+    members: &[Network],
+    tasks: &[(Context<'_>, Vec<&'a Trial>)],
+    mut folds: &[usize],
+    records: &Records,
+) -> Vec<(&'a Trial, Prediction)> {
+    let mut held_out = Vec::new();
+    for (_, trials) in tasks {
+        let task_folds = folds.split_off(..trials.len()).expect("each trial has a fold");
         for fold in 0..members.len() {
-            let unseen = Vec::from_iter(trials.iter().zip(own).filter(|own| *own.1 == fold).map(|own| *own.0));
-            let [mut alone, together] =
-                [&members[fold..=fold], &members].map(|own| Predictor::of_trials(&model, own, &unseen, records));
+            let in_fold = trials.iter().zip(task_folds).filter(|(_, own)| **own == fold);
+            let unseen = Vec::from_iter(in_fold.map(|(trial, _)| *trial));
+            let mut alone = Predictor::of_trials(model, &members[fold..=fold], &unseen, records);
+            let together = Predictor::of_trials(model, members, &unseen, records);
             alone.iter_mut().zip(together).for_each(|(own, all)| own.score.spread = all.score.spread);
             held_out.extend(unseen.into_iter().zip(alone));
         }
     }
-    let forecasts = held_out.iter().map(|(trial, own)| (*trial, Forecast { log_ratio: own.score.mean, margin: None }));
-    let (accuracy, interrupted) = (accuracy(&Vec::from_iter(forecasts)), stop.load(Ordering::Relaxed));
-    model.margins.update(&held_out);
-    Ok(Trained { model: Model { members, ..model }, validation, accuracy, rounds, interrupted })
+    held_out
 }
 
 /// Each member with its rounds, in the order of their folds. After a stop no other begins, unless it is fine-tuned.

@@ -30,7 +30,7 @@ pub(crate) fn estimates(features: &Features) -> [f32; 2] {
     [Features::ESTIMATE, Features::CONTROL_ESTIMATE].map(|name| features.get(name).unwrap_or(0.0))
 }
 
-/// A cell of a row in half the memory.
+/// A standardised value in 16 bits, which halves the memory that rows take.
 pub(crate) fn pack(value: f32) -> i16 {
     (value * (f32::from(i16::MAX) / FURTHEST)).round() as i16
 }
@@ -68,12 +68,13 @@ impl Encoder {
     /// Adds columns for new names and new words. The others keep their places and scales.
     pub fn extend(&mut self, tasks: &[(Context<'_>, Vec<&Trial>)]) {
         let (mut surveys, mut rows) = (FxHashMap::<_, Survey<'_>>::default(), 0);
-        for (context, trial) in tasks.iter().flat_map(|(context, trials)| trials.iter().map(move |own| (context, own)))
-        {
-            for (view, name, cell) in context.cells().chain(Example::of(trial).cells()) {
-                surveys.entry((view, name)).or_default().add(rows, cell);
+        for (context, trials) in tasks {
+            for trial in trials {
+                for (view, name, cell) in context.cells().chain(Example::of(trial).cells()) {
+                    surveys.entry((view, name)).or_default().add(rows, cell);
+                }
+                rows += 1;
             }
-            rows += 1;
         }
         let (mut masks, mut width) = (HashMap::new(), self.width);
         let mut place = || {
@@ -173,7 +174,10 @@ impl Encoder {
     /// An encoder of only the wanted names, and for each of its columns the position here.
     pub fn narrowed(&self, wanted: impl Fn(View, &str) -> bool) -> (Self, Vec<usize>) {
         // A network needs an input, even if nothing is wanted.
-        let positions = Some(self.positions(&wanted)).filter(|own| !own.is_empty()).unwrap_or_else(|| vec![0]);
+        let mut positions = self.positions(&wanted);
+        if positions.is_empty() {
+            positions.push(0);
+        }
         let mut views = self.views.clone();
         for (view, names) in &mut views {
             names.retain(|name, _| wanted(*view, name));

@@ -23,11 +23,12 @@ impl Default for Moments {
 }
 
 impl Moments {
-    fn add(mut self, value: f32, times: usize) -> Self {
-        let (own, times) = (f64::from(value), times as f64);
-        (self.count, self.sum, self.squares) =
-            (self.count + times, self.sum + times * own, self.squares + times * own * own);
-        Self { range: [self.range[0].min(value), self.range[1].max(value)], ..self }
+    fn add(&mut self, value: f32, times: usize) {
+        let (wide, times) = (f64::from(value), times as f64);
+        self.count += times;
+        self.sum += times * wide;
+        self.squares += times * wide * wide;
+        self.range = [self.range[0].min(value), self.range[1].max(value)];
     }
 
     pub fn mean(&self) -> f32 {
@@ -52,9 +53,10 @@ pub(super) struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn add(&mut self, row: usize, cell: Cell<'a>) {
-        (self.rows, self.presence) = (self.rows + 1, FxBuildHasher.hash_one((self.presence, row)));
+        self.rows += 1;
+        self.presence = FxBuildHasher.hash_one((self.presence, row));
         match cell {
-            Cell::Number(number) => self.numbers = self.numbers.add(number, 1),
+            Cell::Number(number) => self.numbers.add(number, 1),
             Cell::Setting(value) => *self.settings.entry(value).or_default() += 1,
         }
     }
@@ -62,11 +64,12 @@ impl<'a> Survey<'a> {
     /// Each way of reading it, with what that gives.
     pub fn readings(&self) -> impl Iterator<Item = (Transform, Moments)> {
         let of_settings = transforms(self.settings.keys().copied()).into_iter().map(|transform| {
-            let read = self
-                .settings
-                .iter()
-                .filter_map(|(value, times)| Some((transform.apply(Cell::Setting(value))?, *times)));
-            let moments = read.fold(Moments::default(), |moments, (value, times)| moments.add(value, times));
+            let mut moments = Moments::default();
+            for (value, times) in &self.settings {
+                if let Some(reading) = transform.apply(Cell::Setting(value)) {
+                    moments.add(reading, *times);
+                }
+            }
             (transform, moments)
         });
         (self.numbers.count > 0.0).then_some((Transform::Number, self.numbers)).into_iter().chain(of_settings)

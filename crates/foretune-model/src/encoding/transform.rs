@@ -66,7 +66,10 @@ pub(super) fn transforms<'a>(values: impl Iterator<Item = &'a Value>) -> Vec<Tra
     for value in values {
         match value {
             Value::Word(_) | Value::Bool(_) => words.push(Transform::Equals(value.clone())),
-            number => has_fractions |= whole(number).map(|own| wholes.insert(own)).is_none(),
+            number => match whole(number) {
+                Some(own) => _ = wholes.insert(own),
+                None => has_fractions = true,
+            },
         }
     }
     let numeric = match wholes.len() {

@@ -16,7 +16,7 @@ pub(crate) enum View {
 }
 
 impl View {
-    pub fn of_feature(name: &str) -> Self {
+    fn of_feature(name: &str) -> Self {
         match name {
             _ if name.starts_with(Features::OF_EXPRESSION) => Self::Expression,
             _ if name.starts_with(Features::OF_ROLE) => Self::Config,
