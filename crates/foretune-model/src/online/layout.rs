@@ -41,12 +41,14 @@ pub(super) struct Layout {
     pub parts: Vec<Part>,
 }
 
-/// Logs of positive numbers. Where there is a zero or less, which often means "off", the ranks.
+/// A number for each value, and whether the parameter is a size. A size has only positive values, and gives their logs.
+/// Where there is a zero or less, which often means "off", it gives the ranks.
 fn magnitudes(parameter: &Parameter) -> (Vec<f32>, bool) {
     let numbers = || parameter.values.iter().filter_map(|value| value.number());
-    match numbers().all(|number| number > 0.0) {
-        true => (numbers().map(|number| number.log2() as f32).collect(), true),
-        false => ((0..parameter.values.len()).map(|rank| rank as f32).collect(), false),
+    if numbers().all(|number| number > 0.0) {
+        (numbers().map(|number| number.log2() as f32).collect(), true)
+    } else {
+        ((0..parameter.values.len()).map(|rank| rank as f32).collect(), false)
     }
 }
 

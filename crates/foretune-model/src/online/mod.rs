@@ -66,8 +66,15 @@ struct Trial {
     point: Rc<Point>,
     /// The log ratio, unless it failed.
     cost: Option<f64>,
-    /// The standard error of its own time's log, and the control's time.
-    sampling: Option<[f64; 2]>,
+    sampling: Option<Sampling>,
+}
+
+/// How steadily a trial was timed.
+#[derive(Clone, Copy)]
+struct Sampling {
+    /// The standard error of its log time.
+    error: f64,
+    control_ms: f64,
 }
 
 struct Fit {
@@ -76,6 +83,8 @@ struct Fit {
     failures: Option<Process>,
 }
 
+/// The surrogate of one task: a trained model's predictions, or else the analytical estimate, corrected by each trial
+/// that it observes.
 pub struct OnlineModel<'a> {
     prior: Prior<'a>,
     margin: Option<Margin>,
@@ -89,19 +98,28 @@ pub struct OnlineModel<'a> {
     /// Made when it is next needed.
     fit: Option<Fit>,
     fitted_trials: usize,
+    /// Of the process for times, and of that for failures.
     tunings: [Tuning; 2],
 }
 
 impl<'a> OnlineModel<'a> {
     pub fn new(subject: Subject<'a>, network: Option<&'a Model>, aim: Aim) -> Self {
-        let (prior, mut rng) = (Prior::new(subject, network), SeededRng::seed_from_u64(0));
+        let prior = Prior::new(subject, network);
+        let mut rng = SeededRng::seed_from_u64(0);
         let drawn = (0..SAMPLES).map_while(|_| subject.space.scatter(&mut rng)).chain(subject.space.starting_point());
         let samples: Vec<_> = drawn.map(|config| prior.describe(config)).collect();
-        let (layout, lowest) = (Layout::new(subject.space, &samples), prior.lowest(&samples, &mut rng));
+        let layout = Layout::new(subject.space, &samples);
+        let lowest = prior.lowest(&samples, &mut rng);
         let is_estimated = samples.iter().any(|own| own.features.get(Features::ESTIMATE).is_some());
         let doubt = if prior.is_trained() { Some(Doubt::TRAINED) } else { is_estimated.then_some(Doubt::ANALYTICAL) };
-        let (parts, prior_at, devices) = (layout.parts.clone(), layout.width(), lowest.len().saturating_sub(1));
-        let setup = Setup { aim, doubt, parts, prior_at, devices, lowest: lowest.first().copied().unwrap_or(0.0) };
+        let setup = Setup {
+            aim,
+            doubt,
+            parts: layout.parts.clone(),
+            prior_at: layout.width(),
+            devices: lowest.len().saturating_sub(1),
+            lowest: lowest.first().copied().unwrap_or(0.0),
+        };
         let (points, trials, tunings) = Default::default();
         let margin = network.and_then(|model| model.margins.of(subject.task));
         Self { prior, margin, layout, setup, lowest, points, trials, fit: None, fitted_trials: 0, tunings }
@@ -109,10 +127,8 @@ impl<'a> OnlineModel<'a> {
 
     /// The control's time, which turns a score into milliseconds: as measured if it has been, or else as predicted.
     pub fn control_ms(&mut self, typical: &Config) -> f64 {
-        match Vec::from_iter(self.trials.iter().filter_map(|trial| Some(trial.sampling?[1])))[..] {
-            [] => self.points_of([typical].into_iter())[0].log_control_ms.exp(),
-            ref measured => stats::median(measured),
-        }
+        let measured = Vec::from_iter(self.trials.iter().filter_map(|trial| Some(trial.sampling?.control_ms)));
+        if measured.is_empty() { self.point_of(typical).log_control_ms.exp() } else { stats::median(&measured) }
     }
 
     /// For each configuration, how far the interval of its log time reaches to each side. With no trained model and no
@@ -127,6 +143,10 @@ impl<'a> OnlineModel<'a> {
         }
         let control = self.margin.map(|margin| margin.control);
         self.points_of(configs.iter()).iter().map(|point| Some(point.margin?.hypot(control?))).collect()
+    }
+
+    fn point_of(&mut self, config: &Config) -> Rc<Point> {
+        self.points_of([config].into_iter()).remove(0)
     }
 
     fn points_of<'c>(&mut self, configs: impl Iterator<Item = &'c Config> + Clone) -> Vec<Rc<Point>> {
@@ -182,9 +202,11 @@ impl<'a> OnlineModel<'a> {
 
 impl Surrogate for OnlineModel<'_> {
     fn observe(&mut self, config: &Config, outcome: &Outcome) {
-        let point = self.points_of([config].into_iter()).remove(0);
-        let sampling =
-            outcome.timing().map(|own| [stats::median_error(&own.samples_ms) / own.time_ms(), own.control_ms]);
+        let point = self.point_of(config);
+        let sampling = outcome.timing().map(|timing| Sampling {
+            error: stats::median_error(&timing.samples_ms) / timing.time_ms(),
+            control_ms: timing.control_ms,
+        });
         self.trials.push(Trial { point, sampling, cost: outcome.timing().map(|timing| timing.ratio().ln()) });
         self.fit = None;
     }

@@ -27,7 +27,7 @@ impl<'a> Subject<'a> {
         Context::new(self.task, self.input, self.device)
     }
 
-    /// Of its default.
+    /// The settings and the features of the space's starting point.
     pub(crate) fn typical(&self) -> (Settings, Features) {
         self.space
             .starting_point()
@@ -51,7 +51,8 @@ impl<'a> Prior<'a> {
     /// With no network, it is the analytical estimate.
     pub fn new(subject: Subject<'a>, network: Option<&Model>) -> Self {
         let network = network.map(|model| {
-            let ((settings, features), witnesses) = (subject.typical(), Witnesses::of(subject.task, &model.sources));
+            let (settings, features) = subject.typical();
+            let witnesses = Witnesses::of(subject.task, &model.sources);
             let names =
                 subject.space.parameters().iter().map(|own| own.name.as_str()).chain(features.names()).collect();
             let typical = Example { settings: &settings, features: &features };

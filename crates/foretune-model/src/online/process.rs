@@ -51,7 +51,10 @@ impl Process {
     pub fn fit(kernel: &Kernel, width: usize, seen: &[Observation<'_>], tuning: &mut Tuning, steps: usize) -> Self {
         let points: Vec<&[f32]> = seen.iter().map(|own| own.point).collect();
         let mut process = Self::exact(tuning.apply(kernel), width, &points, seen);
-        for _ in 0..if seen.is_empty() { 0 } else { steps } {
+        if seen.is_empty() {
+            return process;
+        }
+        for _ in 0..steps {
             let Self { kernel: tuned, known, whitening, weights, .. } = &process;
             let inverse = whitening.transpose() * whitening;
             tuning.climb(&tuned.gradient(&points, known, |a, b| weights[a] * weights[b] - inverse[(a, b)]), seen.len());

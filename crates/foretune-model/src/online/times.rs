@@ -7,7 +7,7 @@ use foretune_core::{Score, stats};
 
 use super::kernel::{Axis, Kernel, Metric, Part, Shape};
 use super::process::{Observation, Process, Tuning};
-use super::{Aim, Point, Trial};
+use super::{Aim, Point, Sampling, Trial};
 
 /// Speeds are shares of the best so far. None is expected to be lower than this.
 const SLOWEST: f64 = 0.02;
@@ -27,7 +27,7 @@ const HALVING_TRIALS: f64 = 30.0;
 const ALIKE_VARIANCE: f32 = 0.4;
 const ALIKE_SPEEDS: f64 = 0.35;
 
-/// Counting is seldom wrong by more than this factor. Trying what it holds to be slower still takes long and gains nothing.
+/// The analytical estimate is seldom wrong by more than this factor. What it holds to be slower still is not worth a trial.
 const WORST_ESTIMATE: f64 = 4.0;
 
 /// How far a prior is expected to be off, in standard deviations.
@@ -104,8 +104,8 @@ impl Setup {
 
     /// The factor that the prior's speeds get. It also raises the lowest speeds, the more the less the prior explains.
     fn weigh(&self, speeds: &mut [f64], priors: &[f64]) -> f64 {
-        let (count, level) =
-            (speeds.len() as f64, (stats::mean(speeds) / stats::mean(priors).max(SLOWEST)).clamp(0.5, 4.0));
+        let count = speeds.len() as f64;
+        let level = (stats::mean(speeds) / stats::mean(priors).max(SLOWEST)).clamp(0.5, 4.0);
         let halved = |ratio: f64| 1.0 / (1.0 + ratio * ratio);
         let earned = halved(self.miss(speeds, priors, level)[1] / HALVING_MISS) * halved(count / HALVING_TRIALS);
         let trust = if self.doubt.is_some() { earned } else { 0.0 };
@@ -142,11 +142,11 @@ impl Times {
         let slope = if is_search && !trials.is_empty() { setup.weigh(&mut values, &priors) } else { 1.0 };
         let [offset, scale] = setup.miss(&values, &priors, slope);
 
-        let usual_ms = stats::median(&Vec::from_iter(trials.iter().filter_map(|own| Some(own.sampling?[1]))));
+        let usual_ms = stats::median(&Vec::from_iter(trials.iter().filter_map(|own| Some(own.sampling?.control_ms))));
         let observation = |own: usize| {
             let unrest = trials[own]
                 .sampling
-                .map_or(0.0, |[error, control_ms]| error.hypot(DRIFT_NOISE * (control_ms / usual_ms).ln()));
+                .map_or(0.0, |Sampling { error, control_ms }| error.hypot(DRIFT_NOISE * (control_ms / usual_ms).ln()));
             let noise = if is_search { unrest * values[own] } else { unrest.hypot(SLOW_NOISE * values[own]) };
             Observation {
                 point: &trials[own].point.coordinates,

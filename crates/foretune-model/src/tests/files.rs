@@ -17,7 +17,7 @@ fn the_same_data_and_seed_give_the_same_file_and_it_predicts_the_same() {
 
 /// A file of an earlier format, with two columns for `tile` and no hidden layer.
 fn earlier_file(version: u8, sources: serde_json::Value, weights: &[f32], biases: &[f32]) -> Model {
-    let header = serde_json::json!({
+    let mut header = serde_json::json!({
         "provenance": {"version": "0.1.0", "trials": 10, "kernels": [], "devices": [], "kernel_ids": [], "input_ids": []},
         "encoder": {"width": 2, "views": {"config": {"tile": [
             {"position": 0, "transform": "log2", "mean": 1.0, "scale": 2.0},
@@ -26,7 +26,7 @@ fn earlier_file(version: u8, sources: serde_json::Value, weights: &[f32], biases
         "hidden": [],
         "members": 1,
     });
-    let (mut header, heads) = (header, biases.len());
+    let heads = biases.len();
     header.as_object_mut().unwrap().extend((version > 1).then(|| ("sources".to_owned(), sources)));
     let tensors = serde_json::json!({
         "0.heads.weight": {"dtype": "F32", "shape": [2, heads], "data_offsets": [0, 8 * heads]},
@@ -52,8 +52,7 @@ fn files_of_formats_1_and_2_open_and_predict_what_their_weights_say() {
         let tile_of_8 = space.projected(&[0, 3, 0]).unwrap();
         let mean = online(&task, &space, Some(&model), Aim::Predict).score(&[tile_of_8])[0].mean;
         assert!((mean - (4.0 * (3.0 - 1.0) / 2.0 + 0.5)).abs() < 1e-5, "{mean}");
-        let options = TrainOptions { from: Some(&model), ..TrainOptions::default() };
-        let tuned = train(&records([1.0], 30), &options, &AtomicBool::new(false), |_| {}).unwrap().model;
+        let tuned = fine_tune(&model, &records([1.0], 30));
         assert_eq!(tuned.provenance().trials, 40);
     }
 }

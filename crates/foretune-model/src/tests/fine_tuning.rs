@@ -8,8 +8,7 @@ fn fine_tuning_learns_a_new_device_and_knob_and_keeps_the_old() {
         let settings = trial.settings.iter().map(|(name, value)| (name, value.clone()));
         trial.settings = settings.chain([("new_knob", (number % 2).into())]).collect();
     }
-    let options = TrainOptions { from: Some(&old), ..TrainOptions::default() };
-    let tuned = train(&new_data, &options, &AtomicBool::new(false), |_| {}).unwrap().model;
+    let tuned = fine_tune(&old, &new_data);
     let tuned = Model::from_bytes(&tuned.to_bytes().unwrap()).unwrap();
     let correlation = |model, data| evaluate(model, data, None).unwrap().overall.rank_correlation.unwrap();
     assert!(correlation(&old, &new_data) < 0.2);
@@ -23,8 +22,7 @@ fn fine_tuning_on_another_kind_of_input_keeps_what_was_known_of_the_first() {
     let low = || (0..10).map(|step| f64::from(step) / 10.0);
     let (old, new_data) = (fit(&records(low(), 60)).unwrap().model, records(low().map(|own| own + 4.0), 30));
     let figures = |from: &Model| {
-        let options = TrainOptions { from: Some(from), ..TrainOptions::default() };
-        let tuned = train(&new_data, &options, &AtomicBool::new(false), |_| {}).unwrap().model;
+        let tuned = fine_tune(from, &new_data);
         [0.45, 4.45].map(|own| evaluate(&tuned, &records([own], 60), None).unwrap().overall.rank_correlation.unwrap())
     };
     let [kept, learned] = figures(&Model::from_bytes(&old.to_bytes().unwrap()).unwrap());

@@ -105,6 +105,11 @@ fn records(densities: impl IntoIterator<Item = f64>, samples: usize) -> Records 
     records
 }
 
+fn fine_tune(from: &Model, records: &Records) -> Model {
+    let options = TrainOptions { from: Some(from), ..TrainOptions::default() };
+    train(records, &options, &AtomicBool::new(false), |_| {}).unwrap().model
+}
+
 fn fit(records: &Records) -> Result<Trained, TrainError> {
     train(records, &TrainOptions::default(), &AtomicBool::new(false), |_| {})
 }
