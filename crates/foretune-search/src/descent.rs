@@ -133,13 +133,18 @@ impl Strategy for Descent<'_> {
             batch = self.start(context, most);
         }
         // Workers that would be idle take further neighbours, and then any point.
-        let wanted = if self.batch > BATCH { most.min(self.batch) } else { 0 };
-        let near = self.position.iter().filter(|_| batch.len() < wanted).filter_map(|own| own.neighbours.as_ref());
-        let near = Vec::from_iter(near.flatten().filter(|own| !batch.contains(own)).cloned());
-        if !near.is_empty() {
-            batch.extend(best_of(&near, context, wanted - batch.len(), |_| true));
+        if self.batch > BATCH {
+            let wanted = most.min(self.batch);
+            if batch.len() < wanted
+                && let Some(Position { neighbours: Some(neighbours), .. }) = &self.position
+            {
+                let near = Vec::from_iter(neighbours.iter().filter(|own| !batch.contains(own)).cloned());
+                if !near.is_empty() {
+                    batch.extend(best_of(&near, context, wanted - batch.len(), |_| true));
+                }
+            }
+            self.random.fill(&mut batch, wanted, context.tried);
         }
-        self.random.fill(&mut batch, wanted, context.tried);
         batch.into_iter().map(|config| Proposal { config, uniform: false }).collect()
     }
 

@@ -11,6 +11,7 @@ use crate::{Context, Proposal, Strategy};
 
 /// Fixed, so that the search does not depend on the number of cores.
 const BATCH: usize = 4;
+/// The batch of [`Guided::gathering`].
 pub(crate) const GATHERED_BATCH: usize = 8;
 /// Early on each result changes the model most, so a batch has one trial, and one more for each so many that are known.
 const TRIALS_TO_GROW: usize = 10;

@@ -79,8 +79,8 @@ impl StrategyKind {
     pub fn start(self, space: &Space, seed: u64) -> Box<dyn Strategy + '_> {
         let rng = SeededRng::seed_from_u64(seed);
         match self {
-            Self::DqnSa => Box::new(guided::Guided::new(space, Some(Agent::shipped()), rng)),
-            Self::Anneal => Box::new(guided::Guided::new(space, None, rng)),
+            Self::DqnSa => Box::new(Guided::new(space, Some(Agent::shipped()), rng)),
+            Self::Anneal => Box::new(Guided::new(space, None, rng)),
             Self::Descent => Box::new(descent::Descent::new(space, rng)),
             Self::RankOrder => Box::new(rank_order::RankOrder::new(space, rng)),
             Self::Random => Box::new(random::Random::new(space, rng)),

@@ -9,7 +9,7 @@ pub struct Mixed<'a> {
     random: Box<dyn Strategy + 'a>,
     guided: Guided<'a>,
     /// Uniform proposals so far, less guided ones.
-    uniform_lead: isize,
+    uniform_lead: usize,
     /// Several workers must not wait for the uniform results.
     is_shared: bool,
 }
@@ -23,17 +23,19 @@ impl<'a> Mixed<'a> {
 
 impl Strategy for Mixed<'_> {
     fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal> {
-        let sign = if self.uniform_lead > 0 { -1 } else { 1 };
-        let batch = match self.uniform_lead {
-            lead @ 1.. => self.guided.ask(context, most.min(lead as usize)),
-            _ => self.random.ask(context, most.div_ceil(2).min(GATHERED_BATCH)),
-        };
-        self.uniform_lead += sign * batch.len() as isize;
-        batch
+        if self.uniform_lead > 0 {
+            let batch = self.guided.ask(context, most.min(self.uniform_lead));
+            self.uniform_lead -= batch.len();
+            batch
+        } else {
+            let batch = self.random.ask(context, most.div_ceil(2).min(GATHERED_BATCH));
+            self.uniform_lead = batch.len();
+            batch
+        }
     }
 
     fn may_ask_early(&self) -> bool {
-        self.is_shared || self.uniform_lead <= 0
+        self.is_shared || self.uniform_lead == 0
     }
 
     fn ask_at_least(&mut self, trials: usize) {

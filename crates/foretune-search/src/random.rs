@@ -9,7 +9,7 @@ use crate::{BLIND_BATCH, Context, Proposal, Strategy};
 
 /// This many repeats in a row show that nearly all of the space has been tried, so it is small enough to walk.
 const REPEATS_WHEN_USED_UP: usize = 64;
-
+/// The most untried points that such a walk chooses among.
 const MOST_WALKED: usize = 10_000;
 
 pub(crate) struct Random<'a> {
@@ -34,7 +34,7 @@ impl<'a> Random<'a> {
         sampled.or_else(|| self.space.iter().filter(is_new).take(MOST_WALKED).choose(&mut self.rng))
     }
 
-    /// Up to so many, as far as there are untried points.
+    /// Adds untried points until the batch has `size`, or none is left.
     pub fn fill(&mut self, batch: &mut Vec<Config>, size: usize, tried: &HashSet<Config>) {
         while batch.len() < size
             && let Some(config) = self.draw(|config| !tried.contains(config) && !batch.contains(config))

@@ -119,20 +119,17 @@ fn rank_order_asks_for_a_whole_simplex_at_once() {
     }
 }
 
+/// The lowest cost that one walk on the bowl finds.
+fn walk(annealer: &mut Annealer<'_>) -> f64 {
+    let found = annealer.explore(&mut Oracle { cost: bowl, scored: 0 }, Vec::new(), 0.0, |_| true);
+    found.values().map(|score| score.mean).fold(f64::INFINITY, f64::min)
+}
+
 #[test]
 fn the_shipped_network_descends_further_than_random_moves_or_an_untrained_one() {
     let space = space(24, 10);
     let depth = |agent: fn() -> Option<Agent>| -> f64 {
-        let lowest = |seed| {
-            let (mut annealer, mut model) =
-                (Annealer::new(&space, agent(), SeededRng::seed_from_u64(seed)), Oracle { cost: bowl, scored: 0 });
-            annealer
-                .explore(&mut model, Vec::new(), 0.0, |_| true)
-                .values()
-                .map(|own| own.mean)
-                .fold(f64::INFINITY, f64::min)
-        };
-        (0..5).map(lowest).sum()
+        (0..5).map(|seed| walk(&mut Annealer::new(&space, agent(), SeededRng::seed_from_u64(seed)))).sum()
     };
     let [shipped, random, untrained] = [|| Some(Agent::shipped()), || None, || Some(Agent::untrained(0))].map(depth);
     assert!(2.0 * shipped < random.min(untrained), "{shipped} against {random} and {untrained}");
@@ -142,16 +139,8 @@ fn the_shipped_network_descends_further_than_random_moves_or_an_untrained_one() 
 fn an_agent_learns_from_its_walks() {
     let (space, mut agent) = (space(24, 10), Agent::untrained(0));
     agent.schooling = Schooling { exploration: 0.1, rate: 3e-3, updates: 20, batch: 128, capacity: 20_000 };
-    let (mut annealer, mut model) =
-        (Annealer::new(&space, Some(agent), SeededRng::seed_from_u64(0)), Oracle { cost: bowl, scored: 0 });
-    let mut walk = || {
-        annealer
-            .explore(&mut model, Vec::new(), 0.0, |_| true)
-            .values()
-            .map(|own| own.mean)
-            .fold(f64::INFINITY, f64::min)
-    };
-    let depths: Vec<f64> = (0..30).map(|_| walk()).collect();
+    let mut annealer = Annealer::new(&space, Some(agent), SeededRng::seed_from_u64(0));
+    let depths: Vec<f64> = (0..30).map(|_| walk(&mut annealer)).collect();
     assert!(2.0 * depths[29] < depths[0], "{depths:?}");
 }
 

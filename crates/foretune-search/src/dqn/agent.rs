@@ -144,7 +144,8 @@ impl Agent {
     }
 
     pub(super) fn learn(&mut self, rng: &mut SeededRng) {
-        let (Schooling { rate, updates, batch, .. }, device) = (self.schooling, Device::flex().autodiff());
+        let Schooling { rate, updates, batch, .. } = self.schooling;
+        let device = Device::flex().autodiff();
         if self.replay.len() < batch {
             return;
         }

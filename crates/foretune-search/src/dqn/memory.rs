@@ -45,7 +45,7 @@ struct Trace {
 pub(super) struct Memory<'a> {
     space: &'a Space,
     knobs: Vec<Knob>,
-    /// The rest holds for one walk. These are energies, by the key of a point, or of what a move asked for.
+    /// Energies, by the key of a point or of what a move asked for. This field and the next ones last for one walk.
     seen: HashMap<u64, f64>,
     best: Option<(Config, f64)>,
     keys: Vec<u64>,

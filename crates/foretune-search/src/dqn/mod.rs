@@ -69,7 +69,9 @@ impl<'a> Coach<'a> {
     /// Where the moves led, before the chains take or refuse them.
     pub fn note(&mut self, walk: &Walk, moves: &[Option<Move>], reached: &[Option<(Config, f64)>]) {
         for (number, (own, reached)) in moves.iter().zip(reached).enumerate() {
-            own.iter().for_each(|own| self.memory.note(walk, number, *own, reached.as_ref()));
+            if let Some(own) = own {
+                self.memory.note(walk, number, *own, reached.as_ref());
+            }
         }
     }
 
