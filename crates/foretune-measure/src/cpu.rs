@@ -25,7 +25,7 @@ impl Cpu {
     }
 
     /// As if it had only these instructions. `None` if it lacks them.
-    pub fn limited_to(isa: Isa) -> Option<Self> {
+    pub(crate) fn limited_to(isa: Isa) -> Option<Self> {
         let native @ (name, ..) = instruction_set();
         let (limited, is_had) = match isa {
             Isa::Native => (native, true),

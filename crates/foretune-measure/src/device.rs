@@ -274,8 +274,10 @@ impl Device {
 
     /// The same, and if they have not, a worker measures them now.
     pub fn calibrate(&mut self, cache_folder: &Path, worker: &Path) -> Result<(), MeasureError> {
-        let (&Address::Cuda(ordinal), None) = (&self.address, self.in_farm()) else { return Ok(()) };
-        if !self.recall_calibration(cache_folder) {
+        if let Address::Cuda(ordinal) = self.address
+            && self.in_farm().is_none()
+            && !self.recall_calibration(cache_folder)
+        {
             let measured = client::run_errand(worker, &[cuda::CALIBRATE, &ordinal.to_string(), &self.info.isa])?;
             let path = self.calibration_file(cache_folder);
             // A file that is cut short does not parse, and is measured again.

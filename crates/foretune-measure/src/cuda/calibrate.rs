@@ -44,11 +44,8 @@ pub(super) fn calibrate(ordinal: usize, architecture: &str) -> Result<Calibratio
     let (stream, device) = (Stream::open(ordinal)?, Handle::new(ordinal)?);
     let cache = device.attribute(cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
     let bytes = (CACHES * cache).min(device.memory_bytes()? / 16).max(LINE_BYTES).next_power_of_two();
-    let (from, to, module) = (
-        Memory::new(bytes)?,
-        Memory::new(bytes)?,
-        Module::load(&nvrtc::compile(KERNELS, architecture, None, &[])?.cubin)?,
-    );
+    let (from, to) = (Memory::new(bytes)?, Memory::new(bytes)?);
+    let module = Module::load(&nvrtc::compile(KERNELS, architecture, None, &[])?.cubin)?;
     let (link, copy, chase) = (module.kernel("link_lines")?, module.kernel("copy_chunks")?, module.kernel("chase")?);
     let (lines, chunks) = ((bytes / LINE_BYTES) as u64, bytes as u64 / 16);
     let grid = |threads: u64| Shape::flat(threads.div_ceil(THREADS.into()) as u32, THREADS);

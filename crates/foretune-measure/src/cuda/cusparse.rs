@@ -82,8 +82,8 @@ impl Product {
         };
         let mut product =
             Self { handle: null_mut(), matrix: null_mut(), dense, operation, dtype: call.dtype, workspace: None };
-        let (at, columns, kind) =
-            (|position: usize| addresses[position] as *mut c_void, call.columns as i64, product.scalars().0);
+        let at = |position: usize| addresses[position] as *mut c_void;
+        let (columns, kind) = (call.columns as i64, product.scalars().0);
         let (index, base) =
             (sys::cusparseIndexType_t::CUSPARSE_INDEX_32I, sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO);
         let mut bytes = 0;

@@ -44,8 +44,8 @@ impl CudaExecutor {
             operands.outputs.iter().map(|output| Fenced::new(output.bytes())).collect::<Result<Vec<_>, _>>()?;
         let places = operands.in_place().filter_map(|name| Some((name, outputs[operands.output(name)?].address())));
         let restored = places.map(|(name, address)| Ok((stream.upload(operands.input(name)?)?, address)));
-        let (restored, evicted) =
-            (restored.collect::<Result<_, Failure>>()?, evicted_bytes.map(Memory::new).transpose()?);
+        let restored = restored.collect::<Result<_, Failure>>()?;
+        let evicted = evicted_bytes.map(Memory::new).transpose()?;
         Ok(Self { shared: Rc::new(Shared { stream, inputs: RefCell::default(), outputs, restored, evicted }) })
     }
 
@@ -100,7 +100,9 @@ impl CudaExecutor {
         }
         let launches = scalars.launches(program)?.into_iter().map(|(launch, grid)| {
             let kernel = module.kernel(if symbol.is_empty() { &launch.entry } else { &symbol })?;
-            launch.shared_bytes.map(|bytes| kernel.allow_shared(bytes)).transpose()?;
+            if let Some(bytes) = launch.shared_bytes {
+                kernel.allow_shared(bytes)?;
+            }
             let block = [0, 1, 2].map(|axis| launch.block.get(axis).copied().unwrap_or(1));
             Ok((kernel, Shape { grid, block, shared_bytes: launch.shared_bytes.unwrap_or(0) }))
         });
@@ -222,7 +224,10 @@ impl Plan for CudaPlan {
                 return Err(overrun(&operand.name));
             }
         }
-        for (name, input) in inputs.borrow().iter().filter(|_| operands.are_users) {
+        if !operands.are_users {
+            return Ok(());
+        }
+        for (name, input) in inputs.borrow().iter() {
             let given = operands.input(name)?;
             let mut found = vec![0; given.len()];
             if !input.download(stream, POISON, &mut found)? || found != given {

@@ -6,6 +6,10 @@ use std::ptr::{null, null_mut};
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use foretune_core::{Failure, FailureKind};
 
+fn is_installed() -> bool {
+    super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present)
+}
+
 fn check(result: nvrtcResult) -> Result<(), Failure> {
     if result == nvrtcResult::NVRTC_SUCCESS {
         return Ok(());
@@ -17,7 +21,7 @@ fn check(result: nvrtcResult) -> Result<(), Failure> {
 
 /// Its major and minor version, and the compute capabilities that it compiles for, as 90 for 9.0.
 pub(super) fn version() -> Option<([u32; 2], Vec<usize>)> {
-    if !super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present) {
+    if !is_installed() {
         return None;
     }
     let (mut major, mut minor, mut count) = (0, 0, 0);
@@ -67,13 +71,13 @@ pub(super) fn compile(
     entry: Option<&str>,
     flags: &[String],
 ) -> Result<Compiled, Failure> {
-    if !super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present) {
+    if !is_installed() {
         return Err(FailureKind::CompileError.because("NVRTC was not found; put libnvrtc's folder on LD_LIBRARY_PATH"));
     }
     let text =
         |text: &str| CString::new(text).map_err(|_| FailureKind::CompileError.because("the source holds a NUL byte"));
-    let (source, entry, target) =
-        (text(source)?, entry.map(text).transpose()?, format!("--gpu-architecture={architecture}"));
+    let (source, entry) = (text(source)?, entry.map(text).transpose()?);
+    let target = format!("--gpu-architecture={architecture}");
     let options = [&target].into_iter().chain(flags).map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
     let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
     let (mut raw, mut length) = (null_mut(), 0);

@@ -56,9 +56,8 @@ pub(crate) fn devices() -> Result<Vec<Device>, DeviceError> {
         let software = format!("{} {}", info.driver, info.driver_info);
         Device::gpu("wgpu", &info.name, info.backend.to_str(), gpu, software, Address::Wgpu(address))
     };
-    Some(adapters().into_iter().map(describe).collect::<Vec<_>>())
-        .filter(|found| !found.is_empty())
-        .ok_or(DeviceError::NoAdapter)
+    let found = Vec::from_iter(adapters().into_iter().map(describe));
+    if found.is_empty() { Err(DeviceError::NoAdapter) } else { Ok(found) }
 }
 
 /// Generated code gets no optional capability, so that what passes runs on every adapter. A user's may have what the

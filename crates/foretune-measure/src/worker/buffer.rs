@@ -8,7 +8,8 @@ use memmap2::MmapMut;
 
 /// As a real of any width this is NaN, and as an index -1.
 pub(crate) const POISON: u8 = 0xff;
-/// As a real this is small and finite. It shows what the first cannot: a -1 that is not written, and a sum onto a margin.
+/// As a real this is small and finite. It shows what [`POISON`] cannot: a -1 that is not written, and a sum onto a
+/// margin.
 pub(super) const OTHER_POISON: u8 = 0x3c;
 /// Callers who care for speed align their arrays to a cache line.
 const ALIGNMENT: usize = 64;

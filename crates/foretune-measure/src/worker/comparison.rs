@@ -76,8 +76,9 @@ impl Expected {
             }
             _ => "",
         };
-        Err(FailureKind::WrongResult.because(format!("{count} of {} outputs{name} are wrong; element {first} {state}, and should be within {allowed:.1e} of {expected:e}{hint}",
-            output.length
+        let length = output.length;
+        Err(FailureKind::WrongResult.because(format!(
+            "{count} of {length} outputs{name} are wrong; element {first} {state}, and should be within {allowed:.1e} of {expected:e}{hint}"
         )))
     }
 }
@@ -92,10 +93,14 @@ fn find_wrong(length: usize, threads: usize, is_right: impl Fn(usize) -> bool + 
             (share..length).step_by(share).map(|start| scope.spawn(move || count(part(start)))).collect();
         count(part(0)) + others.into_iter().map(|other| other.join().expect("comparing does not panic")).sum::<usize>()
     });
-    (wrong > 0).then(|| (0..length).find(|index| !is_right(*index))).flatten().map(|first| (wrong, first))
+    if wrong == 0 {
+        return None;
+    }
+    (0..length).find(|index| !is_right(*index)).map(|first| (wrong, first))
 }
 
-/// Why a reference's results cannot serve. They are of a run on the other poison, and of one on the first.
+/// Why a reference's results cannot serve. Each output comes from two runs: one on [`OTHER_POISON`], then one on
+/// [`POISON`].
 pub(super) fn objection<'a>(
     results: impl Iterator<Item = (&'a Operand, [&'a [u8]; 2])>,
     is_default: bool,

@@ -78,7 +78,9 @@ impl HostPlan {
             // SAFETY: they are two buffers of one length, which the session keeps for longer than any plan.
             unsafe { output.copy_from_nonoverlapping(first.cast(), first.len()) };
         }
-        self.evictor.as_ref().map(|evictor| evictor.call.run()).transpose()?;
+        if let Some(evictor) = &self.evictor {
+            evictor.call.run()?;
+        }
         let started = Instant::now();
         self.call.run().map(|()| milliseconds(started))
     }

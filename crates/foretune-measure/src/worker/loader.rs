@@ -67,11 +67,15 @@ impl Call {
                 [setting("omp_get_max_threads", "omp_set_num_threads"), setting("omp_get_dynamic", "omp_set_dynamic")];
             let (mut kind, mut chunk) = (0, 0);
             let get_schedule = self.library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int)>("omp_get_schedule");
-            get_schedule.into_iter().for_each(|get| get(&mut kind, &mut chunk));
+            if let Ok(get) = get_schedule {
+                get(&mut kind, &mut chunk);
+            }
             let result = work();
             settings.into_iter().flatten().for_each(|(value, set)| set(value));
             let set_schedule = self.library.get::<unsafe extern "C" fn(c_int, c_int)>("omp_set_schedule");
-            set_schedule.into_iter().for_each(|set| set(kind, chunk));
+            if let Ok(set) = set_schedule {
+                set(kind, chunk);
+            }
             result
         }
     }
@@ -136,7 +140,8 @@ impl Packed {
         let empty = RawItem { name: std::ptr::null(), data: std::ptr::null_mut(), bytes: 0 };
         let mut raw = RawPacked { count: 0, items: [empty; MOST_ITEMS] };
         let unnamed = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
-        let (call, started) = (Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?, Instant::now());
+        let call = Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?;
+        let started = Instant::now();
         call.run().map_err(|failure| Failure::refusal(&failure.message))?;
         let prepare_ms = milliseconds(started);
         let own = |item: &RawItem| {
@@ -161,7 +166,7 @@ impl Packed {
         self.0.get(name).map(|own| unsafe { std::slice::from_raw_parts(own.data.cast(), own.bytes) })
     }
 
-    /// Every item that has the size of one.
+    /// Every item that has the size of an `i64`, read as one.
     pub(super) fn scalars(&self) -> impl Iterator<Item = (String, i64)> {
         self.0.keys().filter_map(|name| Some((name.clone(), i64::from_ne_bytes(self.bytes(name)?.try_into().ok()?))))
     }

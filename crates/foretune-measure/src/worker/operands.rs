@@ -24,7 +24,7 @@ pub(crate) struct Operands {
     pub poison: u8,
 }
 
-pub(crate) fn unbound(name: &str) -> Failure {
+pub(super) fn unbound(name: &str) -> Failure {
     FailureKind::RuntimeError.because(format!("nothing provides the argument `{name}`"))
 }
 
@@ -73,10 +73,9 @@ impl Operands {
     pub fn reset(&self, buffers: &mut [Buffer]) {
         for (output, buffer) in self.outputs.iter().zip(buffers) {
             buffer.poison(self.poison);
-            self.inputs
-                .get(&output.name)
-                .into_iter()
-                .for_each(|first| buffer.bytes_mut().copy_from_slice(first.bytes()));
+            if let Some(first) = self.inputs.get(&output.name) {
+                buffer.bytes_mut().copy_from_slice(first.bytes());
+            }
         }
     }
 

@@ -31,7 +31,7 @@ pub(super) struct Session {
     /// Both follow the order of the operands' outputs.
     outputs: Vec<Buffer>,
     expected: Vec<Expected>,
-    /// That share a comparison. On the CPU it is one, since others would disturb the candidate's.
+    /// The threads that compare an output. On the CPU there is one, since more would disturb the candidate's own.
     threads: usize,
 }
 
@@ -48,11 +48,11 @@ impl Session {
                 Address::Absent => return Err(FailureKind::RuntimeError.because("the device is only a description")),
             })
         };
-        let (executor, control_share) = (open().map_err(Reply::Failed)?, problem.control.share);
+        let executor = open().map_err(Reply::Failed)?;
         let mut session = Self {
             reference_ms: 0.0,
             control: None,
-            control_share,
+            control_share: problem.control.share,
             executor,
             operands,
             outputs,
@@ -127,7 +127,8 @@ impl Session {
         self.operands.poison = poison;
         let host = Host::new(None)?;
         let executor = if matches!(reference.body, Runnable::C(_)) { &host } else { &*self.executor };
-        let (plan, started) = (plan(executor, &self.operands, reference)?.0, Instant::now());
+        let (plan, _) = plan(executor, &self.operands, reference)?;
+        let started = Instant::now();
         plan.run_into(&self.operands, &mut self.outputs)?;
         self.reference_ms = milliseconds(started);
         Ok(())
@@ -188,14 +189,16 @@ fn plan(
     operands: &Operands,
     Candidate { prepare, body }: &Candidate,
 ) -> Result<(Box<dyn Plan>, Option<f64>), Failure> {
-    let (mut packed, mut fastest_ms, mut spent_ms) = (Packed::default(), None, 0.0);
-    for (symbol, options) in prepare.iter().cycle().take(MOST_PREPARES) {
-        if spent_ms < PREPARING_MS {
-            drop(packed);
-            let own_ms;
-            (packed, own_ms) = Packed::prepare(symbol, options, &operands.bindings)?;
-            (fastest_ms, spent_ms) = (Some(own_ms.min(fastest_ms.unwrap_or(own_ms))), spent_ms + own_ms);
+    let Some((symbol, options)) = prepare else {
+        return Ok((executor.plan(body, operands, Packed::default())?, None));
+    };
+    let mut times_ms = Vec::new();
+    let packed = loop {
+        let (packed, prepare_ms) = Packed::prepare(symbol, options, &operands.bindings)?;
+        times_ms.push(prepare_ms);
+        if times_ms.len() == MOST_PREPARES || times_ms.iter().sum::<f64>() >= PREPARING_MS {
+            break packed;
         }
-    }
-    Ok((executor.plan(body, operands, packed)?, fastest_ms))
+    };
+    Ok((executor.plan(body, operands, packed)?, times_ms.into_iter().reduce(f64::min)))
 }

@@ -24,6 +24,7 @@ const RACE_ROUNDS: usize = 7;
 /// Slow kernels stop after this long, once they have the fewest rounds that a median needs.
 const LONGEST_TIMING_MS: f64 = 150.0;
 const FEWEST_ROUNDS: usize = 3;
+/// A clear loser is cut short after so many.
 const ROUNDS_TO_LOSE: usize = 2;
 
 /// A first call that takes this long, and so many times what a clear loser does, is not slow for being the first.
@@ -107,7 +108,9 @@ pub(super) fn time(
         let loses = |ratio| samples_ms.iter().all(|sample| sample / control_ms > ratio);
         let cut_short = !finished && rounds >= ROUNDS_TO_LOSE && losing_ratio.is_some_and(loses);
         if finished || cut_short {
-            control.into_iter().for_each(|control| control.remember(measured_ms));
+            if let Some(control) = control {
+                control.remember(measured_ms);
+            }
             return Ok(Timing { samples_ms, control_ms, cut_short, timer: Timer::Host, prepare_ms: None });
         }
     }
