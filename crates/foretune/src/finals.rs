@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use foretune_core::{Config, Failure, Settings, Stages, Trial, stats};
+use foretune_core::{Config, Failure, Outcome, Settings, Stages, Trial, stats};
 use foretune_measure::{Forfeit, Race, Side};
 use serde::Serialize;
 
@@ -92,6 +92,12 @@ fn typical(times: &[f64]) -> Option<f64> {
     (!times.is_empty()).then(|| stats::median(times))
 }
 
+/// The error of a search that has no time among these outcomes.
+pub(crate) fn no_winner<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Error {
+    let failures = count_failures(outcomes.filter_map(Outcome::failure));
+    if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) }
+}
+
 /// The baseline is the default, or else the fastest trial that still verifies.
 pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration) -> Result<Verdict, Error> {
     let default = run.workload.default_config();
@@ -108,8 +114,7 @@ pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
-            let failures = count_failures(finals.run.search.known.iter().filter_map(|(_, outcome)| outcome.failure()));
-            return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+            return Err(no_winner(finals.run.search.known.iter().map(|(_, outcome)| outcome)));
         };
         let default_failed =
             finals.run.search.known.iter().any(|(config, outcome)| *config == default && outcome.timing().is_none());

@@ -9,9 +9,10 @@ use foretune_data::import;
 use foretune_model::{Aim, OnlineModel, Subject};
 use foretune_search::Proposal;
 
+use crate::finals::no_winner;
 use crate::prior::{Setting, learn};
 use crate::search::{Deferred, Lab, Search};
-use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions, count_failures};
+use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
 
 #[derive(Clone, Debug)]
 pub struct ReplayReport {
@@ -93,8 +94,7 @@ pub fn replay(
 
     let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
     let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {
-        let failures = count_failures(search.trials.iter().filter_map(|trial| trial.outcome.failure()));
-        return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+        return Err(no_winner(search.trials.iter().map(|trial| &trial.outcome)));
     };
     let device =
         imported.records.devices.get(&best.task.device_id).map(|device| device.name.clone()).unwrap_or_default();
