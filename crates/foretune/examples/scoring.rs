@@ -19,8 +19,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let (operand, input) = given.split_once('=').ok_or("expected OPERAND=INPUT")?;
         request = request.input(operand, input);
     }
-    let (model, workload, mut rng) =
-        (shipped_model(), Workload::load(&request, &Device::cpu())?, SeededRng::seed_from_u64(0));
+    let model = shipped_model();
+    let workload = Workload::load(&request, &Device::cpu())?;
+    let mut rng = SeededRng::seed_from_u64(0);
     let configs = Vec::from_iter((0..CANDIDATES).map_while(|_| workload.space().scatter(&mut rng)));
     // The pattern's embedding and the profile of each layout are made on the way, and count.
     let started = Instant::now();

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use foretune_core::{Body, CFunction, Failure, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing};
+use foretune_core::{
+    Body, CFunction, Failure, FailureKind, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing,
+};
 use serde::Deserialize;
 
 use crate::{Environment, Error, Workload};
@@ -25,7 +27,8 @@ fn verified(outcome: Outcome, what: &str) -> Result<Timing, Error> {
 
 /// Runs a kernel that faults, and then a sound one.
 pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<FaultCheck, Error> {
-    let (mut rig, sound) = (environment.rig(workload)?, workload.job(&workload.default_config())?.stages);
+    let mut rig = environment.rig(workload)?;
+    let sound = workload.job(&workload.default_config())?.stages;
     let entry = "ft_fault".to_owned();
     let body = match &sound.body {
         Body::Launches(GpuProgram { language, .. }) => {
@@ -50,7 +53,7 @@ pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<Fa
         }
     };
     let fault = match rig.measure(&Stages { prepare: None, body }, &environment.stop)? {
-        Outcome::Failed(failure) if failure.kind == foretune_core::FailureKind::RuntimeError => failure,
+        Outcome::Failed(failure) if failure.kind == FailureKind::RuntimeError => failure,
         other => return Err(Error::Check(format!("the faulty kernel should be a runtime_error, and was {other:?}"))),
     };
     Ok(FaultCheck {

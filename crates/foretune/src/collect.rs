@@ -147,27 +147,17 @@ fn fill(
     let known: HashSet<Config> = earlier.iter().map(|(config, _)| config.clone()).collect();
     let counted = if workload.is_narrowed { known.len() } else { distinct };
     // Each input gets other configurations, so that together they cover the space.
-    let (space, seed) =
-        (workload.space(), seed_of([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]));
+    let seed = seed_of([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]);
+    let space = workload.space();
     let model = || OnlineModel::new(workload.subject(), options.model, Aim::Search);
 
     let listed = match (options.configs, options.shard) {
         (Some(path), _) => {
-            let (configs, mut seen) = (workload.read_configs(path)?.into_iter(), HashSet::new());
-            Some(
-                configs
-                    .filter(|own| seen.insert(own.clone()))
-                    .map(|config| Proposal { config, uniform: false })
-                    .collect(),
-            )
+            let mut seen = HashSet::new();
+            let configs = workload.read_configs(path)?.into_iter().filter(|own| seen.insert(own.clone()));
+            Some(configs.map(|config| Proposal { config, uniform: false }).collect())
         }
-        (None, Some(_)) => Some(shard::list(
-            workload,
-            &mut model(),
-            options.sampling,
-            (options.samples, seed),
-            (&known, counted - known.len()),
-        )),
+        (None, Some(_)) => Some(shard::list(workload, &mut model(), options, seed, &known, counted - known.len())),
         (None, None) => None,
     };
     let listed = listed.map(|list| if let Some(shard) = options.shard { shard.part(list, seed) } else { list });

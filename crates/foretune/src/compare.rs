@@ -55,8 +55,13 @@ pub(crate) fn compare(
 ) -> Result<Result<Comparison, Failure>, Error> {
     let winner = run.stages(&run.workload.space().resolve(winner)?)?;
     run.rig.compile(rivals.iter().map(|own| &own.stages), &NEVER)?;
-    let afresh = |run: &mut Run<'_>, rival: &Rival| rival.needs_new_worker.then(|| run.rig.retire_workers());
-    let (mut timed, mut failure) = (Vec::new(), FailureKind::RuntimeError.because("it has no algorithm"));
+    let afresh = |run: &mut Run<'_>, rival: &Rival| {
+        if rival.needs_new_worker {
+            run.rig.retire_workers();
+        }
+    };
+    let mut timed = Vec::new();
+    let mut failure = FailureKind::RuntimeError.because("it has no algorithm");
     for rival in rivals {
         afresh(run, rival);
         match run.rig.measure(&rival.stages, &NEVER)? {
@@ -84,7 +89,9 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
     let (Some(design), Hardware::Cpu(processor)) = (run.workload.design(), run.workload.device.info.hardware) else {
         return Ok(None);
     };
-    let (winner, mut least) = (run.stages(&run.workload.space().resolve(winner)?)?, [[f64::INFINITY; 2]; 2]);
+    let winner = run.stages(&run.workload.space().resolve(winner)?)?;
+    // For memory and for arithmetic: the time of the probe's fastest variant, and the winner's beside it.
+    let mut least = [[f64::INFINITY; 2]; 2];
     for (probe, least) in yardsticks::probes(design, processor).iter().zip(&mut least) {
         run.rig.compile(&probe.variants, &NEVER)?;
         for variant in &probe.variants {

@@ -67,7 +67,7 @@ struct Entrant {
 }
 
 impl Entrant {
-    /// Where so many calls pay for one preparation.
+    /// Its speed-up over the baseline, where so many calls pay for one preparation.
     fn speedup_over(&self, calls: f64) -> Speedup {
         let Race { first_ms, second_ms, prepares_ms } = &self.race;
         let [theirs, ours] = prepares_ms.each_ref().map(|own| typical(own).unwrap_or(0.0) / calls);
@@ -101,16 +101,9 @@ pub(crate) fn no_winner<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Erro
 /// The baseline is the default, or else the fastest trial that still verifies.
 pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration) -> Result<Verdict, Error> {
     let default = run.workload.default_config();
-    let mut finals = Finals {
-        run,
-        stop,
-        until: Instant::now()
-            + search_time
-                .mul_f64(SHORT_SHARE)
-                .clamp(SHORT_PATIENCE[0], SHORT_PATIENCE[1])
-                .max(search_time.mul_f64(PATIENCE_SHARE)),
-        disqualified: Vec::new(),
-    };
+    let short = search_time.mul_f64(SHORT_SHARE).clamp(SHORT_PATIENCE[0], SHORT_PATIENCE[1]);
+    let until = Instant::now() + short.max(search_time.mul_f64(PATIENCE_SHARE));
+    let mut finals = Finals { run, stop, until, disqualified: Vec::new() };
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
@@ -178,11 +171,12 @@ impl Finals<'_, '_> {
             }
             Err(forfeit) => forfeit,
         };
-        // A crash does not say whose it was, so the baseline runs alone.
-        if side.map_or_else(
-            || self.run.rig.race([baseline, baseline], false, &NEVER).map(|race| race.is_err()),
-            |side| Ok(side == Side::First),
-        )? {
+        let is_baselines = match side {
+            Some(side) => side == Side::First,
+            // A crash does not say whose it was, so the baseline runs alone.
+            None => self.run.rig.race([baseline, baseline], false, &NEVER)?.is_err(),
+        };
+        if is_baselines {
             return Ok(Err(failure));
         }
         self.disqualify(&entrant.config, failure).map(|()| Ok(None))
@@ -193,8 +187,8 @@ impl Finals<'_, '_> {
         let mut baseline = self.enter(baseline)?;
         let mut waiting = ranked.iter().filter(|(_, config)| *config != baseline.config);
         let contending = waiting.clone().nth(SEEDED - 1).map_or(f64::INFINITY, |(ratio, _)| CONTENDING * ratio);
-        let (mut entrants, finalists) =
-            (Vec::<Entrant>::new(), (ranked.len() / TRIALS_PER_FINALIST).clamp(FINALISTS[0], FINALISTS[1]));
+        let finalists = (ranked.len() / TRIALS_PER_FINALIST).clamp(FINALISTS[0], FINALISTS[1]);
+        let mut entrants: Vec<Entrant> = Vec::new();
         while let Some((ratio, config)) = waiting.next()
             && (entrants.is_empty() || (entrants.len() < finalists && *ratio <= contending && !self.is_hurried()))
         {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use foretune_core::{Records, Task, Trial, Verification};
-use foretune_data::{distinct, read_each};
+use foretune_data::{Imported, distinct, read_each};
 use foretune_model::{Model, Subject, TrainError, TrainOptions, bears_on, train};
 use serde::Serialize;
 
@@ -32,15 +32,13 @@ pub struct Prior {
 
 impl Prior {
     pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Self>, Error> {
-        let read = paths.iter().zip(read_each(paths, options)?);
-        Ok(read
-            .map(|(path, own)| Self {
-                path: path.clone(),
-                records: own.records,
-                notes: own.notes,
-                is_named_after_file: own.is_named_after_file,
-            })
-            .collect())
+        let prior = |(path, Imported { records, notes, is_named_after_file }): (&PathBuf, Imported)| Self {
+            path: path.clone(),
+            records,
+            notes,
+            is_named_after_file,
+        };
+        Ok(paths.iter().zip(read_each(paths, options)?).map(prior).collect())
     }
 }
 
@@ -109,8 +107,8 @@ pub(crate) fn learn(
     if let Setting::Device { dataset, reused } = setting
         && !(options.isolated || options.learns_only_during_run)
     {
-        match stored(dataset, subject, options.model, |trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id))
-        {
+        let is_new = |trial: &Trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id);
+        match stored(dataset, subject, options.model, is_new) {
             Ok(found) => records.extend(found),
             Err(cause) => learned.notes.push(format!("the dataset's other trials were not learned from: {cause}")),
         }
@@ -122,11 +120,8 @@ pub(crate) fn learn(
     records.derive_controls();
     let devices = records.by_task().into_keys().filter_map(|task| records.devices.get(&task.device_id));
     learned.devices = devices.map(|device| device.name.clone()).collect();
-    let most_steps = (learned.dataset_trials > learned.prior_trials).then_some(if options.model.is_some() {
-        MOST_FINE_TUNING_STEPS
-    } else {
-        MOST_STEPS
-    });
+    let bound = if options.model.is_some() { MOST_FINE_TUNING_STEPS } else { MOST_STEPS };
+    let most_steps = (learned.dataset_trials > learned.prior_trials).then_some(bound);
     let training = TrainOptions { from: options.model, seed: options.seed, most_steps, ..TrainOptions::default() };
     match train(&records, &training, stop, |_| {}) {
         Err(TrainError::TooFew { measured, .. }) => {
@@ -139,6 +134,7 @@ pub(crate) fn learn(
     }
 }
 
+/// The prior's records that bear on the subject, and give away nothing that is being replayed.
 fn usable(
     prior: &Prior,
     subject: Subject<'_>,
@@ -168,11 +164,10 @@ fn usable(
         };
         records.trials.retain(|trial| !is_replayed(&trial.task));
         let left_out = before - records.trials.len();
-        notes.extend(
-            (left_out > 0).then(|| {
-                format!("{name}: {left_out} trials are of the device that is being replayed, and were left out")
-            }),
-        );
+        if left_out > 0 {
+            notes
+                .push(format!("{name}: {left_out} trials are of the device that is being replayed, and were left out"));
+        }
     }
     Ok(records)
 }

@@ -9,7 +9,7 @@ use foretune_core::Config;
 use foretune_model::OnlineModel;
 use foretune_search::{Context, Proposal, StrategyKind, best_predicted};
 
-use crate::{Sampling, Workload};
+use crate::{CollectOptions, Sampling, Workload};
 
 /// Part `index` of `count`. They may be numbered from 0 or from 1: part `count` is part 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,15 +40,18 @@ impl Shard {
     }
 }
 
-/// The shortest beginning of a task's list that makes `samples` with the stored trials, which are `others` and those in
-/// `stored`. Shards add only what is in that beginning, so each finds the same one, whenever it starts.
+/// The shortest beginning of a task's list that makes up the options' samples, with the `stored` configurations and so
+/// many `others` outside the space. Shards add only what is in that beginning, so each finds the same one, whenever it
+/// starts.
 pub(crate) fn list(
     workload: &Workload,
     model: &mut OnlineModel<'_>,
-    sampling: Sampling,
-    (samples, seed): (usize, u64),
-    (stored, others): (&HashSet<Config>, usize),
+    options: &CollectOptions<'_>,
+    seed: u64,
+    stored: &HashSet<Config>,
+    others: usize,
 ) -> Vec<Proposal> {
+    let CollectOptions { sampling, samples, .. } = *options;
     let count = match sampling {
         Sampling::Uniform => 0,
         Sampling::Mixed => samples / 2,

@@ -35,10 +35,11 @@ impl Landscape {
         let (mut parameters, mut effects) = (Vec::new(), Vec::new());
         for (knob, &size) in sizes.iter().enumerate() {
             let (name, is_word) = (format!("p{knob}"), size <= 10 && rng.random_bool(0.25));
-            let words: Vec<String> = (0..if is_word { size } else { 0 }).map(|word| format!("w{word}")).collect();
-            parameters.push(match is_word {
-                true => Parameter::new(&name, "", words.iter().map(String::as_str)),
-                false => Parameter::new(&name, "", 1..=size),
+            parameters.push(if is_word {
+                let words = Vec::from_iter((0..size).map(|word| format!("w{word}")));
+                Parameter::new(&name, "", words.iter().map(String::as_str))
+            } else {
+                Parameter::new(&name, "", 1..=size)
             });
             // A few knobs matter most. A number has a valley, and may favour powers of two.
             let (weight, valley) = (0.6 * rng.random::<f64>().powi(2), rng.random::<f64>());
@@ -92,11 +93,10 @@ impl Landscape {
     }
 
     pub fn outcome(&self, config: &Config) -> Outcome {
-        let timing = |cost: f64| Timing::single(cost.exp(), 1.0);
-        self.cost(config).map_or_else(
-            || Outcome::Failed(FailureKind::RuntimeError.because("")),
-            |cost| Outcome::Measured(timing(cost)),
-        )
+        match self.cost(config) {
+            Some(cost) => Outcome::Measured(Timing::single(cost.exp(), 1.0)),
+            None => Outcome::Failed(FailureKind::RuntimeError.because("")),
+        }
     }
 
     /// The search's own model of it, after so many random trials.

@@ -63,8 +63,8 @@ pub fn train(model: &Model, weights: &Path) -> Result {
 
 /// Two walks, as in a search: the second has some chains start from the best that the first found.
 fn practise(agent: Agent, space: &Space, model: &mut dyn Surrogate, rng: &mut SeededRng) -> Agent {
-    let (optimism, mut annealer) =
-        (rng.random_range(0.0..2.5), Annealer::new(space, Some(agent), SeededRng::from_rng(rng)));
+    let optimism = rng.random_range(0.0..2.5);
+    let mut annealer = Annealer::new(space, Some(agent), SeededRng::from_rng(rng));
     let found = annealer.explore(model, Vec::new(), optimism, |_| true);
     let best = found.sorted_by(|_, a, _, b| energy(a, optimism).total_cmp(&energy(b, optimism)));
     annealer.explore(model, best.step_by(40).take(8).map(|(config, _)| config).collect(), optimism, |_| true);

@@ -46,10 +46,14 @@ fn cheapest(candidates: impl Iterator<Item = usize>, cost: impl Fn(usize) -> f64
 }
 
 impl Choice {
+    /// This variant, and then its successors up to the general one.
+    fn attempts(&self, first: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(first), |own| self.next.get(*own).copied())
+    }
+
     /// The variant that runs where the tree chose this one, if any fits. It is as `prepare` does it.
     fn running(&self, chosen: usize, slowdowns: &[Option<f64>]) -> Option<usize> {
-        let attempts = std::iter::successors(Some(chosen), |own| self.next.get(*own).copied());
-        attempts.chain(0..self.variants.len()).find(|own| slowdowns[self.variants[*own]].is_some())
+        self.attempts(chosen).chain(0..self.variants.len()).find(|own| slowdowns[self.variants[*own]].is_some())
     }
 
     /// The variant that runs on a sample, and its slow-down.
@@ -62,6 +66,7 @@ impl Choice {
         loss(Some(slowdown)) + if running == Some(chosen) { 0.0 } else { REFUSAL_LOSS }
     }
 
+    /// The variant that runs where the tree chose this one, and its slow-down.
     pub fn outcome_of(&self, chosen: usize, slowdowns: &[Option<f64>]) -> (Option<usize>, f64) {
         let running = self.running(chosen, slowdowns);
         (running, running.and_then(|own| slowdowns[self.variants[own]]).unwrap_or(HOPELESS))
@@ -77,6 +82,7 @@ struct Fitting<'a> {
 }
 
 impl Table {
+    /// At most `most` variants and their tree, fitted on these samples and the candidates that they entered.
     pub fn choose(&self, samples: &[usize], most: usize) -> Choice {
         let is_known =
             |own: &usize| self.origins[*own].is_empty() || self.origins[*own].iter().any(|own| samples.contains(own));
@@ -181,11 +187,7 @@ impl Fitting<'_> {
         };
         let rows = Vec::from_iter(self.samples.iter().map(row));
         let tree = Node::fit(&rows, LEAST_GAIN * rows.len() as f64);
-        let reached = tree
-            .leaves()
-            .into_iter()
-            .flat_map(|leaf| std::iter::successors(Some(leaf), |own| choice.next.get(*own).copied()));
-        let mut reached = Vec::from_iter(reached);
+        let mut reached = Vec::from_iter(tree.leaves().into_iter().flat_map(|leaf| choice.attempts(leaf)));
         reached.sort_unstable();
         reached.dedup();
         let number = |variant: usize| reached.partition_point(|own| *own < variant);

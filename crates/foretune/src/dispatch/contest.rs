@@ -30,6 +30,7 @@ pub(super) struct Candidate {
     pub is_general: bool,
     /// The samples that entered it.
     pub origins: Vec<usize>,
+    /// Equal for candidates that are the same program.
     key: String,
 }
 
@@ -127,27 +128,31 @@ impl Contest {
         Ok(())
     }
 
-    /// It belongs to no sample.
+    /// Enters a default that fits every input. It belongs to no sample.
     pub fn enter_default(&mut self, workload: &Workload) -> Result<(), Error> {
         self.enter(Candidate::new(workload, &general_default(workload), true)?, None);
         Ok(())
     }
 
     fn enter(&mut self, candidate: Candidate, origin: Option<usize>) {
-        let (is_general, known) =
-            (candidate.is_general, self.candidates.iter().position(|own| own.key == candidate.key));
-        let own = match known {
-            Some(place) => &mut self.candidates[place],
-            None => self.candidates.push_mut(candidate),
-        };
-        own.is_general |= is_general;
-        own.origins.extend(origin.filter(|_| known.is_none() || !own.origins.is_empty()));
+        match self.candidates.iter_mut().find(|own| own.key == candidate.key) {
+            Some(known) => {
+                known.is_general |= candidate.is_general;
+                // A default stays one, whichever samples it wins.
+                if !known.origins.is_empty() {
+                    known.origins.extend(origin);
+                }
+            }
+            None => self.candidates.push(Candidate { origins: Vec::from_iter(origin), ..candidate }),
+        }
     }
 
+    /// Whether some candidate has not been timed on the sample yet.
     pub fn is_due(&self, sample: usize) -> bool {
         self.entries.get(sample).is_none_or(|own| own.len() < self.candidates.len())
     }
 
+    /// The same environment, with the contests' own dataset.
     pub fn environment(environment: &Environment) -> Environment {
         Environment { dataset: Dataset::at(environment.dataset.root().join(FOLDER)), ..environment.clone() }
     }
@@ -164,12 +169,12 @@ impl Contest {
         let is_settled =
             |trial: &Trial| !is_doubtful(trial) || trial.outcome.failure().is_some_and(Failure::is_refusal);
         let mut outcomes: HashMap<String, Vec<Outcome>> = HashMap::new();
-        stored
-            .into_iter()
-            .filter(is_settled)
-            .for_each(|own| outcomes.entry(own.program).or_default().push(own.outcome));
+        for trial in stored.into_iter().filter(is_settled) {
+            outcomes.entry(trial.program).or_default().push(trial.outcome);
+        }
         self.entries.resize(self.entries.len().max(sample + 1), Vec::new());
-        let (first_new, entries) = (self.entries[sample].len(), &mut self.entries[sample]);
+        let entries = &mut self.entries[sample];
+        let first_new = entries.len();
         entries.resize(self.candidates.len(), Entry::Unfit);
         for heat in 0..HEATS {
             let (limit, mut due) = (best(entries).map(|best| CONTENDING * best), Vec::new());

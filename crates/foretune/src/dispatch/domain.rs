@@ -59,8 +59,8 @@ impl Domain {
         let ties = Vec::from_iter(texts.iter().filter_map(parse));
         let differences = Vec::from_iter(ties.iter().flat_map(Expression::differences));
 
-        let (mut own, mut rng) =
-            (Self { ranges: ranges.to_vec(), pool: Vec::new(), favours_round: false }, SeededRng::seed_from_u64(seed));
+        let mut own = Self { ranges: ranges.to_vec(), pool: Vec::new(), favours_round: false };
+        let mut rng = SeededRng::seed_from_u64(seed);
         let mut found = BTreeSet::new();
         for _ in 0..MOST_DRAWS {
             let mut point = own.draw(&mut rng);
@@ -108,7 +108,11 @@ impl Domain {
         }
         while high - low > 1 {
             let middle = low.midpoint(high);
-            *(if at(middle) * first > 0.0 { &mut low } else { &mut high }) = middle;
+            if at(middle) * first > 0.0 {
+                low = middle;
+            } else {
+                high = middle;
+            }
         }
         let exact = [low, high].into_iter().find(|size| at(*size) == 0.0).filter(|_| rng.random_bool(0.9));
         point[axis] = exact.unwrap_or([low, high][rng.random_range(0..2)]);

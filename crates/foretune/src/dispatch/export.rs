@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use foretune_compiler::{Export, ExportLabel};
+use foretune_compiler::{Design, Export, ExportLabel};
 use foretune_core::{Selection, Settings};
-use foretune_kernel::{Dispatcher, ExportedFile};
+use foretune_kernel::Dispatcher;
 
 use super::contest::Candidate;
 use crate::export::{files_of, is_ours};
@@ -16,9 +16,14 @@ use crate::{Destination, Environment, Error, Request, Workload};
 pub(super) struct Exporter<'a> {
     /// Any of the samples.
     workload: &'a Workload,
-    /// For a user's kernel.
-    dispatcher: Option<Dispatcher<'a>>,
+    maker: Maker<'a>,
     destination: Destination,
+}
+
+/// What makes the files' text.
+enum Maker<'a> {
+    Generated(&'a Design),
+    Written(Dispatcher<'a>),
 }
 
 impl<'a> Exporter<'a> {
@@ -30,11 +35,15 @@ impl<'a> Exporter<'a> {
         name: Option<&str>,
         most: usize,
     ) -> Result<Self, Error> {
-        let Code::Written(kernel) = &workload.code else {
-            return Ok(Self { workload, dispatcher: None, destination: Destination::new(workload, folder, name)? });
+        let kernel = match &workload.code {
+            Code::Generated(design) => {
+                let destination = Destination::new(workload, folder, name)?;
+                return Ok(Self { workload, maker: Maker::Generated(design), destination });
+            }
+            Code::Written(kernel) => kernel,
         };
-        let (dispatcher, destination) =
-            (Dispatcher::new(kernel, &request.sizes, &request.ranged)?, Destination::named(workload, folder, name)?);
+        let dispatcher = Dispatcher::new(kernel, &request.sizes, &request.ranged)?;
+        let destination = Destination::named(workload, folder, name)?;
         let default = [(workload.default_settings(), Vec::new())];
         let files = destination.placed(dispatcher.export(&default, &Selection::default(), &destination.name, "")?);
         let paths = Vec::from_iter(files.map(|file| file.path));
@@ -43,7 +52,7 @@ impl<'a> Exporter<'a> {
         }
         let variants = (1..most.min(1000)).map(|number| folder.join(dispatcher.file(&destination.name, number)));
         destination.ensure_free(workload, paths.into_iter().chain(variants))?;
-        Ok(Self { workload, dispatcher: Some(dispatcher), destination })
+        Ok(Self { workload, maker: Maker::Written(dispatcher), destination })
     }
 
     /// `inputs` says what it was tuned on. Returns the files that it wrote.
@@ -54,13 +63,15 @@ impl<'a> Exporter<'a> {
         inputs: &str,
         environment: &Environment,
     ) -> Result<Vec<PathBuf>, Error> {
-        let (Self { workload, destination, .. }, device) = (self, self.workload.device_label());
-        let (name, isa) = (&*destination.name, workload.device.host.isa);
-        let Some(dispatcher) = &self.dispatcher else {
-            let label = ExportLabel { name, device: &device, input: inputs, isa };
-            let variants = Vec::from_iter(variants.iter().filter_map(|own| own.variant.clone()));
-            let export = workload.design().map(|design| design.export_variants(&variants, selection, label));
-            return destination.write_files(export.map_or_else(Vec::<ExportedFile>::new, |own| files_of(own, name)));
+        let Self { workload, maker, destination } = self;
+        let (name, device, isa) = (&*destination.name, workload.device_label(), workload.device.host.isa);
+        let dispatcher = match maker {
+            Maker::Generated(design) => {
+                let label = ExportLabel { name, device: &device, input: inputs, isa };
+                let variants = Vec::from_iter(variants.iter().filter_map(|own| own.variant.clone()));
+                return destination.write_files(files_of(design.export_variants(&variants, selection, label), name));
+            }
+            Maker::Written(dispatcher) => dispatcher,
         };
         let with_symbols = |Candidate { settings, .. }: &&Candidate| -> Result<(Settings, _), Error> {
             let listed = dispatcher

@@ -56,10 +56,15 @@ fn totals(rows: &[&Row<'_>]) -> Vec<f64> {
 
 /// The shortest number in the middle third of a gap, by logarithms.
 fn threshold(low: f64, high: f64) -> f64 {
-    let at = |share: f64| (low.ln_1p() * (1.0 - share) + high.ln_1p() * share).exp_m1();
-    let at = |share: f64| if low > 0.0 { low * (high / low).powf(share) } else { at(share) };
-    let rounded = (0..16).filter_map(|digits| format!("{:.digits$e}", at(0.5)).parse().ok());
-    rounded.into_iter().find(|own| (at(0.33)..=at(0.67)).contains(own) && *own < high).unwrap_or(low)
+    let at = |share: f64| {
+        if low > 0.0 {
+            low * (high / low).powf(share)
+        } else {
+            (low.ln_1p() * (1.0 - share) + high.ln_1p() * share).exp_m1()
+        }
+    };
+    let mut rounded = (0..16).filter_map(|digits| format!("{:.digits$e}", at(0.5)).parse().ok());
+    rounded.find(|own| (at(0.33)..=at(0.67)).contains(own) && *own < high).unwrap_or(low)
 }
 
 /// A trait, the value up to which rows go left, the one after it, and the loss with a leaf on each side.
@@ -77,12 +82,11 @@ fn best_cut(rows: &[&Row<'_>], restraint: &Restraint) -> Option<Cut> {
         sorted.sort_by(|a, b| a.traits[axis].value.total_cmp(&b.traits[axis].value));
         for pair in sorted.windows(2) {
             for (variant, loss) in pair[0].losses.iter().enumerate() {
-                (left[variant], right[variant]) = (left[variant] + loss, right[variant] - loss);
+                left[variant] += loss;
+                right[variant] -= loss;
             }
-            let (gap, loss) = (
-                [0, 1].map(|side| pair[side].traits[axis].value),
-                restraint.least(&left).0 + restraint.least(&right).0,
-            );
+            let gap = [0, 1].map(|side| pair[side].traits[axis].value);
+            let loss = restraint.least(&left).0 + restraint.least(&right).0;
             cuts.extend((gap[0] < gap[1]).then_some(Cut { axis, gap, loss }));
         }
     }
@@ -112,13 +116,12 @@ impl Node {
         };
         let sides: (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.traits[axis].value <= low);
         let [(then, first), (otherwise, second)] = [sides.0, sides.1].map(|own| Self::grow(&own, restraint, depth - 1));
-        let (name, cost) = (rows[0].traits[axis].name.clone(), first + second + restraint.price);
-        match cost < loss {
-            true => (
-                Self::Split { name, at_most: threshold(low, high), then: then.into(), otherwise: otherwise.into() },
-                cost,
-            ),
-            false => leaf,
+        let cost = first + second + restraint.price;
+        if cost < loss {
+            let name = rows[0].traits[axis].name.clone();
+            (Self::Split { name, at_most: threshold(low, high), then: then.into(), otherwise: otherwise.into() }, cost)
+        } else {
+            leaf
         }
     }
 
