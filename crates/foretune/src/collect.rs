@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 
 use foretune_core::{Config, Trial, seed_of};
 use foretune_measure::Device;
-use foretune_model::{Aim, Model, OnlineModel};
+use foretune_model::Model;
 use foretune_search::{Exhaustive, Guided, Mixed, Proposal, Strategy, StrategyKind};
 use foretune_tensor::Source;
 
 use crate::input::Input;
-use crate::prior::ensure_applies;
+use crate::prior::{ensure_applies, surrogate};
 use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{
@@ -149,7 +149,8 @@ fn fill(
     // Each input gets other configurations, so that together they cover the space.
     let seed = seed_of([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]);
     let space = workload.space();
-    let model = || OnlineModel::new(workload.subject(), options.model, Aim::Search);
+    let is_guided = options.sampling != Sampling::Uniform;
+    let model = |uses_model| surrogate(workload.subject(), options.model, uses_model);
 
     let listed = match (options.configs, options.shard) {
         (Some(path), _) => {
@@ -157,7 +158,9 @@ fn fill(
             let configs = workload.read_configs(path)?.into_iter().filter(|own| seen.insert(own.clone()));
             Some(configs.map(|config| Proposal { config, uniform: false }).collect())
         }
-        (None, Some(_)) => Some(shard::list(workload, &mut model(), options, seed, &known, counted - known.len())),
+        (None, Some(_)) => {
+            Some(shard::list(workload, &mut *model(is_guided), options, seed, &known, counted - known.len()))
+        }
         (None, None) => None,
     };
     let listed = listed.map(|list| if let Some(shard) = options.shard { shard.part(list, seed) } else { list });
@@ -171,6 +174,7 @@ fn fill(
     }
     let mut run = Run::open(workload, environment, options.seed, true)?;
     earlier.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
+    let uses_model = is_guided && listed.is_none();
     let (first, mut strategy): (_, Box<dyn Strategy>) = match (listed, options.sampling) {
         (Some(list), _) => (None, Box::new(Exhaustive::of(list.into_iter()))),
         (None, Sampling::Mixed) => (Some(workload.default_config()), Box::new(Mixed::new(space, seed))),
@@ -178,6 +182,6 @@ fn fill(
         (None, Sampling::Uniform) => (None, StrategyKind::Random.start(space, seed)),
     };
     let limits = Limits { trials: wanted - stored, until: None, ends_on_plateau: false, least_batch: 1 };
-    run.search(first, &mut *strategy, &mut model(), limits, observe)?;
+    run.search(first, &mut *strategy, &mut *model(uses_model), limits, observe)?;
     Ok((stored, run.close()?))
 }

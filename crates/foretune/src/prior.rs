@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::{Records, Task, Trial, Verification};
+use foretune_core::{Config, Outcome, Records, Score, Surrogate, Task, Trial, Verification};
 use foretune_data::{Imported, distinct, read_each};
-use foretune_model::{Model, Subject, TrainError, TrainOptions, bears_on, train};
+use foretune_model::{Aim, Model, OnlineModel, Subject, TrainError, TrainOptions, bears_on, train};
 use serde::Serialize;
 
 use crate::export::is_same_file;
@@ -61,6 +61,26 @@ pub(crate) enum Setting<'a> {
         reused: HashSet<&'a str>,
     },
     Replay(&'a Path),
+}
+
+/// The surrogate of a search. Setting one up samples the space, which is saved unless the strategy `uses_model`.
+pub(crate) fn surrogate<'a>(
+    subject: Subject<'a>,
+    model: Option<&'a Model>,
+    uses_model: bool,
+) -> Box<dyn Surrogate + 'a> {
+    if uses_model { Box::new(OnlineModel::new(subject, model, Aim::Search)) } else { Box::new(Indifferent) }
+}
+
+/// It learns nothing, and scores all configurations alike.
+struct Indifferent;
+
+impl Surrogate for Indifferent {
+    fn observe(&mut self, _: &Config, _: &Outcome) {}
+
+    fn score_after(&mut self, _: &[Config], configs: &[Config]) -> Vec<Score> {
+        vec![Score { mean: 0.0, spread: 0.0, failure: 0.0 }; configs.len()]
+    }
 }
 
 pub(crate) fn ensure_applies(model: Option<&Model>, subject: Subject<'_>) -> Result<(), Error> {

@@ -6,11 +6,11 @@ use std::sync::atomic::AtomicBool;
 
 use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
 use foretune_data::import;
-use foretune_model::{Aim, OnlineModel, Subject};
+use foretune_model::Subject;
 use foretune_search::Proposal;
 
 use crate::finals::no_winner;
-use crate::prior::{Setting, learn};
+use crate::prior::{Setting, learn, surrogate};
 use crate::search::{Deferred, Lab, Search};
 use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
 
@@ -89,8 +89,8 @@ pub fn replay(
 
     let (trained, learned) = learn(subject, options, &Setting::Replay(file), stop)?;
     let mut strategy = options.strategy.start(&space, options.seed);
-    let mut model = OnlineModel::new(subject, trained.as_ref().or(options.model), Aim::Search);
-    let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(), &mut |_| {})?;
+    let mut model = surrogate(subject, trained.as_ref().or(options.model), options.strategy.uses_model());
+    let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut *model, options.limits(), &mut |_| {})?;
 
     let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
     let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {

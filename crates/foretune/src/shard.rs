@@ -5,8 +5,7 @@
 use std::collections::HashSet;
 use std::str::FromStr;
 
-use foretune_core::Config;
-use foretune_model::OnlineModel;
+use foretune_core::{Config, Surrogate};
 use foretune_search::{Context, Proposal, StrategyKind, best_predicted};
 
 use crate::{CollectOptions, Sampling, Workload};
@@ -45,7 +44,7 @@ impl Shard {
 /// starts.
 pub(crate) fn list(
     workload: &Workload,
-    model: &mut OnlineModel<'_>,
+    model: &mut dyn Surrogate,
     options: &CollectOptions<'_>,
     seed: u64,
     stored: &HashSet<Config>,

@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use foretune_core::{Config, Failure, FailureKind, Settings, Trial};
-use foretune_model::{Aim, Model, OnlineModel};
+use foretune_model::Model;
 use foretune_search::StrategyKind;
 use serde::Serialize;
 
 use crate::compare::{self, Bound, Comparison};
 use crate::finals::{self, Finalist, Speedup};
-use crate::prior::{Setting, learn};
+use crate::prior::{Setting, learn, surrogate};
 use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspects};
@@ -177,8 +177,8 @@ pub(crate) fn search<'a>(
     let least_batch = if options.model.is_some() && options.strategy.uses_model() { INFORMED_BATCH } else { 1 };
     let limits = Limits { least_batch, ..options.limits() };
     let mut strategy = options.strategy.start(workload.space(), options.seed);
-    let mut model = OnlineModel::new(workload.subject(), options.model, Aim::Search);
-    let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut model, limits, observe)?;
+    let mut model = surrogate(workload.subject(), options.model, options.strategy.uses_model());
+    let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut *model, limits, observe)?;
     Ok((run, stop_reason))
 }
 
