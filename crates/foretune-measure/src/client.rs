@@ -16,7 +16,7 @@ use crate::MeasureError;
 use crate::protocol::Reply;
 use crate::toolchain::complaint;
 
-/// The argument that makes the `foretune` binary call [`crate::serve`].
+/// The first argument with which a worker program is started. On seeing it, the program must call [`crate::serve`].
 pub const WORKER_COMMAND: &str = "measure-worker";
 /// Long, because each wake-up takes a core from the kernel being timed.
 pub(crate) const STOP_POLL: Duration = Duration::from_millis(100);

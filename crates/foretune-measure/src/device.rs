@@ -21,8 +21,11 @@ pub enum DeviceChoice {
     #[default]
     Auto,
     Cpu,
+    /// The CUDA device of this index.
     Cuda(usize),
+    /// All the CUDA devices. [`Self::each`] lists them.
     EveryCuda,
+    /// The WebGPU adapter of this index. Real GPUs come first.
     Wgpu(usize),
 }
 
@@ -73,6 +76,7 @@ impl fmt::Display for DeviceChoice {
     }
 }
 
+/// Why a device, or a library for it, cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DeviceError {
     #[error("no NVIDIA driver was found (libcuda.so.1). Install one, or in a container pass the GPU through")]
@@ -129,6 +133,7 @@ pub(crate) enum Reach {
     Farm(Arc<Class>),
 }
 
+/// Where kernels run: a CPU or a GPU of this machine, several like GPUs, or a class of workers in a farm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Device {
     pub info: DeviceInfo,
@@ -142,6 +147,7 @@ pub struct Device {
 }
 
 impl Device {
+    /// The processor that this process runs on.
     pub fn cpu() -> Self {
         Self::of_host(Cpu::detect())
     }
@@ -175,7 +181,8 @@ impl Device {
         Self { info, host: Cpu::detect(), software, address, reach: Reach::Here }
     }
 
-    /// Gives exactly the device that was named, or an error. `auto` takes only one that has the type.
+    /// Opens exactly the device that was named, or says why it cannot. [`DeviceChoice::Auto`] takes only one that can
+    /// compute in `dtype`, and [`DeviceChoice::EveryCuda`] gives the first.
     pub fn open(choice: DeviceChoice, dtype: DType) -> Result<Self, DeviceError> {
         fn nth<T>(kind: &'static str, index: usize, mut found: Vec<T>) -> Result<T, DeviceError> {
             let count = found.len();
@@ -194,7 +201,7 @@ impl Device {
         }
     }
 
-    /// One for each class of like devices, which then measures on all of them.
+    /// Merges like devices: each device that it returns stands for one class, and measures on all its members.
     pub fn crews(mut devices: Vec<Self>) -> Vec<Self> {
         let class = |own: &Self| (own.info.id.clone(), own.software.clone());
         devices.sort_by_key(class);
@@ -224,7 +231,7 @@ impl Device {
         self.in_farm().map_or_else(find_mkl, |class| class.mkl.clone())
     }
 
-    /// Every GPU, and for a back end with none, the reason.
+    /// Every GPU of this machine, with the choice that names it. A back end that has none gives the reason instead.
     pub fn gpus() -> Vec<(DeviceChoice, Result<Self, DeviceError>)> {
         let cuda = cuda::devices().unwrap_or_else(|reason| vec![Err(reason)]);
         let wgpu =
@@ -232,16 +239,17 @@ impl Device {
         (0..).map(DeviceChoice::Cuda).zip(cuda).chain((0..).map(DeviceChoice::Wgpu).zip(wgpu)).collect()
     }
 
+    /// Its adapter, if it is a WebGPU device.
     pub fn adapter(&self) -> Option<&AdapterAddress> {
         if let Address::Wgpu(adapter) = &self.address { Some(adapter) } else { None }
     }
 
-    /// A GPU that is emulated on the CPU. Its times say nothing about real ones.
+    /// Whether it is a GPU that is emulated on the CPU, whose times say nothing about real ones.
     pub fn is_software(&self) -> bool {
         self.adapter().is_some_and(|adapter| adapter.class == AdapterClass::Software)
     }
 
-    /// That the library which this body calls is installed.
+    /// Checks that the vendor's library which this body calls, if any, is installed.
     pub fn ensure_vendor_library(&self, body: &Body) -> Result<(), DeviceError> {
         match body {
             // A worker that lacks it says so when it is called.
@@ -261,7 +269,7 @@ impl Device {
         if self.software.is_empty() { id } else { digest([&id, &self.software]) }
     }
 
-    /// Fills in a CUDA device's bandwidth and latency, if they have been measured before.
+    /// Fills in a CUDA device's bandwidth and latency from the cache, and returns whether they were there.
     pub fn recall_calibration(&mut self, cache_folder: &Path) -> bool {
         let stored =
             fs::read(self.calibration_file(cache_folder)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
@@ -272,7 +280,8 @@ impl Device {
         stored.is_some()
     }
 
-    /// The same, and if they have not, a worker measures them now.
+    /// Fills in a local CUDA device's bandwidth and latency. Unless they are in the cache, the `worker` program
+    /// measures them, and they are stored. Other devices are left as they are.
     pub fn calibrate(&mut self, cache_folder: &Path, worker: &Path) -> Result<(), MeasureError> {
         if let Address::Cuda(ordinal) = self.address
             && self.in_farm().is_none()

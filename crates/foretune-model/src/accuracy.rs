@@ -8,20 +8,27 @@ use serde::Serialize;
 /// A correlation over fewer trials says nothing.
 const FEWEST_TO_CORRELATE: usize = 3;
 
-/// Means over tasks, except for the error. A correlation is absent where no task has enough trials for it.
+/// How well predictions rank and match measured times.
+///
+/// A task is one kernel on one input and device. Ranking figures are means over the tasks, and a correlation is absent
+/// where no task has enough trials for it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Accuracy {
     pub tasks: usize,
+    /// The measured trials that were judged: a task's uniform ones where it has at least two, and otherwise all.
     pub trials: usize,
-    /// The best time, over the time of the model's first pick, and over the best of its first five.
+    /// The best time over the time of the model's first pick. 1 is perfect.
     pub top1: f64,
+    /// The best time over the best among the model's first five picks.
     pub top5: f64,
-    /// Spearman's.
+    /// Spearman's correlation of the predicted and the measured times.
     pub rank_correlation: Option<f64>,
+    /// The same, among the fastest tenth of each task's trials.
     pub rank_correlation_fastest_tenth: Option<f64>,
-    /// The median over trials, of the time relative to the control.
+    /// The median over trials of the predicted time's error, as a share of the measured time. Both are taken relative
+    /// to the control's.
     pub relative_error: f64,
-    /// The share of those times that lie within the model's interval, if it gives one.
+    /// The share of the measured times that lie within the model's interval, if it gives one.
     pub interval_coverage: Option<f64>,
 }
 

@@ -23,6 +23,7 @@ pub enum EvaluateError {
     Train(#[from] TrainError),
 }
 
+/// A model's accuracy on some records, overall and by group.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Evaluation {
     #[serde(flatten)]
@@ -40,8 +41,10 @@ pub struct Evaluation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Split {
+    /// Inputs, each together with those derived from it.
     Input,
     Device,
+    /// Single trials, so that the same inputs and devices are on both sides.
     Random,
 }
 
@@ -67,7 +70,7 @@ fn forecast(model: &Model, records: &Records, rows: impl IntoIterator<Item = usi
     }
 }
 
-/// A split only says how the figures are grouped.
+/// Predicts every trial of the records with this model. A split only says how the figures are grouped.
 pub fn evaluate(model: &Model, records: &Records, split: Option<Split>) -> Result<Evaluation, EvaluateError> {
     let mut forecasts = vec![Forecast::default(); records.trials.len()];
     forecast(model, records, 0..records.trials.len(), &mut forecasts);

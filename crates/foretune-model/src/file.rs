@@ -57,6 +57,7 @@ fn malformed(cause: impl ToString) -> ModelFileError {
 }
 
 impl Model {
+    /// The contents of a model file.
     pub fn to_bytes(&self) -> Result<Vec<u8>, ModelFileError> {
         let Self { provenance, encoder, hidden, sources, members, margins, .. } = self;
         let (memory, remembered) = self.memory.to_bytes();
@@ -78,6 +79,7 @@ impl Model {
         Ok([&MAGIC[..], &VERSION.to_le_bytes(), hash(VERSION, &payload).as_bytes(), &payload].concat())
     }
 
+    /// Reads a model file of this or any earlier format. The model's `name` is left empty.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ModelFileError> {
         let rest = bytes.strip_prefix(MAGIC).ok_or(ModelFileError::NotAModel)?;
         let (version, rest) = rest.split_first_chunk().ok_or(ModelFileError::Checksum)?;

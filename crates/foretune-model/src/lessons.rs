@@ -21,12 +21,13 @@ const RUN_ROWS: usize = 32;
 /// A pass takes so many of a task's fastest trials, and of the rest ever fewer: the one of twice this rank half the time.
 const ALWAYS_TAKEN: f64 = 300.0;
 
-/// What the folds are made of.
+/// What training held out to validate on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Validation {
+    /// Whole inputs, so that the accuracy speaks for new ones.
     Inputs,
-    /// There are too few inputs. The accuracy then says nothing about new ones.
+    /// Single trials, because there are too few inputs. The accuracy then says nothing about new inputs.
     Rows,
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::predictor::Prediction;
 
-/// The share of times that an interval is meant to hold.
+/// The share of measured times that a prediction's interval is meant to hold.
 pub const COVERAGE: f64 = 0.9;
 /// Each side of that share of a normal distribution.
 pub(crate) const INTERVAL_DEVIATIONS: f64 = 1.645;

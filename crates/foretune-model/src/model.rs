@@ -20,10 +20,12 @@ pub struct Provenance {
     /// The version of Foretune that trained it.
     pub version: String,
     pub trials: usize,
-    /// Names, for people.
+    /// The kernels' names, for people.
     pub kernels: BTreeSet<String>,
+    /// The devices' names, for people.
     pub devices: BTreeSet<String>,
     pub kernel_ids: BTreeSet<String>,
+    /// With those of the inputs that they were derived from.
     pub input_ids: BTreeSet<String>,
     #[serde(default)]
     pub device_ids: BTreeSet<String>,
@@ -63,6 +65,7 @@ impl Provenance {
     }
 }
 
+/// A trained cost model, which predicts a configuration's time and its chance of failure.
 #[derive(Debug)]
 pub struct Model {
     /// For messages: the file that it came from, if any.
@@ -79,6 +82,7 @@ pub struct Model {
 }
 
 impl Model {
+    /// What it was trained on.
     pub fn provenance(&self) -> &Provenance {
         &self.provenance
     }
@@ -114,7 +118,7 @@ impl Model {
         gaps.into_iter().flatten().collect()
     }
 
-    /// With nothing measured.
+    /// What it predicts for each configuration of a task, before anything is measured there.
     pub fn score(&self, subject: Subject<'_>, configs: &[Config]) -> Vec<Score> {
         let prior = Prior::new(subject, Some(self));
         let predict =

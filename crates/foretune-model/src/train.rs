@@ -34,24 +34,30 @@ pub enum TrainError {
     Interrupted,
 }
 
+/// What training starts from, where it runs, and how long it may take.
 #[derive(Clone, Debug, Default)]
 pub struct TrainOptions<'a> {
     /// A model to fine-tune.
     pub from: Option<&'a Model>,
     pub seed: u64,
-    /// Without one, training runs on the CPU. The model is the same kind of file either way.
+    /// The GPU to train on. Without one, training runs on the CPU. The model is the same kind of file either way.
     pub adapter: Option<AdapterAddress>,
-    /// Ends each member's training early.
+    /// The most rounds that each member of the ensemble takes. A round is about one pass over the data.
     pub most_rounds: Option<std::num::NonZeroUsize>,
-    /// Bounds the time, whatever the amount of data: each member takes no more steps than this, and one round.
+    /// The most steps that each member takes, rounded up to whole rounds. It bounds the time, whatever the amount of
+    /// data.
     pub most_steps: Option<usize>,
 }
 
+/// Sent after each round of each member of the ensemble. Members train side by side, so their reports interleave.
 #[derive(Clone, Copy, Debug)]
 pub struct TrainProgress {
+    /// Which of the `members` this is, from 0.
     pub member: usize,
     pub members: usize,
+    /// The round that has ended, from 1.
     pub round: usize,
+    /// The member's loss on the trials that it does not train on.
     pub validation_loss: f32,
     /// This was the member's last round.
     pub finished: bool,
@@ -69,6 +75,7 @@ pub struct Trained {
     pub interrupted: bool,
 }
 
+/// Trains a model on the records, or fine-tunes one. Setting `stop` ends it with the best weights so far.
 pub fn train(
     records: &Records,
     options: &TrainOptions<'_>,

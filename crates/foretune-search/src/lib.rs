@@ -63,19 +63,27 @@ pub trait Strategy {
     }
 }
 
+/// How a search chooses the configurations to measure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum StrategyKind {
+    /// Annealing on the cost model, with moves that a Q-network picks. Only the most promising points are measured.
     #[default]
     DqnSa,
+    /// The same annealing, with random moves.
     Anneal,
+    /// Measures a point's neighbours in the model's order, and moves to one that is faster.
     Descent,
+    /// Parallel Rank Order, a simplex search that uses no model.
     RankOrder,
+    /// Uniform draws, without replacement.
     Random,
+    /// Every configuration, in a fixed order.
     Exhaustive,
 }
 
 impl StrategyKind {
+    /// A new search of this kind over the space. The same seed and results give the same proposals.
     pub fn start(self, space: &Space, seed: u64) -> Box<dyn Strategy + '_> {
         let rng = SeededRng::seed_from_u64(seed);
         match self {
@@ -88,6 +96,7 @@ impl StrategyKind {
         }
     }
 
+    /// Whether it asks a cost model for scores.
     pub fn uses_model(self) -> bool {
         matches!(self, Self::DqnSa | Self::Anneal | Self::Descent)
     }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::{Environment, Error, Workload};
 
+/// What [`check_faults`] saw: a fault cost one trial, and the device still worked after it.
 #[derive(Clone, Debug)]
 pub struct FaultCheck {
     /// How the faulty kernel was reported.
@@ -25,7 +26,8 @@ fn verified(outcome: Outcome, what: &str) -> Result<Timing, Error> {
     }
 }
 
-/// Runs a kernel that faults, and then a sound one.
+/// Checks that the workload's device recovers from a fault: runs a kernel that faults, and then verifies the default
+/// configuration. Any other course of events is an [`Error::Check`].
 pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<FaultCheck, Error> {
     let mut rig = environment.rig(workload)?;
     let sound = workload.job(&workload.default_config())?.stages;
@@ -68,7 +70,8 @@ struct Description {
     launches: Vec<Launch>,
 }
 
-/// Builds a WGSL export from its files alone, and verifies it on this workload. `description` is its `.json`.
+/// Builds a WGSL export from its files alone, and verifies and times it on this workload. `description` is the path of
+/// the export's `.json`, beside which lie its `.wgsl` and `.c`.
 pub fn check_wgsl_export(workload: &Workload, environment: &Environment, description: &Path) -> Result<Timing, Error> {
     let read = |extension| {
         let path = description.with_extension(extension);

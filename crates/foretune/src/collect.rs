@@ -18,48 +18,57 @@ use crate::{
     Environment, Error, Event, FailureCount, Request, Shard, Suspect, Workload, count_failures, shard, suspects,
 };
 
+/// How [`collect`] picks the configurations to measure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Sampling {
     /// The default configuration, and then uniform and promising ones in equal numbers.
     #[default]
     Mixed,
+    /// Only configurations that are drawn uniformly from the space.
     Uniform,
     /// The default configuration, and then only promising ones.
     Guided,
 }
 
+/// What [`collect`] measures on each input.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CollectOptions<'a> {
     /// Distinct configurations for each input, counting failed and stored ones.
     pub samples: usize,
     pub sampling: Sampling,
-    /// A file that lists the configurations to measure, in place of the two above.
+    /// A file that lists the configurations to measure. With it, `samples` and `sampling` are ignored.
     pub configs: Option<&'a Path>,
     /// So many further inputs are derived from each sparse one, and measured like it.
     pub augment: usize,
-    /// Says which configurations are promising.
+    /// The model that says which configurations are promising. Without one, the analytical estimate and the trials so
+    /// far do.
     pub model: Option<&'a Model>,
     pub seed: u64,
     /// Only this part of the work. The other parts must have the same request, options and kind of device.
     pub shard: Option<Shard>,
 }
 
+/// What [`collect`] did, summed over the inputs.
 #[derive(Debug, Default)]
 pub struct CollectReport {
+    /// The inputs that were collected on, derived ones included.
     pub inputs: usize,
+    /// The configurations that the dataset held already, and that counted towards the samples.
     pub stored_trials: usize,
     pub new_trials: usize,
-    /// Among the new trials.
+    /// The failures among the new trials.
     pub failures: Vec<FailureCount>,
+    /// Parameters that the wrong results among the new trials follow.
     pub suspects: Vec<Suspect>,
     /// Why some inputs of a folder were passed over.
     pub skipped: Vec<Error>,
+    /// The environment's stop flag was set. Finished trials are stored, and the same call goes on from them.
     pub interrupted: bool,
 }
 
 impl CollectReport {
-    /// With that of another device.
+    /// Adds the report of the same collection on another device.
     pub fn and(mut self, other: Self) -> Self {
         self.failures.extend(other.failures);
         self.suspects.extend(other.suspects);
@@ -74,7 +83,8 @@ impl CollectReport {
     }
 }
 
-/// Measures until each input has enough trials. The sparse input may be a folder.
+/// Measures configurations into the environment's dataset until each input has enough trials. The request's sparse
+/// input may be a folder. `observe` is told of the progress.
 pub fn collect(
     request: &Request,
     device: &Device,

@@ -11,14 +11,16 @@ use crate::{Error, Workload};
 
 const HEATS: usize = 3;
 
+/// The winner of a search beside the vendor's library, or on a CPU that has none, beside the plain loop.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     /// The fastest of the library's algorithms that verified.
     pub algorithm: String,
+    /// That algorithm's time.
     pub time_ms: f64,
     /// The winner's time, taken in turns with it.
     pub best_time_ms: f64,
-    /// Above 1 where the winner is faster.
+    /// The library's time over the winner's: above 1 where the winner is faster.
     pub speedup: f64,
 }
 
@@ -29,8 +31,9 @@ pub struct Bound {
     pub memory_ms: f64,
     /// For the multiply-adds alone, in the widest vectors.
     pub arithmetic_ms: f64,
-    /// The winner's time, taken in turns with the longer of the two, and that one's share of it.
+    /// The winner's time, taken in turns with the probe of the longer bound.
     pub best_time_ms: f64,
+    /// The longer bound over the winner's time: 1 where the winner reaches it.
     pub share: f64,
 }
 

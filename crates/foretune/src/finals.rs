@@ -28,23 +28,27 @@ const SHORT_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_se
 /// The default stays unless the gain exceeds both this share, and twice its own standard error.
 const LEAST_GAIN: f64 = 0.02;
 
+/// A configuration with its time from the finals, where it was timed afresh after the search.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finalist {
     pub config: Settings,
-    /// Absent only for a default that failed, or was never measured.
+    /// The median time of a call. Absent only for a default that failed, or was never measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_ms: Option<f64>,
+    /// The standard deviation of the samples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread_ms: Option<f64>,
+    /// How many samples were taken.
     pub samples: usize,
     /// What packing the matrix takes. A kernel with no matrix has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepare_ms: Option<f64>,
 }
 
-/// The default's time over the winner's.
+/// How much faster than the default the winner ran in the finals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Speedup {
+    /// The default's time over the winner's.
     pub factor: f64,
     pub standard_error: f64,
 }

@@ -10,13 +10,15 @@ use serde::Serialize;
 use crate::summary::count_outcomes;
 use crate::{Dataset, Error, ImportOptions, KernelName, kernel};
 
+/// What [`import`] found in one file.
 #[derive(Clone, Debug, Serialize)]
 pub struct FileReport {
     pub file: String,
+    /// The trials that the file holds.
     pub records: usize,
-    /// Those that the dataset did not have.
+    /// Those of them that the dataset did not have.
     pub new_trials: usize,
-    /// How many records have each.
+    /// The number of records for each outcome, by its name.
     pub outcomes: BTreeMap<String, usize>,
     /// What was assumed or left out.
     pub notes: Vec<String>,
@@ -27,7 +29,8 @@ pub(crate) fn name_of(kernel: &UserKernel) -> KernelName {
     KernelName { id: kernel.program().map_or(bare.id, |program| program.id.clone()), name: bare.name }
 }
 
-/// The kernel that a file or a built-in name stands for. Any other word is just a name.
+/// The kernel to file imported records under: that of a kernel file or of a built-in name. Any other word is taken as a
+/// bare name.
 pub fn kernel_name(named: &str) -> Result<KernelName, Error> {
     if UserKernel::is_file(Path::new(named)) {
         return Ok(name_of(&UserKernel::load(Path::new(named), &BTreeMap::new())?));
@@ -39,7 +42,8 @@ pub fn kernel_name(named: &str) -> Result<KernelName, Error> {
     }
 }
 
-/// Stores nothing unless every file can be read. A folder is taken for another dataset.
+/// Adds the trials of these files to the dataset, and reports on each file. It stores nothing unless every file can be
+/// read. A folder is taken for another dataset.
 pub fn import(files: &[PathBuf], options: &ImportOptions, dataset: &Dataset) -> Result<Vec<FileReport>, Error> {
     let contents = read_each(files, options)?;
     let store = |(file, Imported { records, notes, .. }): (&PathBuf, Imported)| {

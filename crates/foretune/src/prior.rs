@@ -31,6 +31,7 @@ pub struct Prior {
 }
 
 impl Prior {
+    /// Reads one prior from each path: a file of results, or a dataset folder.
     pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Self>, Error> {
         let prior = |(path, Imported { records, notes, is_named_after_file }): (&PathBuf, Imported)| Self {
             path: path.clone(),
@@ -42,12 +43,14 @@ impl Prior {
     }
 }
 
-/// What was learned from before a search.
+/// What a model was trained or fine-tuned on before a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Learned {
-    /// Trials of the priors that were named, and of the kernel's other tasks in the dataset.
+    /// The trials that came from [`TuneOptions::priors`].
     pub prior_trials: usize,
+    /// The trials that came from the dataset's other records of the kernel.
     pub dataset_trials: usize,
+    /// The names of the devices that those trials were measured on.
     pub devices: BTreeSet<String>,
     /// What was left out, and why.
     pub notes: Vec<String>,

@@ -14,12 +14,14 @@ use crate::prior::{Setting, learn, surrogate};
 use crate::search::{Deferred, Lab, Search};
 use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
 
+/// What [`replay`] found.
 #[derive(Clone, Debug)]
 pub struct ReplayReport {
-    /// The fastest that the search paid for.
+    /// The fastest of the trials that the search proposed.
     pub best: Trial,
-    /// In the order proposed.
+    /// The records that the search proposed, in that order.
     pub trials: Vec<Trial>,
+    /// The name of the device that the file was recorded on.
     pub device: String,
     /// The number of recorded configurations.
     pub recorded: usize,
@@ -65,7 +67,11 @@ impl Featurizer for Featureless {
     }
 }
 
-/// The recorded rows are the space, which `narrowing` may narrow. It has no default, and nothing is stored.
+/// Searches a file of recorded timings as if it were a device, to judge a strategy or a model. Nothing is measured or
+/// stored.
+///
+/// The file must hold one kernel on one input and device. Its rows are the space, which has no default. Of `narrowing`,
+/// only the fixed values and the conditions are used.
 pub fn replay(
     file: &Path,
     reading: &ImportOptions,

@@ -10,7 +10,9 @@ use foretune_search::{Context, Proposal, StrategyKind, best_predicted};
 
 use crate::{CollectOptions, Sampling, Workload};
 
-/// Part `index` of `count`. They may be numbered from 0 or from 1: part `count` is part 0.
+/// One of several parts of a collection, which can run on different machines without talking to each other.
+///
+/// It is parsed from `I/N`. Parts may be numbered from 0 or from 1: part `N` is part 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     index: u64,

@@ -61,7 +61,10 @@ pub(crate) fn misplaced() -> Failure {
     FailureKind::RuntimeError.because("the job is for another kind of device")
 }
 
-/// The whole of a worker process. `arguments` are those after [`crate::WORKER_COMMAND`]: none, or an errand.
+/// Runs this process as a worker, which measures candidates for its parent over standard input and output. It may end
+/// the process instead of returning.
+///
+/// `arguments` are those after [`crate::WORKER_COMMAND`]: none, or a single errand such as compiling with NVRTC.
 pub fn serve(arguments: &[OsString]) -> io::Result<()> {
     if arguments.is_empty() { answer_requests() } else { cuda::run_errand(arguments) }
 }

@@ -32,22 +32,27 @@ use crate::{DEFAULT_CALLS, Environment, Error, Event, Request};
 /// Rounds near the borders. Together they add half as many samples as there were at first.
 const REFINEMENTS: usize = 2;
 
+/// The inputs that [`dispatch`] tunes for, and how much it spends on them.
 #[derive(Clone, Copy, Debug)]
 pub struct DispatchOptions<'a> {
     /// Sizes with both their ends, in the order in which `prepare` takes them. The request's conditions may tie them together.
     pub ranges: &'a [(String, RangeInclusive<u64>)],
     /// The name of the exported files and functions. By default it is the kernel's.
     pub name: Option<&'a str>,
-    /// The general one counts.
+    /// The most variants in the export, counting the general one that fits every input.
     pub max_variants: NonZeroUsize,
-    /// Before those near the borders. By default 24 of a range, and up to 64 of a folder.
+    /// The inputs to tune at first, before more are added near the borders between variants. By default they are 24 of
+    /// a range, and up to 64 of a folder.
     pub samples: Option<NonZeroUsize>,
     /// Trials for each sample, counting stored ones.
     pub budget: NonZeroUsize,
-    /// These and the rest are as in [`TuneOptions`].
+    /// The calls that pay for one preparation.
     pub calls: NonZeroU64,
+    /// The model that guides each search. Without one, the analytical estimate does at first.
     pub model: Option<&'a Model>,
+    /// Train no model on the dataset's other trials before a search.
     pub learns_only_during_run: bool,
+    /// Draw on no stored trial or timing.
     pub isolated: bool,
     pub seed: u64,
 }
@@ -69,7 +74,10 @@ impl Default for DispatchOptions<'_> {
     }
 }
 
-/// The request's sparse input may be a folder. An interruption is an error, after which the same call goes on from the dataset.
+/// Tunes on samples of a range of inputs, and exports to `folder` a few variants with a selector that picks among them.
+///
+/// The inputs come from the options' ranges, from a folder given as the request's sparse input, or from both. An
+/// interruption is an error, after which the same call goes on from the dataset.
 pub fn dispatch(
     request: &Request,
     device: &Device,

@@ -7,10 +7,12 @@ use serde::Serialize;
 
 use super::Node;
 
+/// What [`dispatch`](crate::dispatch()) exported, and how well that does on the samples.
 #[derive(Clone, Debug, Serialize)]
 pub struct DispatchReport {
-    /// The last is the general one.
+    /// The exported variants. The last is the general one, which takes what no other fits.
     pub variants: Vec<VariantReport>,
+    /// The selector. Its leaves are positions in `variants`.
     pub tree: Node,
     pub samples: Vec<SampleReport>,
     /// Of the export, on the samples that it was fitted to.
@@ -20,17 +22,21 @@ pub struct DispatchReport {
     /// Of the one candidate that is fastest over all the samples, with the general variant behind it.
     pub best_single: Slowdown,
     pub best_single_config: Settings,
-    /// The winners that were timed on every sample.
+    /// The number of winners that were timed on every sample.
     pub candidates: usize,
     pub rejected: Vec<Rejected>,
+    /// The trials that the samples' searches measured.
     pub new_trials: usize,
+    /// The trials that those searches took from the dataset.
     pub stored_trials: usize,
-    /// Of candidates on samples.
+    /// The timings of candidates on samples that were not stored already.
     pub new_timings: usize,
+    /// The files that were written.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
 }
 
+/// One configuration in the export.
 #[derive(Clone, Debug, Serialize)]
 pub struct VariantReport {
     pub config: Settings,
@@ -40,33 +46,35 @@ pub struct VariantReport {
     pub next: Option<usize>,
 }
 
+/// One input that was measured, and how the export does on it.
 #[derive(Clone, Debug, Serialize)]
 pub struct SampleReport {
     pub name: String,
     /// What the selector may ask about it.
     pub traits: serde_json::Map<String, serde_json::Value>,
-    /// The one that runs. A user's kernel may have none whose constraints hold.
+    /// The variant that runs on it. A user's kernel may have none whose constraints hold.
     pub variant: Option<usize>,
     /// That one's time over the best of all candidates.
     pub slowdown: f64,
     /// The same for each variant that fits.
     pub slowdowns: Vec<Option<f64>>,
-    /// Otherwise it is a derived pattern, which others' winners were only timed on.
+    /// Whether it had a search of its own. Otherwise it is a derived pattern, which others' winners were only timed on.
     pub is_tuned: bool,
 }
 
 /// Time over that of the best candidate on each tuned sample, its own winners included.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Slowdown {
-    /// The geometric one.
+    /// The geometric mean.
     pub mean: f64,
     pub worst: f64,
 }
 
-/// A winner that failed on another sample.
+/// One sample's winner that failed on another sample, and so was not exported.
 #[derive(Clone, Debug, Serialize)]
 pub struct Rejected {
     pub config: Settings,
+    /// The name of the sample that it failed on.
     pub sample: String,
     pub failure: Failure,
 }

@@ -8,13 +8,13 @@ const DEEPEST: usize = 4;
 /// A leaf counts so many further samples, of the mean kind.
 const PRIOR_SAMPLES: f64 = 0.5;
 
-/// Its tests are on an input's traits, and its leaves are variants.
+/// A node of a dispatch's selector: a decision tree that tests an input's traits, and ends in a variant.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Node {
-    Leaf {
-        variant: usize,
-    },
+    /// Takes the variant at this position in the report.
+    Leaf { variant: usize },
+    /// Goes to `then` if the trait of this name is at most `at_most`, and to `otherwise` if not.
     Split {
         #[serde(rename = "trait")]
         name: String,
