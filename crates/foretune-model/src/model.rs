@@ -20,10 +20,12 @@ pub struct Provenance {
     /// The version of Foretune that trained it.
     pub version: String,
     pub trials: usize,
-    /// Names, for people.
+    /// The kernels' names, for people.
     pub kernels: BTreeSet<String>,
+    /// The devices' names, for people.
     pub devices: BTreeSet<String>,
     pub kernel_ids: BTreeSet<String>,
+    /// With those of the inputs that they were derived from.
     pub input_ids: BTreeSet<String>,
     #[serde(default)]
     pub device_ids: BTreeSet<String>,
@@ -48,18 +50,22 @@ impl Provenance {
     pub(crate) fn add(&mut self, records: &Records) {
         env!("CARGO_PKG_VERSION").clone_into(&mut self.version);
         for (task, trials) in records.by_task() {
-            self.trials += if self.task_ids.contains(&task.id()) { 0 } else { trials.len() };
+            if self.task_ids.insert(task.id()) {
+                self.trials += trials.len();
+            }
             self.kernels.insert(task.kernel.clone());
-            self.devices.extend(records.devices.get(&task.device_id).map(|device| device.name.clone()));
-            self.device_kinds.extend(records.devices.get(&task.device_id).map(|device| device.kind.clone()));
+            if let Some(device) = records.devices.get(&task.device_id) {
+                self.devices.insert(device.name.clone());
+                self.device_kinds.insert(device.kind.clone());
+            }
             self.kernel_ids.insert(task.kernel_id.clone());
             self.input_ids.extend([task.input_id.clone(), records.family(task)]);
             self.device_ids.insert(task.device_id.clone());
-            self.task_ids.insert(task.id());
         }
     }
 }
 
+/// A trained cost model, which predicts a configuration's time and its chance of failure.
 #[derive(Debug)]
 pub struct Model {
     /// For messages: the file that it came from, if any.
@@ -76,6 +82,7 @@ pub struct Model {
 }
 
 impl Model {
+    /// What it was trained on.
     pub fn provenance(&self) -> &Provenance {
         &self.provenance
     }
@@ -111,7 +118,7 @@ impl Model {
         gaps.into_iter().flatten().collect()
     }
 
-    /// With nothing measured.
+    /// What it predicts for each configuration of a task, before anything is measured there.
     pub fn score(&self, subject: Subject<'_>, configs: &[Config]) -> Vec<Score> {
         let prior = Prior::new(subject, Some(self));
         let predict =

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use foretune_core::{AdapterAddress, Records, SeededRng};
+use foretune_core::{AdapterAddress, Records, SeededRng, Trial};
 use rand::{RngExt, SeedableRng};
 
+use crate::accuracy::{Accuracy, Forecast, accuracy};
 use crate::course::{Course, Pace};
 use crate::encoding::Context;
-use crate::evaluate::{self, Accuracy, Forecast};
 use crate::lessons::{FOLDS, Lessons, Validation};
 use crate::network::Network;
-use crate::predictor::Predictor;
+use crate::predictor::{Prediction, Predictor};
 use crate::tensors::{cpu, gpu};
 use crate::{Model, source};
 
@@ -34,24 +34,30 @@ pub enum TrainError {
     Interrupted,
 }
 
+/// What training starts from, where it runs, and how long it may take.
 #[derive(Clone, Debug, Default)]
 pub struct TrainOptions<'a> {
     /// A model to fine-tune.
     pub from: Option<&'a Model>,
     pub seed: u64,
-    /// Without one, training runs on the CPU. The model is the same kind of file either way.
+    /// The GPU to train on. Without one, training runs on the CPU. The model is the same kind of file either way.
     pub adapter: Option<AdapterAddress>,
-    /// Ends each member's training early.
+    /// The most rounds that each member of the ensemble takes. A round is about one pass over the data.
     pub most_rounds: Option<std::num::NonZeroUsize>,
-    /// Bounds the time, whatever the amount of data: each member takes no more steps than this, and one round.
+    /// The most steps that each member takes, rounded up to whole rounds. It bounds the time, whatever the amount of
+    /// data.
     pub most_steps: Option<usize>,
 }
 
+/// Sent after each round of each member of the ensemble. Members train side by side, so their reports interleave.
 #[derive(Clone, Copy, Debug)]
 pub struct TrainProgress {
+    /// Which of the `members` this is, from 0.
     pub member: usize,
     pub members: usize,
+    /// The round that has ended, from 1.
     pub round: usize,
+    /// The member's loss on the trials that it does not train on.
     pub validation_loss: f32,
     /// This was the member's last round.
     pub finished: bool,
@@ -69,6 +75,7 @@ pub struct Trained {
     pub interrupted: bool,
 }
 
+/// Trains a model on the records, or fine-tunes one. Setting `stop` ends it with the best weights so far.
 pub fn train(
     records: &Records,
     options: &TrainOptions<'_>,
@@ -102,27 +109,41 @@ pub fn train(
     let lessons = Lessons::new(&tasks, records, &model.encoder, &model.sources, &mut rng);
     model.memory = model.memory.extended(lessons.recollections(&mut rng), &mut rng);
     let course = Course { pace: Pace::new(&lessons, options), lessons, model: &model, from, device };
-    let (members, rounds): (Vec<_>, _) = fit_all(&course, rng.random(), threads, stop, progress)?;
+    let (members, rounds) = fit_all(&course, rng.random(), threads, stop, progress)?;
     if members.is_empty() {
         return Err(TrainError::Interrupted);
     }
 
-    let (Lessons { validation, folds, .. }, mut held_out) = (course.lessons, Vec::new());
-    let mut folds = &folds[..];
-    for (_, trials) in &tasks {
-        let own = folds.split_off(..trials.len()).expect("each trial has a fold");
+    let Lessons { validation, folds, .. } = course.lessons;
+    let held_out = predict_held_out(&model, &members, &tasks, &folds, records);
+    let forecasts = held_out.iter().map(|(trial, own)| (*trial, Forecast { log_ratio: own.score.mean, margin: None }));
+    let accuracy = accuracy(&Vec::from_iter(forecasts));
+    let interrupted = stop.load(Ordering::Relaxed);
+    model.margins.update(&held_out);
+    Ok(Trained { model: Model { members, ..model }, validation, accuracy, rounds, interrupted })
+}
+
+/// Each trial's prediction by the member that left its fold out, with the spread of the whole ensemble.
+fn predict_held_out<'a>(
+    model: &Model,
+    members: &[Network],
+    tasks: &[(Context<'_>, Vec<&'a Trial>)],
+    mut folds: &[usize],
+    records: &Records,
+) -> Vec<(&'a Trial, Prediction)> {
+    let mut held_out = Vec::new();
+    for (_, trials) in tasks {
+        let task_folds = folds.split_off(..trials.len()).expect("each trial has a fold");
         for fold in 0..members.len() {
-            let unseen = Vec::from_iter(trials.iter().zip(own).filter(|own| *own.1 == fold).map(|own| *own.0));
-            let [mut alone, together] =
-                [&members[fold..=fold], &members].map(|own| Predictor::of_trials(&model, own, &unseen, records));
+            let in_fold = trials.iter().zip(task_folds).filter(|(_, own)| **own == fold);
+            let unseen = Vec::from_iter(in_fold.map(|(trial, _)| *trial));
+            let mut alone = Predictor::of_trials(model, &members[fold..=fold], &unseen, records);
+            let together = Predictor::of_trials(model, members, &unseen, records);
             alone.iter_mut().zip(together).for_each(|(own, all)| own.score.spread = all.score.spread);
             held_out.extend(unseen.into_iter().zip(alone));
         }
     }
-    let forecasts = held_out.iter().map(|(trial, own)| (*trial, Forecast { log_ratio: own.score.mean, margin: None }));
-    let (accuracy, interrupted) = (evaluate::accuracy(&Vec::from_iter(forecasts)), stop.load(Ordering::Relaxed));
-    model.margins.update(&held_out);
-    Ok(Trained { model: Model { members, ..model }, validation, accuracy, rounds, interrupted })
+    held_out
 }
 
 /// Each member with its rounds, in the order of their folds. After a stop no other begins, unless it is fine-tuned.

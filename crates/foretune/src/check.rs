@@ -3,11 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use foretune_core::{Body, CFunction, Failure, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing};
+use foretune_core::{
+    Body, CFunction, Failure, FailureKind, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing,
+};
 use serde::Deserialize;
 
 use crate::{Environment, Error, Workload};
 
+/// What [`check_faults`] saw: a fault cost one trial, and the device still worked after it.
 #[derive(Clone, Debug)]
 pub struct FaultCheck {
     /// How the faulty kernel was reported.
@@ -23,9 +26,11 @@ fn verified(outcome: Outcome, what: &str) -> Result<Timing, Error> {
     }
 }
 
-/// Runs a kernel that faults, and then a sound one.
+/// Checks that the workload's device recovers from a fault: runs a kernel that faults, and then verifies the default
+/// configuration. Any other course of events is an [`Error::Check`].
 pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<FaultCheck, Error> {
-    let (mut rig, sound) = (environment.rig(workload)?, workload.job(&workload.default_config())?.stages);
+    let mut rig = environment.rig(workload)?;
+    let sound = workload.job(&workload.default_config())?.stages;
     let entry = "ft_fault".to_owned();
     let body = match &sound.body {
         Body::Launches(GpuProgram { language, .. }) => {
@@ -50,7 +55,7 @@ pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<Fa
         }
     };
     let fault = match rig.measure(&Stages { prepare: None, body }, &environment.stop)? {
-        Outcome::Failed(failure) if failure.kind == foretune_core::FailureKind::RuntimeError => failure,
+        Outcome::Failed(failure) if failure.kind == FailureKind::RuntimeError => failure,
         other => return Err(Error::Check(format!("the faulty kernel should be a runtime_error, and was {other:?}"))),
     };
     Ok(FaultCheck {
@@ -65,7 +70,8 @@ struct Description {
     launches: Vec<Launch>,
 }
 
-/// Builds a WGSL export from its files alone, and verifies it on this workload. `description` is its `.json`.
+/// Builds a WGSL export from its files alone, and verifies and times it on this workload. `description` is the path of
+/// the export's `.json`, beside which lie its `.wgsl` and `.c`.
 pub fn check_wgsl_export(workload: &Workload, environment: &Environment, description: &Path) -> Result<Timing, Error> {
     let read = |extension| {
         let path = description.with_extension(extension);

@@ -6,60 +6,69 @@ use std::sync::atomic::Ordering;
 
 use foretune_core::{Config, Trial, seed_of};
 use foretune_measure::Device;
-use foretune_model::{Aim, Model, OnlineModel};
+use foretune_model::Model;
 use foretune_search::{Exhaustive, Guided, Mixed, Proposal, Strategy, StrategyKind};
 use foretune_tensor::Source;
 
 use crate::input::Input;
-use crate::prior::ensure_applies;
+use crate::prior::{ensure_applies, surrogate};
 use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{
     Environment, Error, Event, FailureCount, Request, Shard, Suspect, Workload, count_failures, shard, suspects,
 };
 
+/// How [`collect`] picks the configurations to measure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
 pub enum Sampling {
     /// The default configuration, and then uniform and promising ones in equal numbers.
     #[default]
     Mixed,
+    /// Only configurations that are drawn uniformly from the space.
     Uniform,
     /// The default configuration, and then only promising ones.
     Guided,
 }
 
+/// What [`collect`] measures on each input.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CollectOptions<'a> {
     /// Distinct configurations for each input, counting failed and stored ones.
     pub samples: usize,
     pub sampling: Sampling,
-    /// A file that lists the configurations to measure, in place of the two above.
+    /// A file that lists the configurations to measure. With it, `samples` and `sampling` are ignored.
     pub configs: Option<&'a Path>,
     /// So many further inputs are derived from each sparse one, and measured like it.
     pub augment: usize,
-    /// Says which configurations are promising.
+    /// The model that says which configurations are promising. Without one, the analytical estimate and the trials so
+    /// far do.
     pub model: Option<&'a Model>,
     pub seed: u64,
     /// Only this part of the work. The other parts must have the same request, options and kind of device.
     pub shard: Option<Shard>,
 }
 
+/// What [`collect`] did, summed over the inputs.
 #[derive(Debug, Default)]
 pub struct CollectReport {
+    /// The inputs that were collected on, derived ones included.
     pub inputs: usize,
+    /// The configurations that the dataset held already, and that counted towards the samples.
     pub stored_trials: usize,
     pub new_trials: usize,
-    /// Among the new trials.
+    /// The failures among the new trials.
     pub failures: Vec<FailureCount>,
+    /// Parameters that the wrong results among the new trials follow.
     pub suspects: Vec<Suspect>,
     /// Why some inputs of a folder were passed over.
     pub skipped: Vec<Error>,
+    /// The environment's stop flag was set. Finished trials are stored, and the same call goes on from them.
     pub interrupted: bool,
 }
 
 impl CollectReport {
-    /// With that of another device.
+    /// Adds the report of the same collection on another device.
     pub fn and(mut self, other: Self) -> Self {
         self.failures.extend(other.failures);
         self.suspects.extend(other.suspects);
@@ -74,7 +83,8 @@ impl CollectReport {
     }
 }
 
-/// Measures until each input has enough trials. The sparse input may be a folder.
+/// Measures configurations into the environment's dataset until each input has enough trials. The request's sparse
+/// input may be a folder. `observe` is told of the progress.
 pub fn collect(
     request: &Request,
     device: &Device,
@@ -147,27 +157,20 @@ fn fill(
     let known: HashSet<Config> = earlier.iter().map(|(config, _)| config.clone()).collect();
     let counted = if workload.is_narrowed { known.len() } else { distinct };
     // Each input gets other configurations, so that together they cover the space.
-    let (space, seed) =
-        (workload.space(), seed_of([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]));
-    let model = || OnlineModel::new(workload.subject(), options.model, Aim::Search);
+    let seed = seed_of([&options.seed.to_string(), &workload.task.input_id, &workload.task.label()]);
+    let space = workload.space();
+    let is_guided = options.sampling != Sampling::Uniform;
+    let model = |uses_model| surrogate(workload.subject(), options.model, uses_model);
 
     let listed = match (options.configs, options.shard) {
         (Some(path), _) => {
-            let (configs, mut seen) = (workload.read_configs(path)?.into_iter(), HashSet::new());
-            Some(
-                configs
-                    .filter(|own| seen.insert(own.clone()))
-                    .map(|config| Proposal { config, uniform: false })
-                    .collect(),
-            )
+            let mut seen = HashSet::new();
+            let configs = workload.read_configs(path)?.into_iter().filter(|own| seen.insert(own.clone()));
+            Some(configs.map(|config| Proposal { config, uniform: false }).collect())
         }
-        (None, Some(_)) => Some(shard::list(
-            workload,
-            &mut model(),
-            options.sampling,
-            (options.samples, seed),
-            (&known, counted - known.len()),
-        )),
+        (None, Some(_)) => {
+            Some(shard::list(workload, &mut *model(is_guided), options, seed, &known, counted - known.len()))
+        }
         (None, None) => None,
     };
     let listed = listed.map(|list| if let Some(shard) = options.shard { shard.part(list, seed) } else { list });
@@ -181,6 +184,7 @@ fn fill(
     }
     let mut run = Run::open(workload, environment, options.seed, true)?;
     earlier.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
+    let uses_model = is_guided && listed.is_none();
     let (first, mut strategy): (_, Box<dyn Strategy>) = match (listed, options.sampling) {
         (Some(list), _) => (None, Box::new(Exhaustive::of(list.into_iter()))),
         (None, Sampling::Mixed) => (Some(workload.default_config()), Box::new(Mixed::new(space, seed))),
@@ -188,6 +192,6 @@ fn fill(
         (None, Sampling::Uniform) => (None, StrategyKind::Random.start(space, seed)),
     };
     let limits = Limits { trials: wanted - stored, until: None, ends_on_plateau: false, least_batch: 1 };
-    run.search(first, &mut *strategy, &mut model(), limits, observe)?;
+    run.search(first, &mut *strategy, &mut *model(uses_model), limits, observe)?;
     Ok((stored, run.close()?))
 }

@@ -11,14 +11,16 @@ use crate::{Error, Workload};
 
 const HEATS: usize = 3;
 
+/// The winner of a search beside the vendor's library, or on a CPU that has none, beside the plain loop.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Comparison {
     /// The fastest of the library's algorithms that verified.
     pub algorithm: String,
+    /// That algorithm's time.
     pub time_ms: f64,
     /// The winner's time, taken in turns with it.
     pub best_time_ms: f64,
-    /// Above 1 where the winner is faster.
+    /// The library's time over the winner's: above 1 where the winner is faster.
     pub speedup: f64,
 }
 
@@ -29,8 +31,9 @@ pub struct Bound {
     pub memory_ms: f64,
     /// For the multiply-adds alone, in the widest vectors.
     pub arithmetic_ms: f64,
-    /// The winner's time, taken in turns with the longer of the two, and that one's share of it.
+    /// The winner's time, taken in turns with the probe of the longer bound.
     pub best_time_ms: f64,
+    /// The longer bound over the winner's time: 1 where the winner reaches it.
     pub share: f64,
 }
 
@@ -55,8 +58,13 @@ pub(crate) fn compare(
 ) -> Result<Result<Comparison, Failure>, Error> {
     let winner = run.stages(&run.workload.space().resolve(winner)?)?;
     run.rig.compile(rivals.iter().map(|own| &own.stages), &NEVER)?;
-    let afresh = |run: &mut Run<'_>, rival: &Rival| rival.needs_new_worker.then(|| run.rig.retire_workers());
-    let (mut timed, mut failure) = (Vec::new(), FailureKind::RuntimeError.because("it has no algorithm"));
+    let afresh = |run: &mut Run<'_>, rival: &Rival| {
+        if rival.needs_new_worker {
+            run.rig.retire_workers();
+        }
+    };
+    let mut timed = Vec::new();
+    let mut failure = FailureKind::RuntimeError.because("it has no algorithm");
     for rival in rivals {
         afresh(run, rival);
         match run.rig.measure(&rival.stages, &NEVER)? {
@@ -84,7 +92,9 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
     let (Some(design), Hardware::Cpu(processor)) = (run.workload.design(), run.workload.device.info.hardware) else {
         return Ok(None);
     };
-    let (winner, mut least) = (run.stages(&run.workload.space().resolve(winner)?)?, [[f64::INFINITY; 2]; 2]);
+    let winner = run.stages(&run.workload.space().resolve(winner)?)?;
+    // For memory and for arithmetic: the time of the probe's fastest variant, and the winner's beside it.
+    let mut least = [[f64::INFINITY; 2]; 2];
     for (probe, least) in yardsticks::probes(design, processor).iter().zip(&mut least) {
         run.rig.compile(&probe.variants, &NEVER)?;
         for variant in &probe.variants {

@@ -4,7 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use foretune_core::{Config, Failure, Settings, Stages, Trial, stats};
+use foretune_core::{Config, Failure, Outcome, Settings, Stages, Trial, stats};
 use foretune_measure::{Forfeit, Race, Side};
 use serde::Serialize;
 
@@ -28,23 +28,27 @@ const SHORT_PATIENCE: [Duration; 2] = [Duration::from_secs(1), Duration::from_se
 /// The default stays unless the gain exceeds both this share, and twice its own standard error.
 const LEAST_GAIN: f64 = 0.02;
 
+/// A configuration with its time from the finals, where it was timed afresh after the search.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finalist {
     pub config: Settings,
-    /// Absent only for a default that failed, or was never measured.
+    /// The median time of a call. Absent only for a default that failed, or was never measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_ms: Option<f64>,
+    /// The standard deviation of the samples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub spread_ms: Option<f64>,
+    /// How many samples were taken.
     pub samples: usize,
     /// What packing the matrix takes. A kernel with no matrix has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepare_ms: Option<f64>,
 }
 
-/// The default's time over the winner's.
+/// How much faster than the default the winner ran in the finals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Speedup {
+    /// The default's time over the winner's.
     pub factor: f64,
     pub standard_error: f64,
 }
@@ -67,7 +71,7 @@ struct Entrant {
 }
 
 impl Entrant {
-    /// Where so many calls pay for one preparation.
+    /// Its speed-up over the baseline, where so many calls pay for one preparation.
     fn speedup_over(&self, calls: f64) -> Speedup {
         let Race { first_ms, second_ms, prepares_ms } = &self.race;
         let [theirs, ours] = prepares_ms.each_ref().map(|own| typical(own).unwrap_or(0.0) / calls);
@@ -92,24 +96,22 @@ fn typical(times: &[f64]) -> Option<f64> {
     (!times.is_empty()).then(|| stats::median(times))
 }
 
+/// The error of a search that has no time among these outcomes.
+pub(crate) fn no_winner<'a>(outcomes: impl Iterator<Item = &'a Outcome>) -> Error {
+    let failures = count_failures(outcomes.filter_map(Outcome::failure));
+    if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) }
+}
+
 /// The baseline is the default, or else the fastest trial that still verifies.
 pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration) -> Result<Verdict, Error> {
     let default = run.workload.default_config();
-    let mut finals = Finals {
-        run,
-        stop,
-        until: Instant::now()
-            + search_time
-                .mul_f64(SHORT_SHARE)
-                .clamp(SHORT_PATIENCE[0], SHORT_PATIENCE[1])
-                .max(search_time.mul_f64(PATIENCE_SHARE)),
-        disqualified: Vec::new(),
-    };
+    let short = search_time.mul_f64(SHORT_SHARE).clamp(SHORT_PATIENCE[0], SHORT_PATIENCE[1]);
+    let until = Instant::now() + short.max(search_time.mul_f64(PATIENCE_SHARE));
+    let mut finals = Finals { run, stop, until, disqualified: Vec::new() };
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
-            let failures = count_failures(finals.run.search.known.iter().filter_map(|(_, outcome)| outcome.failure()));
-            return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+            return Err(no_winner(finals.run.search.known.iter().map(|(_, outcome)| outcome)));
         };
         let default_failed =
             finals.run.search.known.iter().any(|(config, outcome)| *config == default && outcome.timing().is_none());
@@ -173,11 +175,12 @@ impl Finals<'_, '_> {
             }
             Err(forfeit) => forfeit,
         };
-        // A crash does not say whose it was, so the baseline runs alone.
-        if side.map_or_else(
-            || self.run.rig.race([baseline, baseline], false, &NEVER).map(|race| race.is_err()),
-            |side| Ok(side == Side::First),
-        )? {
+        let is_baselines = match side {
+            Some(side) => side == Side::First,
+            // A crash does not say whose it was, so the baseline runs alone.
+            None => self.run.rig.race([baseline, baseline], false, &NEVER)?.is_err(),
+        };
+        if is_baselines {
             return Ok(Err(failure));
         }
         self.disqualify(&entrant.config, failure).map(|()| Ok(None))
@@ -188,8 +191,8 @@ impl Finals<'_, '_> {
         let mut baseline = self.enter(baseline)?;
         let mut waiting = ranked.iter().filter(|(_, config)| *config != baseline.config);
         let contending = waiting.clone().nth(SEEDED - 1).map_or(f64::INFINITY, |(ratio, _)| CONTENDING * ratio);
-        let (mut entrants, finalists) =
-            (Vec::<Entrant>::new(), (ranked.len() / TRIALS_PER_FINALIST).clamp(FINALISTS[0], FINALISTS[1]));
+        let finalists = (ranked.len() / TRIALS_PER_FINALIST).clamp(FINALISTS[0], FINALISTS[1]);
+        let mut entrants: Vec<Entrant> = Vec::new();
         while let Some((ratio, config)) = waiting.next()
             && (entrants.is_empty() || (entrants.len() < finalists && *ratio <= contending && !self.is_hurried()))
         {

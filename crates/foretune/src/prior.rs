@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::{Records, Task, Trial, Verification};
-use foretune_data::{distinct, read_each};
-use foretune_model::{Model, Subject, TrainError, TrainOptions, bears_on, train};
+use foretune_core::{Config, Outcome, Records, Score, Surrogate, Task, Trial, Verification};
+use foretune_data::{Imported, distinct, read_each};
+use foretune_model::{Aim, Model, OnlineModel, Subject, TrainError, TrainOptions, bears_on, train};
 use serde::Serialize;
 
 use crate::export::is_same_file;
@@ -31,25 +31,26 @@ pub struct Prior {
 }
 
 impl Prior {
+    /// Reads one prior from each path: a file of results, or a dataset folder.
     pub fn read(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Self>, Error> {
-        let read = paths.iter().zip(read_each(paths, options)?);
-        Ok(read
-            .map(|(path, own)| Self {
-                path: path.clone(),
-                records: own.records,
-                notes: own.notes,
-                is_named_after_file: own.is_named_after_file,
-            })
-            .collect())
+        let prior = |(path, Imported { records, notes, is_named_after_file }): (&PathBuf, Imported)| Self {
+            path: path.clone(),
+            records,
+            notes,
+            is_named_after_file,
+        };
+        Ok(paths.iter().zip(read_each(paths, options)?).map(prior).collect())
     }
 }
 
-/// What was learned from before a search.
+/// What a model was trained or fine-tuned on before a search.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Learned {
-    /// Trials of the priors that were named, and of the kernel's other tasks in the dataset.
+    /// The trials that came from [`TuneOptions::priors`].
     pub prior_trials: usize,
+    /// The trials that came from the dataset's other records of the kernel.
     pub dataset_trials: usize,
+    /// The names of the devices that those trials were measured on.
     pub devices: BTreeSet<String>,
     /// What was left out, and why.
     pub notes: Vec<String>,
@@ -63,6 +64,26 @@ pub(crate) enum Setting<'a> {
         reused: HashSet<&'a str>,
     },
     Replay(&'a Path),
+}
+
+/// The surrogate of a search. Setting one up samples the space, which is saved unless the strategy `uses_model`.
+pub(crate) fn surrogate<'a>(
+    subject: Subject<'a>,
+    model: Option<&'a Model>,
+    uses_model: bool,
+) -> Box<dyn Surrogate + 'a> {
+    if uses_model { Box::new(OnlineModel::new(subject, model, Aim::Search)) } else { Box::new(Indifferent) }
+}
+
+/// It learns nothing, and scores all configurations alike.
+struct Indifferent;
+
+impl Surrogate for Indifferent {
+    fn observe(&mut self, _: &Config, _: &Outcome) {}
+
+    fn score_after(&mut self, _: &[Config], configs: &[Config]) -> Vec<Score> {
+        vec![Score { mean: 0.0, spread: 0.0, failure: 0.0 }; configs.len()]
+    }
 }
 
 pub(crate) fn ensure_applies(model: Option<&Model>, subject: Subject<'_>) -> Result<(), Error> {
@@ -109,8 +130,8 @@ pub(crate) fn learn(
     if let Setting::Device { dataset, reused } = setting
         && !(options.isolated || options.learns_only_during_run)
     {
-        match stored(dataset, subject, options.model, |trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id))
-        {
+        let is_new = |trial: &Trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id);
+        match stored(dataset, subject, options.model, is_new) {
             Ok(found) => records.extend(found),
             Err(cause) => learned.notes.push(format!("the dataset's other trials were not learned from: {cause}")),
         }
@@ -122,11 +143,8 @@ pub(crate) fn learn(
     records.derive_controls();
     let devices = records.by_task().into_keys().filter_map(|task| records.devices.get(&task.device_id));
     learned.devices = devices.map(|device| device.name.clone()).collect();
-    let most_steps = (learned.dataset_trials > learned.prior_trials).then_some(if options.model.is_some() {
-        MOST_FINE_TUNING_STEPS
-    } else {
-        MOST_STEPS
-    });
+    let bound = if options.model.is_some() { MOST_FINE_TUNING_STEPS } else { MOST_STEPS };
+    let most_steps = (learned.dataset_trials > learned.prior_trials).then_some(bound);
     let training = TrainOptions { from: options.model, seed: options.seed, most_steps, ..TrainOptions::default() };
     match train(&records, &training, stop, |_| {}) {
         Err(TrainError::TooFew { measured, .. }) => {
@@ -139,6 +157,7 @@ pub(crate) fn learn(
     }
 }
 
+/// The prior's records that bear on the subject, and give away nothing that is being replayed.
 fn usable(
     prior: &Prior,
     subject: Subject<'_>,
@@ -168,11 +187,10 @@ fn usable(
         };
         records.trials.retain(|trial| !is_replayed(&trial.task));
         let left_out = before - records.trials.len();
-        notes.extend(
-            (left_out > 0).then(|| {
-                format!("{name}: {left_out} trials are of the device that is being replayed, and were left out")
-            }),
-        );
+        if left_out > 0 {
+            notes
+                .push(format!("{name}: {left_out} trials are of the device that is being replayed, and were left out"));
+        }
     }
     Ok(records)
 }

@@ -6,19 +6,22 @@ use std::sync::atomic::AtomicBool;
 
 use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
 use foretune_data::import;
-use foretune_model::{Aim, OnlineModel, Subject};
+use foretune_model::Subject;
 use foretune_search::Proposal;
 
-use crate::prior::{Setting, learn};
+use crate::finals::no_winner;
+use crate::prior::{Setting, learn, surrogate};
 use crate::search::{Deferred, Lab, Search};
-use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions, count_failures};
+use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
 
+/// What [`replay`] found.
 #[derive(Clone, Debug)]
 pub struct ReplayReport {
-    /// The fastest that the search paid for.
+    /// The fastest of the trials that the search proposed.
     pub best: Trial,
-    /// In the order proposed.
+    /// The records that the search proposed, in that order.
     pub trials: Vec<Trial>,
+    /// The name of the device that the file was recorded on.
     pub device: String,
     /// The number of recorded configurations.
     pub recorded: usize,
@@ -64,7 +67,11 @@ impl Featurizer for Featureless {
     }
 }
 
-/// The recorded rows are the space, which `narrowing` may narrow. It has no default, and nothing is stored.
+/// Searches a file of recorded timings as if it were a device, to judge a strategy or a model. Nothing is measured or
+/// stored.
+///
+/// The file must hold one kernel on one input and device. Its rows are the space, which has no default. Of `narrowing`,
+/// only the fixed values and the conditions are used.
 pub fn replay(
     file: &Path,
     reading: &ImportOptions,
@@ -88,13 +95,12 @@ pub fn replay(
 
     let (trained, learned) = learn(subject, options, &Setting::Replay(file), stop)?;
     let mut strategy = options.strategy.start(&space, options.seed);
-    let mut model = OnlineModel::new(subject, trained.as_ref().or(options.model), Aim::Search);
-    let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut model, options.limits(), &mut |_| {})?;
+    let mut model = surrogate(subject, trained.as_ref().or(options.model), options.strategy.uses_model());
+    let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut *model, options.limits(), &mut |_| {})?;
 
     let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
     let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {
-        let failures = count_failures(search.trials.iter().filter_map(|trial| trial.outcome.failure()));
-        return Err(if failures.is_empty() { Error::NothingMeasured } else { Error::NothingVerified(failures) });
+        return Err(no_winner(search.trials.iter().map(|trial| &trial.outcome)));
     };
     let device =
         imported.records.devices.get(&best.task.device_id).map(|device| device.name.clone()).unwrap_or_default();
