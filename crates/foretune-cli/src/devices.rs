@@ -6,9 +6,9 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use foretune::{Access, DType, Device, DeviceChoice, Environment, Farm, GpuLanguage, Isa, Language};
 
-use crate::args::{Cli, Deadline, FarmArgs, Work};
+use crate::Error;
+use crate::args::{Cli, FarmArgs, Measuring, Work};
 use crate::output::note;
-use crate::{Error, setup};
 
 pub fn open_device(choice: DeviceChoice, dtype: DType) -> Result<Device, Error> {
     Device::open(choice, dtype).map_err(|cause| Error::Device { choice, cause })
@@ -133,14 +133,14 @@ impl Work {
     /// For a command that measures: one device for each class of like ones. This binary is the worker.
     ///
     /// Shards must all see one device, and so none `calibrates` it.
-    pub fn classes(&self, deadline: &Deadline, calibrates: bool) -> Result<(Vec<Device>, Environment), Error> {
-        let (access, language) = (deadline.farm.access(), self.request().language()?);
-        let mut devices = match deadline.farm.farm {
-            Some(_) => self.in_farm(&connect(&access)?, deadline.farm_class.as_deref(), language)?,
+    pub fn classes(&self, measuring: &Measuring, calibrates: bool) -> Result<(Vec<Device>, Environment), Error> {
+        let (access, language) = (measuring.farm.access(), self.request().language()?);
+        let mut devices = match measuring.farm.farm {
+            Some(_) => self.in_farm(&connect(&access)?, measuring.farm_class.as_deref(), language)?,
             None => Device::crews(self.open(language)?),
         };
         let base = Environment::new(self.location.dataset()?)?;
-        let environment = Environment { worker: setup::own_program(), timeout: deadline.timeout, ..base };
+        let environment = Environment { worker: foretune::own_worker()?, timeout: measuring.timeout, ..base };
         for device in &mut devices {
             self.warn_of(device);
             if calibrates {
@@ -151,8 +151,8 @@ impl Work {
     }
 
     /// For one that ranks its times, and so takes a single class.
-    pub fn environment(&self, deadline: &Deadline) -> Result<(Device, Environment), Error> {
-        let (mut devices, environment) = self.classes(deadline, true)?;
+    pub fn environment(&self, measuring: &Measuring) -> Result<(Device, Environment), Error> {
+        let (mut devices, environment) = self.classes(measuring, true)?;
         let name = |own: &Device| {
             own.class().map_or(own.info.name.clone(), |class| format!("{} (class {class:.8})", own.info.name))
         };
@@ -160,7 +160,7 @@ impl Work {
             1 => Ok((devices.remove(0), environment)),
             _ => Err(Error::UnlikeDevices {
                 names: Vec::from_iter(devices.iter().map(name)).join(", "),
-                option: if deadline.farm.farm.is_some() { "--farm-class" } else { "--device" },
+                option: if measuring.farm.farm.is_some() { "--farm-class" } else { "--device" },
             }),
         }
     }

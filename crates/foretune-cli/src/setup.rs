@@ -23,11 +23,6 @@ const INTERRUPTED: i32 = 130;
 /// Signals this close together are one: `timeout` and some shells send to the process and to its group.
 const SAME_SIGNAL: Duration = Duration::from_millis(500);
 
-/// Unlike its path, this still names the running program after an upgrade has replaced the file.
-pub fn own_program() -> PathBuf {
-    format!("/proc/{}/exe", std::process::id()).into()
-}
-
 impl Work {
     /// Leaves the other sizes. The ranges are in the order given.
     pub fn take_ranges(&mut self) -> Vec<(String, RangeInclusive<u64>)> {

@@ -70,7 +70,12 @@ pub struct CollectReport {
 impl CollectReport {
     /// Adds the report of the same collection on another device.
     pub fn and(mut self, other: Self) -> Self {
-        self.failures.extend(other.failures);
+        for new in other.failures {
+            match self.failures.iter_mut().find(|own| own.kind == new.kind) {
+                Some(own) => own.count += new.count,
+                None => self.failures.push(new),
+            }
+        }
         self.suspects.extend(other.suspects);
         self.skipped.extend(other.skipped);
         Self {

@@ -5,6 +5,7 @@ use foretune_core::SpaceError;
 
 use crate::FailureCount;
 
+/// Why work could not be done. The message is meant for users. A candidate that fails is no error, but an outcome.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no kernel `{name}`: {hint}")]

@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::Error;
 use crate::export::{ensure_not_among, ensure_writable};
 
+/// What [`train`] made.
 #[derive(Clone, Debug, Serialize)]
 pub struct TrainReport {
     #[serde(flatten)]
@@ -65,6 +66,7 @@ pub fn train(
     })
 }
 
+/// Opens a file that [`train`] wrote, in this version or any earlier one.
 pub fn load_model(path: &Path) -> Result<Model, Error> {
     let bytes = fs::read(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
     let mut model = Model::from_bytes(&bytes).map_err(|cause| Error::Model { path: path.to_owned(), cause })?;

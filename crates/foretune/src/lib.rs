@@ -1,22 +1,48 @@
 //! Foretune finds the fastest version of a kernel with few measurements.
 //!
-//! Describe the work with a [`Request`], and [`Workload::load`] it. Then [`tune`] it, [`collect`] timings to
-//! [`train`] a model on, or [`predict`] without measuring. [`dispatch`] tunes for a range of inputs.
-//! Every function returns a report and prints nothing.
+//! ```standalone_crate
+//! use foretune::{Dataset, Destination, Device, Environment, Request, TuneOptions, Workload};
 //!
-//! ```
-//! use foretune::{Device, Request, Workload};
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     // Candidates run in a child process, so that a crash costs one trial. This program can be that child.
+//!     let worker = foretune::own_worker()?;
+//!     let folder = tempfile::tempdir()?;
+//!     let environment = Environment { worker, ..Environment::new(Dataset::at(folder.path().join("trials")))? };
+//!     # let environment = Environment { cache_folder: folder.path().join("cache"), ..environment };
 //!
-//! let request = Request::new("spmv").input("A", "banded:rows=1000,band=2");
-//! let workload = Workload::load(&request, &Device::cpu())?;
-//! assert!(workload.emit(&Default::default())?.contains("spmv_prepare"));
-//! # Ok::<(), foretune::Error>(())
+//!     let (request, device) = (Request::new("spmm").size("N", 8).input("A", "banded:rows=1000"), Device::cpu());
+//!     let workload = Workload::load(&request, &device)?;
+//!     let destination = Destination::new(&workload, folder.path(), None)?;
+//!
+//!     let model = foretune::shipped_model_for(&request, &device);
+//!     let options = TuneOptions { budget: Some(4), model: model.as_ref(), ..TuneOptions::default() };
+//!     let found = foretune::tune(&workload, &environment, &options, |_event| {})?;
+//!     println!("{} is the fastest of {}", found.best.config, found.trials.len());
+//!
+//!     let files = destination.write(&workload, &found)?;
+//!     assert!(std::fs::read_to_string(&files[0])?.contains("spmm_prepare"));
+//!     Ok(())
+//! }
 //! ```
+//!
+//! | To | Call |
+//! |---|---|
+//! | Name a kernel, its input and its sizes | [`Request`], [`Workload::load`] |
+//! | Search, and export the winner | [`tune`], [`Destination`] |
+//! | Export for a folder of inputs or a range of sizes | [`dispatch`] |
+//! | Gather timings, or take in another tool's | [`collect`], [`measure`], [`import`] |
+//! | Make, judge and ask a model | [`train`], [`evaluate`], [`predict`] |
+//! | Search recorded timings | [`replay`] |
+//! | Look at stored trials | [`Dataset`], [`summarize`], [`report`] |
+//!
+//! Every function returns what it found, and prints nothing. Long ones tell their progress as [`Event`]s, and end early
+//! when their `stop` flag is set.
 
 mod check;
 mod collect;
 mod compare;
 mod dispatch;
+mod environment;
 mod error;
 mod export;
 mod finals;
@@ -41,6 +67,7 @@ pub use check::{FaultCheck, check_faults, check_wgsl_export};
 pub use collect::{CollectOptions, CollectReport, Sampling, collect};
 pub use compare::{Bound, Comparison};
 pub use dispatch::{DispatchOptions, DispatchReport, Node, Rejected, SampleReport, Slowdown, VariantReport, dispatch};
+pub use environment::{Environment, default_cache_folder, default_dataset, own_worker};
 pub use error::Error;
 pub use export::Destination;
 pub use finals::{Finalist, Speedup};
@@ -53,7 +80,7 @@ pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources,
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
     Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain, WORKER_COMMAND,
-    WorkerCache, WorkerOptions, WorkerRecord, serve,
+    WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
     Accuracy, COVERAGE, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation,
@@ -67,7 +94,7 @@ pub use prior::{Learned, Prior};
 pub use replay::{ReplayReport, replay};
 pub use report::{ReportOptions, ReportSize, report};
 pub use request::Request;
-pub use run::{Environment, Event, default_cache_folder, default_dataset, measure};
+pub use run::{Event, measure};
 pub use shard::Shard;
 pub use shipped::{SHIPPED, shipped_model, shipped_model_for};
 pub use summary::{FailureCount, Suspect, TaskSummary, count_failures, summarize, suspects};

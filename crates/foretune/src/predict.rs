@@ -15,6 +15,7 @@ use crate::prior::ensure_applies;
 use crate::run::in_space;
 use crate::{Error, Workload};
 
+/// A configuration, and the time that is expected of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Predicted {
     pub config: Settings,
@@ -24,6 +25,7 @@ pub struct Predicted {
     pub speedup_over_default: f64,
 }
 
+/// What [`predict`] expects.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Predictions {
     /// Fastest first, or in the order of a list.
@@ -34,6 +36,7 @@ pub struct Predictions {
     pub coarsening: Option<Coarsening>,
 }
 
+/// Which configurations [`predict`] gives.
 #[derive(Clone, Copy, Debug)]
 pub enum Wanted<'a> {
     Fastest(usize),

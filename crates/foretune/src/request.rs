@@ -17,6 +17,7 @@ use crate::{Error, KernelName, Workload};
 /// The input of a built-in kernel that is given none: a matrix, or a tensor of three modes.
 const GENERATED_INPUTS: [&str; 2] = ["rmat:scale=13,degree=16", "tensor"];
 
+/// What is to be tuned, as a user names it. [`Workload::load`] reads it.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     /// A built-in name, or the path of a `.ft` file, a `kernel.toml` or a T1 file.
@@ -39,6 +40,11 @@ pub struct Request {
 impl Request {
     pub fn new(kernel: impl Into<String>) -> Self {
         Self { kernel: kernel.into(), ..Self::default() }
+    }
+
+    pub fn size(mut self, name: &str, size: u64) -> Self {
+        self.sizes.insert(name.to_owned(), size);
+        self
     }
 
     pub fn input(mut self, operand: &str, source: impl Into<String>) -> Self {

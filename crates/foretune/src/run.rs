@@ -2,67 +2,16 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeFrom;
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use foretune_core::{Config, Failure, Features, Featurizer, Job, Outcome, Settings, Stages, Surrogate, Trial, digest};
-use foretune_data::{Dataset, Writer};
-use foretune_measure::{BenchOptions, Entered, Rig, Ticket, Toolchain};
+use foretune_data::Writer;
+use foretune_measure::{Entered, Rig, Ticket};
 use foretune_search::{Proposal, Strategy};
 
 use crate::search::{Deferred, Lab, Limits, Search};
-use crate::{Error, Learned, StopReason, Workload};
-
-/// Where measurements run and are kept.
-#[derive(Clone, Debug)]
-pub struct Environment {
-    pub dataset: Dataset,
-    /// Compiled candidates. It is safe to delete between runs.
-    pub cache_folder: PathBuf,
-    /// The `foretune` binary, which serves as the worker.
-    pub worker: PathBuf,
-    pub toolchain: Toolchain,
-    /// The longest that one trial may take. By default it grows with the input.
-    pub timeout: Option<Duration>,
-    /// Set it to end a run early. The trial in flight is dropped, and the rest is reported.
-    pub stop: std::sync::Arc<AtomicBool>,
-}
-
-impl Environment {
-    /// Uses the user's cache folder, and `foretune` on the `PATH`.
-    pub fn new(dataset: Dataset) -> Result<Self, Error> {
-        Ok(Self {
-            dataset,
-            cache_folder: default_cache_folder()?,
-            worker: "foretune".into(),
-            toolchain: Toolchain::detect()?,
-            timeout: None,
-            stop: Default::default(),
-        })
-    }
-
-    pub(crate) fn rig<'a>(&self, workload: &'a Workload) -> Result<Rig<'a>, Error> {
-        let Workload { task, device, .. } = workload;
-        let options = BenchOptions {
-            worker: self.worker.clone(),
-            cache_folder: self.cache_folder.clone(),
-            threads: task.threads,
-            cache: task.cache,
-            timeout: self.timeout,
-        };
-        Ok(Rig::open(device, &self.toolchain, options, workload.assignment()?, &self.stop)?)
-    }
-}
-
-pub fn default_cache_folder() -> Result<PathBuf, Error> {
-    Ok(dirs::cache_dir().ok_or(Error::NoHome("compiled kernels"))?.join("foretune"))
-}
-
-/// The dataset in the user's data folder.
-pub fn default_dataset() -> Result<Dataset, Error> {
-    Ok(Dataset::at(dirs::data_dir().ok_or(Error::NoHome("the dataset"))?.join("foretune").join("dataset")))
-}
+use crate::{Environment, Error, Learned, StopReason, Workload};
 
 /// What a run tells its caller while it goes.
 #[derive(Clone, Copy)]

@@ -9,6 +9,7 @@ const FILE: &[u8] = include_bytes!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../m
 /// What it is called in reports, and on the command line.
 pub const SHIPPED: &str = "shipped";
 
+/// The cost model that is built in.
 pub fn shipped_model() -> Model {
     let mut model = Model::from_bytes(FILE).expect("a test opens this file");
     SHIPPED.clone_into(&mut model.name);

@@ -6,6 +6,7 @@ use std::fmt;
 use foretune_core::{Failure, FailureKind, Outcome, Records, Settings, Task, Timing, Trial, Value};
 use serde::Serialize;
 
+/// How often trials failed in one way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FailureCount {
     pub kind: FailureKind,
@@ -20,6 +21,7 @@ impl fmt::Display for FailureCount {
     }
 }
 
+/// One count for each kind that occurs.
 pub fn count_failures<'a>(failures: impl IntoIterator<Item = &'a Failure>) -> Vec<FailureCount> {
     let mut counts = BTreeMap::new();
     for Failure { kind, message } in failures {
@@ -85,6 +87,7 @@ pub fn suspects<'a>(trials: impl Iterator<Item = (Settings, &'a Outcome)>) -> Ve
     }
 }
 
+/// What one task's stored trials came to.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TaskSummary {
     #[serde(flatten)]

@@ -16,6 +16,7 @@ use crate::run::{Run, in_space};
 use crate::search::Limits;
 use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspects};
 
+/// The runs that one preparation is taken to serve.
 pub const DEFAULT_CALLS: NonZeroU64 = NonZeroU64::new(5000).unwrap();
 /// A trained model need not wait for each result, and compiling is half of a short search unless candidates share the wait.
 const INFORMED_BATCH: usize = 2;
@@ -23,6 +24,7 @@ const INFORMED_BATCH: usize = 2;
 /// Each stored trial's code is generated again to see that it is the same. So only the fastest so many are taken up.
 const MOST_REUSED: usize = 5000;
 
+/// How [`tune`] searches.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct TuneOptions<'a> {
     /// New measurements. Stored ones are free. Without it the search ends when further gain is unlikely.
@@ -57,6 +59,7 @@ impl TuneOptions<'_> {
     }
 }
 
+/// Why a search ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
@@ -68,6 +71,7 @@ pub enum StopReason {
     Interrupted,
 }
 
+/// What [`tune`] found.
 #[derive(Clone, Debug)]
 pub struct TuneReport {
     pub default: Finalist,
@@ -104,6 +108,7 @@ impl TuneReport {
     }
 }
 
+/// Searches for the fastest configuration, and then times the finalists against the default. Each trial is stored.
 pub fn tune(
     workload: &Workload,
     environment: &Environment,

@@ -20,6 +20,7 @@ pub(crate) enum Code {
     Written(Box<UserKernel>),
 }
 
+/// A kernel on one input and one device, with its space of configurations.
 pub struct Workload {
     pub task: Arc<Task>,
     /// The sparse operand. A dense expression and a user's kernel have none.
@@ -44,6 +45,7 @@ impl Code {
 }
 
 impl Workload {
+    /// Reads the kernel and its inputs, and derives the space. It compiles and measures nothing.
     pub fn load(request: &Request, device: &Device) -> Result<Self, Error> {
         if request.is_users() {
             return request.load_users(device);

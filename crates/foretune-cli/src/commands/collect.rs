@@ -70,7 +70,7 @@ fn listed(dataset: &Dataset, visited: Vec<Visited>) -> Result<Vec<serde_json::Va
 }
 
 pub fn collect(args: Collect) -> Result<(), Error> {
-    let (work, (mut devices, environment)) = (&args.work, args.work.classes(&args.deadline, args.shard.is_none())?);
+    let (work, (mut devices, environment)) = (&args.work, args.work.classes(&args.measuring, args.shard.is_none())?);
     setup::stop_on_signals(&environment.stop)?;
     let (bar, started) = (progress::bar(Some(0), "trials"), Instant::now());
     // Classes that differ only in their compilers fill the same tasks, and so take turns.

@@ -12,10 +12,10 @@ use crate::{Error, setup};
 const NAMED: usize = 3;
 
 pub fn dispatch(
-    Dispatch { mut work, export, name, max_variants, samples, budget, calls, guide, isolated, deadline }: Dispatch,
+    Dispatch { mut work, export, name, max_variants, samples, budget, calls, guide, isolated, measuring }: Dispatch,
 ) -> Result<(), Error> {
     let ranges = work.take_ranges();
-    let (mut device, environment) = work.environment(&deadline)?;
+    let (mut device, environment) = work.environment(&measuring)?;
     if work.choice() == DeviceChoice::Auto
         && !work.request().is_users()
         && device.adapter().is_some()

@@ -24,7 +24,7 @@ pub fn worker(Worker { farm, device, isa, cache_folder, cache_limit }: Worker) -
             cache.folder().display()
         ));
     }
-    let (toolchain, program) = (Toolchain::detect().map_err(foretune::Error::from)?, setup::own_program());
+    let (toolchain, program) = (Toolchain::detect().map_err(foretune::Error::from)?, foretune::own_worker()?);
     let mut devices = devices::open_each(&device, isa, DType::F32)?;
     for device in &mut devices {
         device.calibrate(cache.folder(), &program).map_err(foretune::Error::from)?;

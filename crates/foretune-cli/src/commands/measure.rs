@@ -5,8 +5,8 @@ use crate::Error;
 use crate::args::{Check, Measure};
 use crate::output::{headline, note, print, print_json, time, trial_json, workload_json};
 
-pub fn measure(Measure { work, choice, deadline }: Measure) -> Result<(), Error> {
-    let (device, environment) = work.environment(&deadline)?;
+pub fn measure(Measure { work, choice, measuring }: Measure) -> Result<(), Error> {
+    let (device, environment) = work.environment(&measuring)?;
     let workload = work.workload(&device)?;
     note(format!("Measuring {}", headline(&workload)));
     let trial = foretune::measure(&workload, &environment, &choice.config, work.seed)?;
@@ -26,8 +26,8 @@ pub fn measure(Measure { work, choice, deadline }: Measure) -> Result<(), Error>
     }
 }
 
-pub fn check(Check { work, exported, deadline }: Check) -> Result<(), Error> {
-    let (device, environment) = work.environment(&deadline)?;
+pub fn check(Check { work, exported, measuring }: Check) -> Result<(), Error> {
+    let (device, environment) = work.environment(&measuring)?;
     let workload = work.workload(&device)?;
     note(format!("Checking {}", headline(&workload)));
     let (fault, timing) = match &exported {

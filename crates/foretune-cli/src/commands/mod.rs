@@ -34,6 +34,5 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Data(command) => data::data(command),
         Command::Check(args) => measure::check(args),
         Command::Completions { shell } => inspect::completions(shell),
-        Command::MeasureWorker { errand } => Ok(foretune::serve(&errand)?),
     }
 }

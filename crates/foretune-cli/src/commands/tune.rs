@@ -25,11 +25,11 @@ pub fn tune(
         compare,
         export,
         name,
-        deadline,
+        measuring,
         ..
     }: Tune,
 ) -> Result<(), Error> {
-    let (device, environment) = work.environment(&deadline)?;
+    let (device, environment) = work.environment(&measuring)?;
     let model = guide.load(&work, &device, isolated)?.filter(|_| strategy.uses_model());
     let workload = work.workload(&device)?;
     let destination = export.map(|folder| Destination::new(&workload, &folder, name.as_deref())).transpose()?;

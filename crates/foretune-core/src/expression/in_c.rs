@@ -37,6 +37,8 @@ struct Translator<'a> {
 
 /// The largest exponent or shift that is written out.
 const MOST_POWER: i64 = 62;
+/// In bytes. `or`, `in` and chained comparisons repeat an operand, so nesting them makes the text grow exponentially.
+const LONGEST_TEXT: usize = 1 << 18;
 
 fn number(value: &Value) -> Result<String, Cause> {
     let number = if let Value::Bool(flag) = value { Some(f64::from(*flag)) } else { value.number() };
@@ -81,7 +83,7 @@ impl Translator<'_> {
                 other => other,
             };
         }
-        Ok(match node {
+        let text = match node {
             Node::Parameter(at) if let Binding::Variable(name) = &self.bindings[*at] => name.clone(),
             Node::Not(inner) => format!("({} == 0)", self.translate(inner)?),
             Node::Choice(parts) => {
@@ -96,7 +98,8 @@ impl Translator<'_> {
             }
             Node::Call(function, nodes) => self.call(*function, nodes)?,
             _ => return Err(Cause::NotInC),
-        })
+        };
+        if text.len() > LONGEST_TEXT { Err(Cause::TooCostly) } else { Ok(text) }
     }
 
     fn binary(&self, operator: Operator, left: &Node, right: &Node) -> Result<String, Cause> {
@@ -126,7 +129,11 @@ impl Translator<'_> {
         let left = self.translate(left)?;
         let symbol = match operator {
             Operator::In | Operator::NotIn => {
-                let equal: String = self.elements(right)?.iter().map(|own| format!(" || {left} == {own}")).collect();
+                let elements = self.elements(right)?;
+                if elements.len() * left.len() > LONGEST_TEXT {
+                    return Err(Cause::TooCostly);
+                }
+                let equal: String = elements.iter().map(|own| format!(" || {left} == {own}")).collect();
                 return Ok(format!("{}(0{equal})", if operator == Operator::In { "" } else { "!" }));
             }
             Operator::Equal => "==",

@@ -66,6 +66,19 @@ fn what_would_run_for_ever_is_refused() {
 }
 
 #[test]
+fn what_would_fill_the_memory_as_c_is_refused() {
+    let in_c = |text: &str| {
+        let expression = Expression::parse(text, &[Parameter::new("N", "", [8usize])], &Constants::new()).unwrap();
+        expression.in_c(&[Binding::Variable("n".to_owned())]).map_err(|error| error.cause)
+    };
+    let nested = (0..8).fold("N".to_owned(), |inner, _| format!("({inner} in range(99))"));
+    for text in ["N / 2".to_owned() + &" or 0".repeat(35), nested] {
+        assert!(matches!(in_c(&text), Err(Cause::TooCostly)), "{text}");
+    }
+    assert!(in_c("N / 2 or 0 or N in range(99)").is_ok());
+}
+
+#[test]
 fn random_tokens_never_panic() {
     let tokens: Vec<&str> =
         "n i 0 3 -9223372036854775807 .5 'é' ' ( ) [ ] , for in if else not and max range Size ** // % << - < ."

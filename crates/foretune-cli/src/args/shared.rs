@@ -1,0 +1,168 @@
+//! Options that several commands take, and the parsers of their values.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, value_parser};
+use foretune::{CacheMode, DType, DeviceChoice, Isa, Settings, TimeUnit};
+use strum::VariantNames;
+
+#[derive(Args)]
+pub struct Format {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Location {
+    /// The folder of stored trials [default: foretune/dataset in your data directory]
+    #[arg(long, value_name = "DIR")]
+    pub dataset: Option<PathBuf>,
+}
+
+/// What every command that names a kernel takes.
+#[derive(Args)]
+pub struct Work {
+    /// spmv, spmm, sddmm, mttkrp, matmul, conv2d, jacobi, gemv, reduce, a .ft file, a kernel.toml or a T1 .json file
+    #[arg(required = true)]
+    pub kernel: Option<String>,
+    /// An operand: a .mtx, .npz, .smtx or .tns file, a generator such as rmat:scale=18,degree=16, or, for collect and dispatch, a folder
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = assignment::<String>)]
+    pub input: Vec<(String, String)>,
+    /// A size that the inputs do not give, such as N=64, or, for dispatch, a range such as N=8..4096
+    #[arg(long, value_name = "NAME=SIZE", value_parser = assignment::<Size>)]
+    pub size: Vec<(String, Size)>,
+    /// The type of an expression's values
+    #[arg(long, default_value_t, value_parser = one_of::<DType>())]
+    pub dtype: DType,
+    /// auto, cpu, cuda[:I] or wgpu[:I]; several GPUs as cuda:0,cuda:1 or cuda:all
+    #[arg(long, default_value = "auto", value_delimiter = ',')]
+    pub device: Vec<DeviceChoice>,
+    /// Tune for an older processor; any but native implies --device cpu
+    #[arg(long, default_value_t, value_parser = one_of::<Isa>())]
+    pub isa: Isa,
+    /// Threads on the CPU [default: the physical cores that this process may use]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Whether a timed call finds its data in the caches
+    #[arg(long, default_value_t, value_parser = one_of::<CacheMode>())]
+    pub cache: CacheMode,
+    /// Keep a parameter at one value
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment::<String>)]
+    pub fix: Vec<(String, String)>,
+    /// Keep only the configurations that meet a condition, such as 'unroll <= 4'; for dispatch, also the sizes, as in 'M * N <= 1e6'
+    #[arg(long = "where", value_name = "EXPR")]
+    pub conditions: Vec<String>,
+    /// Leave out generated schedules whose results vary from run to run; at present none does
+    #[arg(long)]
+    pub deterministic: bool,
+    /// Decides the search's random choices
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub location: Location,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy)]
+pub enum Size {
+    One(u64),
+    /// With both its ends.
+    Range(u64, u64),
+}
+
+impl FromStr for Size {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let Some((low, high)) = text.split_once("..") else { return text.parse().map(Self::One) };
+        Ok(Self::Range(low.trim().parse()?, high.trim_start_matches('=').trim().parse()?))
+    }
+}
+
+/// What every command that measures takes.
+#[derive(Args)]
+pub struct Measuring {
+    /// The longest that one trial may take, such as 30s [default: 10s, and more on large inputs]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub farm: FarmArgs,
+    /// Only the farm's workers whose class begins so, or whose device has this in its name
+    #[arg(long, value_name = "CLASS", requires = "farm")]
+    pub farm_class: Option<String>,
+}
+
+#[derive(Args, Clone)]
+pub struct FarmArgs {
+    /// The farm's NATS server, as nats://HOST:PORT
+    #[arg(long, value_name = "URL")]
+    pub farm: Option<String>,
+    /// A NATS .creds file [default: FORETUNE_FARM_TOKEN, or FORETUNE_FARM_USER and FORETUNE_FARM_PASSWORD]
+    #[arg(long, value_name = "FILE", requires = "farm")]
+    pub farm_credentials: Option<PathBuf>,
+    /// The certificate of the authority that signed the server's [default: those that the system trusts]
+    #[arg(long, value_name = "FILE", requires = "farm")]
+    pub farm_ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Guide {
+    /// A model from `foretune train`, or `none` to learn only from this task's own trials [default: `shipped`, where it applies]
+    #[arg(long, value_name = "PATH|shipped|none")]
+    pub model: Option<PathBuf>,
+}
+
+/// How a table of another tool's results is read.
+#[derive(Args)]
+pub struct Columns {
+    /// The column of a table that holds the time [default: the one that is named like a time]
+    #[arg(long, value_name = "NAME")]
+    pub time_column: Option<String>,
+    /// s, ms, us or ns [default: what the file says, or else ms]
+    #[arg(long, value_name = "UNIT")]
+    pub time_unit: Option<TimeUnit>,
+    /// Columns of a table that are not parameters
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub ignore: Vec<String>,
+}
+
+/// What another tool's results are tied to.
+#[derive(Args)]
+pub struct Origin {
+    /// The kernel that was measured: its file, or a name [default: what the results say]
+    #[arg(long)]
+    pub kernel: Option<String>,
+    /// The device that it was measured on [default: what the results say, or else their file's name]
+    #[arg(long, value_name = "NAME")]
+    pub device_name: Option<String>,
+    #[command(flatten)]
+    pub columns: Columns,
+}
+
+#[derive(Args)]
+pub struct Choice {
+    /// Such as '{"format": "sell", "vector": 4}'; the other parameters take their defaults
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Settings>(text))]
+    pub config: Settings,
+}
+
+pub fn one_of<T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static>()
+-> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse::<T>())
+}
+
+fn assignment<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), String> {
+    let (name, value) = text.split_once('=').ok_or("expected a name, `=` and a value, as in A=matrix.mtx or N=64")?;
+    Ok((name.trim().to_owned(), value.parse().map_err(|cause| format!("`{value}`: {cause}"))?))
+}
+
+/// A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
+}
