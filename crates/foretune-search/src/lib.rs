@@ -43,7 +43,7 @@ pub struct Context<'a> {
 }
 
 pub trait Strategy {
-    /// Up to `most` distinct, untried configurations. None at all means that the space is used up.
+    /// Up to `most` distinct, untried configurations. Once every result is told, none means that the space is used up.
     fn ask(&mut self, context: &mut Context<'_>, most: usize) -> Vec<Proposal>;
 
     /// The log of a configuration's time over the control's, or `None` if it failed.

@@ -119,6 +119,27 @@ fn rank_order_asks_for_a_whole_simplex_at_once() {
     }
 }
 
+#[test]
+fn with_workers_rank_order_keeps_a_step_ahead_and_still_finds_the_optimum() {
+    let (space, mut model) = (space(4, 20), Oracle { cost: bowl, scored: 0 });
+    let (mut optima, mut waits) = (0, 0);
+    for seed in 0..10 {
+        let (mut strategy, mut tried) = (StrategyKind::RankOrder.start(&space, seed), HashSet::new());
+        let mut queued: Vec<Proposal> = Vec::new();
+        strategy.ask_at_least(8);
+        assert!(strategy.may_ask_early());
+        for _ in 0..80 {
+            let next = strategy.ask(&mut Context { tried: &tried, model: &mut model }, 100);
+            assert!(next.len().is_multiple_of(8) && next.len() + queued.len() > 0);
+            assert!(next.iter().all(|own| tried.insert(own.config.clone())));
+            waits += usize::from(next.is_empty());
+            std::mem::replace(&mut queued, next).iter().for_each(|own| strategy.tell(&own.config, bowl(&own.config)));
+        }
+        optima += usize::from(tried.iter().any(|config| bowl(config) == Some(0.0)));
+    }
+    assert!(optima >= 8 && waits < 800 / 4, "{optima} optima, {waits} waits");
+}
+
 /// The lowest cost that one walk on the bowl finds.
 fn walk(annealer: &mut Annealer<'_>) -> f64 {
     let found = annealer.explore(&mut Oracle { cost: bowl, scored: 0 }, Vec::new(), 0.0, |_| true);
