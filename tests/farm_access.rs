@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::Command;
 
 use crate::farm_harness::*;
 use crate::harness::*;
@@ -57,23 +56,13 @@ fn off_loopback_it_takes_credentials_and_tls_and_a_server_that_asks_for_them() {
     let error = plain.sandbox.error(&format!("worker {}", off_loopback(&plain, &format!("{SECRET}@"))));
     assert!(error.contains("TLS with the NATS server") && !error.contains(SECRET), "{error}");
 
-    let with_tls = |options: &str| {
-        let (sandbox, new) =
-            (Sandbox::new(), "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2");
-        let server = "-subj /CN=server -addext subjectAltName=IP:0.0.0.0 -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key";
-        let line = format!(
-            "{new} -subj /CN=authority -keyout ca.key -out ca.pem && {new} {server} -keyout key.pem -out cert.pem"
-        );
-        succeeds(Command::new("sh").args(["-c", &line]).current_dir(sandbox.path(".")));
-        TestFarm::in_sandbox(sandbox, &format!("-js --tls --tlscert cert.pem --tlskey key.pem {options}"))
-    };
-    let open = with_tls("");
+    let open = TestFarm::with_tls("");
     assert!(
         open.sandbox
             .error(&format!("worker {} --farm-ca ca.pem", off_loopback(&open, "token@")))
             .contains("lets anyone in")
     );
-    let mut sound = with_tls("--user me --pass p@ss");
+    let mut sound = TestFarm::with_tls("--user me --pass p@ss");
     let option = off_loopback(&sound, "me:p%40ss@");
     assert!(sound.sandbox.error(&format!("worker {option}")).contains("--farm-ca"));
     sound.add_worker_by(sound.sandbox.command(&format!("worker {option} --farm-ca ca.pem")));

@@ -66,6 +66,18 @@ impl TestFarm {
         farm
     }
 
+    /// Its certificate is for 0.0.0.0, and signed by `ca.pem`.
+    pub fn with_tls(options: &str) -> Self {
+        let sandbox = Sandbox::new();
+        let new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+        let server = "-subj /CN=server -addext subjectAltName=IP:0.0.0.0 -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key";
+        let line = format!(
+            "{new} -subj /CN=authority -keyout ca.key -out ca.pem && {new} {server} -keyout key.pem -out cert.pem"
+        );
+        succeeds(Command::new("sh").args(["-c", &line]).current_dir(sandbox.path(".")));
+        Self::in_sandbox(sandbox, &format!("-js --tls --tlscert cert.pem --tlskey key.pem {options}"))
+    }
+
     /// At first on any free port, and then on the same.
     pub fn start_server(&mut self) {
         let (log, port) = (self.sandbox.path("server.log"), if self.port == 0 { -1 } else { self.port.into() });

@@ -17,6 +17,7 @@ mod harness;
 mod importing;
 mod language;
 mod learning;
+mod manual;
 mod narrowing;
 mod nests;
 mod own_gpu_kernels;

@@ -99,9 +99,13 @@ impl Location {
 }
 
 /// The sources that were named, or else the user's dataset.
-pub fn read_sources(data: Vec<PathBuf>, origin: Origin) -> Result<Sources, foretune::Error> {
-    let paths = if data.is_empty() { vec![foretune::default_dataset()?.root().to_owned()] } else { data };
-    let sources = Sources::read(&paths, &origin.options()?)?;
+pub fn read_sources(data: Vec<PathBuf>, origin: Origin) -> Result<Sources, Error> {
+    let paths = match data.is_empty().then(foretune::default_dataset).transpose()? {
+        Some(own) if !own.root().exists() => return Err(Error::EmptyDataset(own.root().to_owned())),
+        Some(own) => vec![own.root().to_owned()],
+        None => data,
+    };
+    let sources = Sources::read(&paths, &origin.options()?).map_err(foretune::Error::from)?;
     sources.notes.iter().for_each(note);
     Ok(sources)
 }

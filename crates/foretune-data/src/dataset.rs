@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use foretune_core::{DeviceInfo, InputInfo, Records, Task, Trial};
+use rayon::prelude::*;
 
 use crate::files::{self, SEGMENT};
 use crate::journal::Writer;
@@ -188,8 +189,9 @@ fn read_trials(folder: &Path, task_id: Option<&str>) -> Result<Vec<Trial>, DataE
         if new.is_empty() && listing > 0 {
             break;
         }
-        for path in new {
-            trials.extend(trials_in(&path, usize::MAX)?);
+        let read: Vec<_> = new.par_iter().map(|path| trials_in(path, usize::MAX)).collect();
+        for own in read {
+            trials.extend(own?);
         }
     }
     Ok(trials)

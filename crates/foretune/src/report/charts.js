@@ -11,7 +11,7 @@ const WEAK_FIT = 0.3;
 const plain = text => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const shortened = text => plain(text.length > 24 ? text.slice(0, 23) + "…" : text);
 const percent = share => `${Math.round(100 * share)}%`;
-const quantile = (sorted, share) => sorted[Math.round(share * (sorted.length - 1))];
+const median = sorted => (sorted[sorted.length - 1 >> 1] + sorted[sorted.length >> 1]) / 2;
 const ascending = values => Float64Array.from(values).sort();
 
 function time(ms) {
@@ -19,9 +19,11 @@ function time(ms) {
   return `${Number((ms * scale).toPrecision(3))} ${unit}`;
 }
 
+const isImported = task => task.verifications.includes("imported");
 const timed = task => [...task.time_ms.keys()].filter(row => task.time_ms[row] !== null);
-const thinned = rows => rows.filter((_, at) => at % Math.ceil(rows.length / MOST_POINTS) === 0);
-const thinning = rows => rows.length > MOST_POINTS ? ` One trial in ${Math.ceil(rows.length / MOST_POINTS)} has a dot.` : "";
+// An irrational step keeps clear of the periods in a sweep's order.
+const thinned = rows => rows.filter((_, at) => at * Math.SQRT2 % 1 < MOST_POINTS / rows.length);
+const thinning = rows => rows.length > MOST_POINTS ? ` About ${MOST_POINTS} of the trials have a dot.` : "";
 const settings = (task, row) => task.parameters.filter(own => own.levels[row] !== null).map(own => `${own.name}=${own.values[own.levels[row]]}`);
 
 function tip(task, row) {
@@ -82,8 +84,8 @@ function spread(task) {
       barmode: "stack", bargap: 0.08, showlegend: traces.length > 1, legend: { orientation: "h", y: 1.12 },
       xaxis: timeAxis("time", logs), yaxis: { title: { text: "trials" } },
     },
-    caption: `The median trial takes ${over(quantile(logs, 0.5))} times as long as the fastest, and the slowest ${over(logs.at(-1))} times.`
-      + (task.verifications.includes("imported") ? "" : " Only uniform draws are a fair sample of the space."),
+    caption: `The median trial takes ${over(median(logs))} times as long as the fastest, and the slowest ${over(logs.at(-1))} times.`
+      + (isImported(task) ? "" : " Only uniform draws are a fair sample of the space."),
   };
 }
 
@@ -111,7 +113,7 @@ function values(task, parameter) {
   if (!rows.length) return { caption: "No trial with this parameter has a time." };
   const groups = parameter.values.map(() => []);
   for (const row of rows) groups[parameter.levels[row]].push(y(row));
-  const medians = groups.map(own => own.length ? quantile(ascending(own), 0.5) : null);
+  const medians = groups.map(own => own.length ? median(ascending(own)) : null);
   // The golden ratio spreads neighbouring trials evenly over a column.
   const x = row => parameter.levels[row] + 0.5 * (row * 0.618034 % 1 - 0.5);
   const marks = {
@@ -129,7 +131,7 @@ function prediction(task) {
   const rows = timed(task).filter(row => task.predicted_ms[row] !== null);
   if (!rows.length) return { caption: "No model applies, and there are too few different times for a fit." };
   const x = logTime(task), y = row => Math.log10(task.predicted_ms[row]), logs = ascending([...rows.map(x), ...rows.map(y)]);
-  const ends = [logs[0], logs.at(-1)], error = quantile(ascending(rows.map(row => Math.abs(10 ** (y(row) - x(row)) - 1))), 0.5);
+  const ends = [logs[0], logs.at(-1)], error = median(ascending(rows.map(row => Math.abs(10 ** (y(row) - x(row)) - 1))));
   const source = task.model === null ? "No model applies, so these come from the fit of one effect for each value, on held-out trials."
     : `By the model “${task.model}”, ${task.is_training_data ? "which was trained on this task, and so is flattered" : "before it has seen any of these trials"}.`;
   return {
@@ -160,7 +162,7 @@ function pattern(input) {
   const layout = { grid: { rows: 1, columns: 3, pattern: "independent" } }, names = ["the whole", "512 × 512 around an entry", "32 × 32 around an entry"];
   const traces = input.pictures.map((picture, at) => {
     const axis = at ? at + 1 : "", bare = { showticklabels: false, showgrid: false, zeroline: false, showline: true, mirror: true, linecolor: "#c5ccd6", constrain: "domain" };
-    layout[`xaxis${axis}`] = { ...bare, title: { text: names[at] } };
+    layout[`xaxis${axis}`] = { ...bare, automargin: true, title: { text: names[at], standoff: 10 } };
     layout[`yaxis${axis}`] = { ...bare, autorange: "reversed", scaleanchor: `x${axis}` };
     const z = Array.from({ length: PICTURE_SIDE }, (_, row) => [...picture.substr(row * PICTURE_SIDE, PICTURE_SIDE)].map(digit => parseInt(digit, 16)));
     return { type: "heatmap", z, zmin: 0, xaxis: `x${axis}`, yaxis: `y${axis}`, colorscale: [[0, "#fff"], [1, "#123c73"]], showscale: false, hoverinfo: "skip" };
@@ -174,7 +176,7 @@ function drawChart(id, { traces, layout, caption }) {
   Plotly.purge(chart);
   chart.hidden = !traces;
   if (!traces) return;
-  const axis = own => ({ automargin: true, zeroline: false, gridcolor: "#edf0f3", ...own });
+  const axis = own => ({ automargin: true, zeroline: false, gridcolor: "#edf0f3", ticklabelstandoff: 4, ...own, title: { standoff: 10, ...own.title } });
   const common = { margin: { l: 10, r: 10, t: 16, b: 10 }, font: { family: "system-ui, sans-serif", size: 12 }, showlegend: false, hovermode: "closest" };
   Plotly.newPlot(
     chart,

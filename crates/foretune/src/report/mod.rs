@@ -17,6 +17,7 @@ use flate2::write::GzEncoder;
 use foretune_core::{Images, InputInfo, Records, Task};
 use foretune_data::{Sources, write_atomically};
 use foretune_model::Model;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use self::task::TaskView;
@@ -84,7 +85,7 @@ pub fn report(sources: &Sources, output: &Path, options: &ReportOptions<'_>) -> 
         let model = options.model.filter(|model| may_speak_for(model, task, records));
         TaskView::new(task, trials, records, model)
     };
-    let data = Data { tasks: groups.into_iter().map(view).collect(), inputs };
+    let data = Data { tasks: groups.into_par_iter().map(view).collect(), inputs };
     write_atomically(output, |file| {
         let (library, data) = (packed(plotly().as_bytes())?, packed(&serde_json::to_vec(&data)?)?);
         Page { kernels: Vec::from_iter(kernels), size, library, data }.write_into(file)

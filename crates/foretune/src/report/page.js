@@ -26,9 +26,9 @@ function showFacts(task) {
   const threads = task.threads ? [`${task.threads} thread${task.threads > 1 ? "s" : ""}`] : [];
   const times = ascending(timed(task).map(row => task.time_ms[row]));
   const facts = { Trials: task.outcomes.length, Failed: failed(task) };
-  if (times.length) Object.assign(facts, { Fastest: time(times[0]), Median: time(quantile(times, 0.5)), Slowest: time(times.at(-1)) });
+  if (times.length) Object.assign(facts, { Fastest: time(times[0]), Median: time(median(times)), Slowest: time(times.at(-1)) });
   find("#title").textContent = task.input === "-" ? task.kernel : `${task.kernel} on ${task.input}`;
-  find("#conditions").textContent = [task.device, ...threads, `${task.cache} cache`, ...task.verifications.map(own => VERIFICATIONS[own])].join(" · ");
+  find("#conditions").textContent = [task.device, ...threads, ...isImported(task) ? [] : [`${task.cache} cache`], ...task.verifications.map(own => VERIFICATIONS[own])].join(" · ");
   find("#facts").replaceChildren(...Object.entries(facts).map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value))));
   find("#winner").replaceChildren(...times.length ? ["The fastest trial: ", ...settings(task, task.best).map(own => element("code", {}, own))] : []);
 }
@@ -49,7 +49,7 @@ function showTrials(task) {
   const columns = [
     { name: "Trial", key: row => row + 1, isNumber: true },
     timeColumn("Time", row => task.time_ms[row]),
-    timeColumn("As measured", row => task.measured_ms[row]),
+    ...isImported(task) ? [] : [timeColumn("As measured", row => task.measured_ms[row])],
     timeColumn("Predicted", row => task.predicted_ms[row]),
     { name: "Outcome", key: row => task.outcomes[row] },
     ...task.parameters.map(own => ({ name: own.name, key: row => own.levels[row], text: row => own.values[own.levels[row]] })),
@@ -73,14 +73,14 @@ async function main() {
   const columns = [
     ...["Kernel", "Input", "Device"].map(name => ({ name, key: row => tasks[row][name.toLowerCase()] })),
     { name: "Threads", key: row => tasks[row].threads || null, isNumber: true },
-    { name: "Cache", key: row => tasks[row].cache },
+    { name: "Cache", key: row => isImported(tasks[row]) ? null : tasks[row].cache },
     { name: "Trials", key: row => tasks[row].outcomes.length, isNumber: true },
     { name: "Failed", key: row => failures[row], isNumber: true },
     timeColumn("Fastest", row => fastest(tasks[row])),
-    { name: "Last measured", key: row => tasks[row].last_recorded_at_ms ? row : null, text: date },
+    { name: "Last measured", key: row => tasks[row].last_recorded_at_ms || null, text: date },
   ];
   find("#tasks").hidden = tasks.length === 1;
-  drawTable(find("#tasks .table"), { columns, count: tasks.length, pageRows: 10, sortBy: columns.length - 1, isMarked: row => row === picked, onPick: pick });
+  drawTable(find("#tasks .table"), { columns, count: tasks.length, pageRows: 10, sortBy: columns.length - 1, isDescending: true, isMarked: row => row === picked, onPick: pick });
   pick(0);
 }
 

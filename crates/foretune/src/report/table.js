@@ -9,8 +9,8 @@ function element(tag, properties, ...children) {
 const collator = new Intl.Collator(undefined, { numeric: true });
 
 // A row is a number. Each column has a `name`, the `key` of a row, which is null for none, and may have its `text`.
-function drawTable(place, { columns, count, pageRows, sortBy, isMarked, onPick }) {
-  let sorted = sortBy, direction = 1, page = 0, rows = [];
+function drawTable(place, { columns, count, pageRows, sortBy, isDescending, isMarked, onPick }) {
+  let sorted = sortBy, direction = isDescending ? -1 : 1, page = 0, rows = [];
   const text = (column, row) => column.key(row) === null ? "" : String((column.text ?? column.key)(row));
   const align = column => column.isNumber ? "number" : "";
   const sort = at => {

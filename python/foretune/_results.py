@@ -1,0 +1,60 @@
+"""The command's reports, in shapes that a data frame takes."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+"""One of a table. All have the same keys, with `config.NAME` for each parameter."""
+
+
+def rows(records: Iterable[Mapping[str, Any]], defaults: Mapping[str, Any]) -> list[Row]:
+    """`defaults` names the fields to keep beside the parameters, and what stands for each where it is absent."""
+    records = list(records)
+    parameters = dict.fromkeys(name for record in records for name in record["config"])
+    return [
+        {name: record.get(name, default) for name, default in defaults.items()}
+        | {f"config.{name}": record["config"].get(name) for name in parameters}
+        for record in records
+    ]
+
+
+TRIAL_FIELDS = {"outcome": None, "time_ms": None, "control_ms": None, "message": ""}
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    """What a search found."""
+
+    report: dict[str, Any]
+    """All that `foretune tune --json` prints."""
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The winner's parameters."""
+        return dict(self.report["best"]["config"])
+
+    @property
+    def time_ms(self) -> float:
+        """Of one call of the winner."""
+        return float(self.report["best"]["time_ms"])
+
+    @property
+    def speedup(self) -> float | None:
+        """Over the default configuration, unless that failed or there is none."""
+        speedup: float | None = self.report.get("speedup")
+        return speedup
+
+    @property
+    def trials(self) -> list[Row]:
+        """What this run measured, in the order proposed."""
+        return rows(self.report["trials"], TRIAL_FIELDS)
+
+    @property
+    def exported(self) -> list[Path]:
+        """The files that `export=` asked for."""
+        return [Path(path) for path in self.report.get("exported", [])]
+
+    def __repr__(self) -> str:
+        return f"<Tuning: {self.time_ms:.3g} ms with {self.config}>"
