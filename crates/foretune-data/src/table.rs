@@ -1,11 +1,13 @@
 //! Rows of named cells, to and from Parquet and CSV. This is the only file that knows polars.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use indexmap::IndexMap;
 use polars::prelude::*;
+use polars_parquet::parquet::page::CompressedPage;
+use polars_parquet::parquet::read::get_page_iterator;
 use serde_json::Value;
 
 use crate::{DataError, write_atomically};
@@ -118,6 +120,21 @@ fn decoded<T>(
     decoded.map_err(|cause| DataError::damaged(path, cause))
 }
 
+/// Polars reserves room for as many values as a page claims, and a failure to allocate ends the process.
+fn ensure_sane_counts(mut file: &File, metadata: &FileMetadata) -> PolarsResult<()> {
+    let mut bytes = Vec::new();
+    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
+    let (length, pages) = (bytes.len(), io::Cursor::new(bytes.into()));
+    for column in metadata.row_groups.iter().flat_map(|group| group.parquet_columns()) {
+        for page in get_page_iterator(column, pages.clone(), Vec::new(), length)? {
+            if matches!(page?, CompressedPage::Data(own) if own.num_values() > column.num_values() as usize) {
+                polars_bail!(ComputeError: "a page claims more values than its column has");
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Whether a Parquet file has all these columns.
 pub(crate) fn has_columns(path: &Path, names: &[&str]) -> Result<bool, DataError> {
     let file = File::open(path).map_err(DataError::reading(path))?;
@@ -135,6 +152,9 @@ pub(crate) fn read_parquet(
     let file = File::open(path).map_err(DataError::reading(path))?;
     for first in (0..most).step_by(ROWS_AT_ONCE) {
         let decode = |mut reader: ParquetReader<File>| {
+            if first == 0 {
+                ensure_sane_counts(&file, reader.get_metadata()?)?;
+            }
             let is_last = reader.num_rows()? <= first + ROWS_AT_ONCE;
             let frame = reader.with_slice(Some((first, ROWS_AT_ONCE.min(most - first)))).finish()?;
             let filled = frame.columns().iter().filter(|column| column.null_count() < frame.height());
