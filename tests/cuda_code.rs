@@ -59,7 +59,8 @@ pub fn compile(jobs: &[Stages], library_folder: &str, architecture: &str) -> Vec
     sandbox.write("script", format!("#!/bin/sh\nCUDA_HOME='{}/..' exec '{binary}' \"$@\"\n", libraries.display()));
     succeeds(Command::new("cp").arg(sandbox.path("script")).arg(sandbox.path("worker")));
     std::fs::set_permissions(sandbox.path("worker"), std::fs::Permissions::from_mode(0o755)).unwrap();
-    let (worker, cache_folder) = (sandbox.path("worker"), sandbox.path("cache"));
+    // It lies beside this NVRTC, and so goes when that is replaced.
+    let (worker, cache_folder) = (sandbox.path("worker"), libraries.join("compiled"));
     let options = BenchOptions { worker, cache_folder, threads: 0, cache: CacheMode::Warm, timeout: None };
     let workshop =
         Workshop::new(&Device::absent(GpuLanguage::Cuda, architecture), &Toolchain::detect().unwrap(), &options)

@@ -44,6 +44,14 @@ pub fn generated(text: &str) -> Sparse {
     text.parse::<Generator>().unwrap().generate().unwrap()
 }
 
+/// The same seeds give the same programs, so a second run of the tests compiles only those that have changed.
+fn cached(compiler: &str) -> Command {
+    let mut command = Command::new("ccache");
+    command.arg(compiler).env("CCACHE_DIR", compiled("objects")).env("CCACHE_NOHASHDIR", "1");
+    command.env("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime");
+    command
+}
+
 /// What builds and runs an export.
 #[derive(Clone, Copy, Debug)]
 pub enum Tools<'a> {
@@ -92,7 +100,7 @@ impl Program {
         };
         let here = sandbox.path(".");
         // The driver is built apart, since the flags under test may include -ffast-math.
-        let mut driver = Command::new(&compiler);
+        let mut driver = cached(&compiler);
         driver
             .args(is_cuda.then_some("-DSTREAM=,0"))
             .args(["-c", "-I.", &emulator, &format!("-DREAL={real}"), &format!("-DOPERANDS={operands}")])
@@ -100,18 +108,14 @@ impl Program {
             .arg(format!("-DRANGED={}", expression.ranged.len()))
             .arg(fixture("c/driver.c"));
         succeeds(driver.current_dir(&here));
-        let (linker, source): (&str, &[&str]) = if is_cuda {
-            ("c++", &["-std=c++17", &emulator, "-x", "c++", "op.cu", "-x", "none"])
-        } else {
-            (&compiler, &["op.c"])
-        };
-        succeeds(
-            Command::new(linker)
-                .args(flags.split(' '))
-                .args(source)
-                .args(["driver.o", "-o", "driver"])
-                .current_dir(&here),
-        );
+        let (compiler, source): (&str, &[&str]) =
+            if is_cuda { ("c++", &["-std=c++17", &emulator, "op.cpp"]) } else { (&compiler, &["op.c"]) };
+        if is_cuda {
+            sandbox.write("op.cpp", sandbox.read("op.cu"));
+        }
+        succeeds(cached(compiler).args(flags.split(' ')).arg("-c").args(source).current_dir(&here));
+        let mut linker = Command::new(compiler);
+        succeeds(linker.args(flags.split(' ')).args(["op.o", "driver.o", "-o", "driver"]).current_dir(&here));
         let opening = sandbox.read("op.h").split("*/").next().unwrap().to_owned();
         let description = format!("{}\n{opening}\nwith {flags}", expression.text());
         Self { sandbox, expression, dtype, is_emulated: matches!(tools, Tools::Arm), is_nest: true, description }

@@ -6,13 +6,23 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use foretune::{Dataset, Trial};
+use foretune::{Dataset, Toolchain, Trial};
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub const SMALL: &str = "A=rmat:scale=7,degree=6";
+
+static TOOLCHAIN: LazyLock<String> = LazyLock::new(|| Toolchain::detect().unwrap().id);
+
+/// A folder for one compiler's output, which outlasts the run. Each compiler finds its files by the hash of their source.
+pub fn compiled(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(&*TOOLCHAIN).join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
 
 pub struct Sandbox {
     folder: TempDir,
@@ -20,8 +30,16 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// It sees no GPU, so that the tests do the same on every machine.
+    /// It sees no GPU, so that the tests do the same on every machine. What `cc` compiles is shared with other tests.
     pub fn new() -> Self {
+        let (sandbox, shared) = (Self::with_empty_cache(), compiled("binaries"));
+        let folder = sandbox.path("cache/foretune/binaries");
+        fs::create_dir_all(&folder).unwrap();
+        std::os::unix::fs::symlink(shared, folder.join(&*TOOLCHAIN)).unwrap();
+        sandbox
+    }
+
+    pub fn with_empty_cache() -> Self {
         let variables = vec![("CUDA_VISIBLE_DEVICES", "".into()), ("VK_DRIVER_FILES", "/dev/null".into())];
         Self { folder: TempDir::new().unwrap(), variables }
     }

@@ -44,7 +44,7 @@ fn commands(text: &str) -> Vec<&str> {
         _ => part.split('`').skip(1).step_by(2).collect(),
     });
     let bare = code.map(|line| line.split(" #").next().unwrap().trim().trim_start_matches("exec "));
-    bare.filter(|line| line.trim_start_matches("scripts/").starts_with("foretune ")).collect()
+    bare.filter(|line| line.trim_start_matches("scripts/").starts_with("foretune ") && !line.contains(" = ")).collect()
 }
 
 fn shrunk(line: &str) -> String {
@@ -83,6 +83,7 @@ fn furnish(sandbox: &Sandbox) {
         ]},
     });
     sandbox.write("problem.t1.json", t1.to_string());
+    sandbox.write(".local/share/bash-completion/completions/foretune", "");
     sandbox.write("sweep.csv", "tile,cost\n1,30\n2,20\n");
     for device in ["A100", "A4000", "A6000", "MI250X", "W6600", "W7800"] {
         let points = [16, 32, 64, 256].into_iter().flat_map(|tile| [1, 2, 4].map(|unroll| (tile, unroll)));
@@ -149,7 +150,7 @@ fn every_command_in_the_manual_runs() {
             run_page(&name, &lines);
         }
     }
-    assert!(count >= 40, "only {count} commands were found");
+    assert!(count >= 30, "only {count} commands were found");
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub fn with_software_adapter() -> Sandbox {
         .filter(|path| path.file_name().unwrap().to_string_lossy().starts_with("lvp_icd"));
     let mut sandbox = Sandbox::new();
     sandbox.set("VK_DRIVER_FILES", std::env::join_paths(lavapipe).unwrap());
-    sandbox.set("MESA_SHADER_CACHE_DISABLE", "true");
+    sandbox.set("MESA_SHADER_CACHE_DIR", compiled("shaders"));
     sandbox
 }
 
