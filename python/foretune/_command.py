@@ -19,6 +19,8 @@ StrPath = str | os.PathLike[str]
 
 # The time that an interrupted command has to stop its compilers and workers, before it is killed.
 GRACE_SECONDS = 2
+# A notebook asks all programs for colours. And if Python is killed, the end of its pipe stops the command.
+ENVIRONMENT = {"NO_COLOR": "1", "FORETUNE_STOPS_WITH_STDIN": "1"}
 
 
 class Error(RuntimeError):
@@ -40,7 +42,7 @@ def program() -> str:
 @functools.cache
 def options_of(command: str) -> frozenset[str]:
     """As keywords."""
-    text = subprocess.run([program(), command, "--help"], capture_output=True, text=True, check=True).stdout
+    text = subprocess.check_output([program(), command, "--help"], env=os.environ | ENVIRONMENT, encoding="utf-8")
     names = re.findall(r"^ {2}(?:-\w, | {4})--([a-z-]+)", text, re.MULTILINE)
     return frozenset(name.replace("-", "_") for name in names)
 
@@ -65,7 +67,13 @@ def run(command: str, arguments: Iterable[StrPath], options: Mapping[str, Any], 
     with (
         tempfile.TemporaryFile() as result,
         subprocess.Popen(
-            words, stdin=subprocess.DEVNULL, stdout=result, stderr=subprocess.PIPE, encoding="utf-8", errors="replace"
+            words,
+            env=os.environ | ENVIRONMENT,
+            stdin=subprocess.PIPE,
+            stdout=result,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
         ) as process,
     ):
         try:

@@ -1,5 +1,6 @@
 """Calling a plan on other libraries' CUDA arrays, through DLPack or the CUDA array interface. Nothing is copied."""
 
+import contextlib
 import ctypes
 import math
 import sys
@@ -51,7 +52,7 @@ class View:
     """It keeps the memory alive."""
     is_read_only: bool = False
     stream: int | None = None
-    """One that may still be working on it, and that has not been waited for."""
+    """The one that its library works on it in."""
 
     def is_row_major(self) -> bool:
         steps = [math.prod(self.shape[mode + 1 :]) for mode in range(len(self.shape))]
@@ -61,12 +62,15 @@ class View:
 
 def view_of(name: str, array: Any, stream: int) -> View:
     if hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in CUDA_DEVICES:
-        # The producer makes this stream wait for its own work. A capsule that is not renamed frees itself.
-        capsule = array.__dlpack__(stream=stream)
+        capsule = _capsule_of(array, stream)
         own = _tensor_in(capsule, b"dltensor").contents
         kind = f"{DLPACK_KINDS.get(own.code, 'other')}{own.bits}" + ("" if own.lanes == 1 else f"x{own.lanes}")
         strides = own.strides[: own.ndim] if own.strides else None
-        return View((own.data or 0) + own.byte_offset, tuple(own.shape[: own.ndim]), strides, kind, capsule)
+        # These libraries reuse a freed array's memory in the order of their current stream.
+        current = stream_for(None, array) if _library_of(array) else None
+        return View(
+            (own.data or 0) + own.byte_offset, tuple(own.shape[: own.ndim]), strides, kind, capsule, stream=current
+        )
     about = getattr(array, "__cuda_array_interface__", None)
     if about is None:
         raise TypeError(f"{name} must be an array on the GPU, and is a {type(array).__name__} that is not")
@@ -75,6 +79,17 @@ def view_of(name: str, array: Any, stream: int) -> View:
     dtype, (address, is_read_only) = np.dtype(about["typestr"]), about["data"]
     strides = [step / dtype.itemsize for step in about["strides"]] if about.get("strides") else None
     return View(address, tuple(about["shape"]), strides, str(dtype), array, is_read_only, about.get("stream"))
+
+
+def _capsule_of(array: Any, stream: int) -> Any:
+    """The producer makes this stream wait for its own work. A capsule that is not renamed frees itself."""
+    library = _library_of(array)
+    # Both export only from their current device, and PyTorch only what records no gradient.
+    if library == "torch":
+        with sys.modules["torch"].cuda.device(array.device):
+            return array.detach().__dlpack__(stream=stream)
+    with array.device if library == "cupy" else contextlib.nullcontext():
+        return array.__dlpack__(stream=stream)
 
 
 def _library_of(array: Any) -> str:

@@ -53,12 +53,19 @@ def _nvcc() -> tuple[list[str], list[str]]:
     return [found, "-O3", "-arch=native", "-Xcompiler=-fPIC"], [f"-L{Path(found).parent.parent / 'lib'}"]
 
 
-def _build(compiler: list[str], libraries: list[str], code: Code, helpers: str) -> ctypes.CDLL:
-    """Compiles the export together with one of this package's files."""
-    # The temporary folder may forbid running what it holds.
+def _workshop() -> Path | None:
+    """The temporary folder, unless that forbids running what it holds."""
+    if not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+        return None
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "foretune")
     cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cache) as folder:
+    return cache
+
+
+def _build(compiler: list[str], libraries: list[str], code: Code, helpers: str) -> ctypes.CDLL:
+    """Compiles the export together with one of this package's files."""
+    # On NFS a library that is loaded cannot be deleted.
+    with tempfile.TemporaryDirectory(dir=_workshop(), ignore_cleanup_errors=True) as folder:
         source, library = Path(folder, "export").with_suffix(Path(helpers).suffix), Path(folder, "export.so")
         source.write_text(code.source, encoding="utf-8")
         files = [str(source), str(Path(__file__).with_name(helpers))]
@@ -96,6 +103,7 @@ class Plan:
     def __init__(self, library: ctypes.CDLL, name: str, sparse: Entries | None, setting: int) -> None:
         self.library, self.name, self.setting = library, name, setting
         self.lock = threading.Lock()
+        _plans.add(self)
         self.enter, self.leave = library.ft_enter, library.ft_leave
         sizes, arrays = [], []
         if sparse is not None:
@@ -124,6 +132,16 @@ class Plan:
 
     def variant(self) -> str:
         return str(self.function("variant", c_char_p, [c_void_p])(self.handle).decode())
+
+
+def _unlock_all() -> None:
+    """A forked child lacks the threads that were in a call."""
+    for plan in _plans:
+        plan.lock = threading.Lock()
+
+
+_plans: weakref.WeakSet[Plan] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_unlock_all)
 
 
 class HostPlan(Plan):

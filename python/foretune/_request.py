@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from . import _sparse
 from ._command import StrPath, options_of, run
@@ -52,8 +51,8 @@ def request(
     dtype = _float_type(options.get("dtype"), [getattr(own, "dtype", "float64") for own in arrays.values()])
     entries = None
     if sparse in arrays:
-        entries, inputs[sparse] = _sparse.Entries.of(sparse, arrays[sparse], FLOATS[dtype]), folder / f"{sparse}.npz"
-        scipy.sparse.save_npz(inputs[sparse], entries.with_values(np.ones(len(entries.values), bool)), compressed=False)
+        entries = _sparse.Entries.of(sparse, arrays[sparse], FLOATS[dtype])
+        inputs[sparse] = entries.write_pattern(folder, sparse)
     return Request(options | {"size": sizes, "input": inputs, "dtype": dtype}, entries)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,15 @@ class Entries:
         if len(self.shape) == 2:
             return scipy.sparse.csr_array((values, indices[1], indices[0]), shape=(self.shape[0], self.shape[1]))
         return scipy.sparse.coo_array((values, tuple(indices)), shape=self.shape)
+
+    def write_pattern(self, folder: Path, name: str) -> Path:
+        """In the form of `save_npz`, which in older SciPy cannot write three modes. Reports show the file's name."""
+        path = folder / f"{name}-{'x'.join(map(str, self.shape))}-{len(self.values)}.npz"
+        fields: dict[str, Any] = {"format": b"coo", "coords": self.indices}
+        if len(self.shape) == 2:
+            fields = {"format": b"csr", "indptr": self.indices[0], "indices": self.indices[1]}
+        np.savez(path, shape=self.shape, data=np.ones(len(self.values), bool), **fields)
+        return path
 
     def has_pattern_of(self, other: "Entries") -> bool:
         return self.shape == other.shape and all(map(np.array_equal, self.indices, other.indices))

@@ -171,4 +171,9 @@ PRIVATE bool GOMP_loop_nonmonotonic_dynamic_start(long start, long end, long ste
     return GOMP_loop_nonmonotonic_dynamic_next(from, to);
 }
 
+/* Their names before gcc 9. */
+PRIVATE __typeof__(GOMP_parallel_loop_nonmonotonic_dynamic) GOMP_parallel_loop_dynamic __attribute__((alias("GOMP_parallel_loop_nonmonotonic_dynamic")));
+PRIVATE __typeof__(GOMP_loop_nonmonotonic_dynamic_next) GOMP_loop_dynamic_next __attribute__((alias("GOMP_loop_nonmonotonic_dynamic_next")));
+PRIVATE __typeof__(GOMP_loop_nonmonotonic_dynamic_start) GOMP_loop_dynamic_start __attribute__((alias("GOMP_loop_nonmonotonic_dynamic_start")));
+
 #endif

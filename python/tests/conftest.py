@@ -18,6 +18,7 @@ def machine(tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("VK_DRIVER_FILES", "/dev/null")
+        patch.setenv("CLICOLOR_FORCE", "1")  # As a notebook does.
         patch.delenv("CC", raising=False)
         yield
 

@@ -1,5 +1,6 @@
 """CUDA operators on the emulator, whose device memory is the host's. So NumPy arrays stand in for a GPU's."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -75,14 +76,16 @@ def test_an_interface_names_its_stream_and_another_is_waited_for(saved):
 
 
 def test_a_tensor_brings_the_current_stream_and_gets_a_tensor_back(saved, monkeypatch):
-    fields = {"__module__": "torch", "is_cuda": True, "device": 0}
+    fields = {"__module__": "torch", "is_cuda": True, "device": 0, "detach": lambda own: own}
     Tensor = type("Tensor", (ByDLPack,), fields | {"new_empty": lambda own, shape: type(own)(np.empty(shape, "f4"))})
     cuda = types.SimpleNamespace(current_stream=lambda device: types.SimpleNamespace(cuda_stream=99))
+    cuda.device = contextlib.nullcontext
     monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(cuda=cuda))
     found = saved[0] @ Tensor(B)
+    saved[0](Tensor(B), stream=5)
     monkeypatch.delitem(sys.modules, "torch")
     assert_close(found.array, A @ B)
-    assert log() == ["launch on 99"]
+    assert log() == ["launch on 99", "5 waits for 99", "launch on 5", "99 waits for 5"]
 
 
 @pytest.mark.parametrize("wrap", [ByDLPack, ByInterface])

@@ -29,7 +29,7 @@ def test_trials_train_a_model_that_predicts(matvec):
 def test_an_array_is_an_input_too():
     rows = foretune.predict("spmm", A=sparse(), N=8, top=30)
     assert all(row.keys() == rows[0].keys() and row["low_time_ms"] < row["high_time_ms"] for row in rows)
-    assert [row["input"] for row in foretune.collect("spmv", A=sparse(), samples=1)] == ["A.npz"]
+    assert foretune.collect("spmv", A=sparse(), samples=1)[0]["input"] == f"A-37x23-{sparse().nnz}.npz"
 
 
 def test_ones_own_kernel_is_tuned_and_a_file_replayed(matvec, capsys):
@@ -53,9 +53,11 @@ def processes_here():
 
 
 # A terminal signals the whole group, and a notebook may signal Python alone.
-@pytest.mark.parametrize("send", [os.killpg, os.kill])
+@pytest.mark.parametrize(
+    "send, kind", [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)]
+)
 @pytest.mark.parametrize("busy", ["compiler", "kernel"])
-def test_ctrl_c_leaves_no_process_behind(send, busy):
+def test_ctrl_c_or_a_kill_leaves_no_process_behind(send, kind, busy):
     wait = 'fclose(fopen("busy", "w")); for (;;) pause();'
     Path("k.c").write_text(
         f"#include <stdio.h>\n#include <unistd.h>\nvoid k(int *y) {{ if (STUCK) {{ {wait} }} *y = 1; }}"
@@ -74,8 +76,8 @@ def test_ctrl_c_leaves_no_process_behind(send, busy):
     ) as python:
         wait_until(Path("busy").exists)
         assert len(processes_here()) >= 3
-        send(python.pid, signal.SIGINT)
-        assert b"KeyboardInterrupt" in python.communicate(timeout=120)[1]
+        send(python.pid, kind)
+        assert (b"KeyboardInterrupt" in python.communicate(timeout=120)[1]) == (kind == signal.SIGINT)
     wait_until(lambda: not processes_here())
 
 

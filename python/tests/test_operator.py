@@ -104,19 +104,25 @@ def test_threads_and_forked_children_may_share_an_operator(poisson):
     vectors = dense(40, 10_000)
     with ThreadPoolExecutor(4) as pool:
         assert_close(np.stack(list(pool.map(op, vectors))), vectors @ matrix.T)
-    op @ vectors[0]
     child = multiprocessing.get_context("fork").Process(target=lambda: np.save("y", op @ vectors[0]), daemon=True)
-    child.start()
+    with op._caller.plan.lock:  # As if another thread were in a call.
+        child.start()
     child.join(60)
     assert_close(np.load("y.npy"), matrix @ vectors[0])
 
 
 @pytest.mark.parametrize("split", ["rows", "dynamic"])
-def test_its_threads_share_out_each_schedule_and_end_with_it(poisson, split):
+def test_its_threads_wake_for_a_call_get_each_schedule_right_and_end_with_it(poisson, split):
     matrix, x, threads = poisson[0], dense(10_000), lambda: set(os.listdir("/proc/self/task"))
     before, op = threads(), foretune.tune("spmv", A=matrix, fix={"split": split}, threads=2, budget=1)
     helpers = threads() - before
     assert len(helpers) == min(2, len(os.sched_getaffinity(0))) - 1
+    for helper in helpers:
+        state = Path(f"/proc/self/task/{helper}/status")
+        wait_until(lambda state=state: "(sleeping)" in state.read_text())
+        asleep = state.read_text().split("\nvoluntary")[1]
+        op @ x
+        wait_until(lambda state=state, asleep=asleep: state.read_text().split("\nvoluntary")[1] != asleep)
     for scale in range(1, 300):
         assert_close(op @ (x / scale), matrix @ (x / scale))
     del op

@@ -148,8 +148,16 @@ pub fn note_assumptions(file: &Path, notes: &[String]) {
     notes.iter().filter(matters).for_each(|text| note(format!("{}: {text}", file.display())));
 }
 
-/// The first Ctrl-C or SIGTERM sets the flag, and a second one ends the process at once.
+/// The first Ctrl-C or SIGTERM sets the flag, and a second one ends the process at once. A caller that may be killed, as
+/// Python may, can have the end of standard input set it too.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> std::io::Result<()> {
+    if std::env::var_os("FORETUNE_STOPS_WITH_STDIN").is_some() {
+        let stop = stop.clone();
+        std::thread::spawn(move || {
+            _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            stop.store(true, Ordering::Relaxed);
+        });
+    }
     let (mut signals, stop) = (signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?, stop.clone());
     std::thread::spawn(move || {
         let mut first = None;

@@ -161,7 +161,7 @@ function pattern(input) {
   if (!input.pictures.length) return { caption: `${size} No picture of it is stored.` };
   const layout = { grid: { rows: 1, columns: 3, pattern: "independent" } }, names = ["the whole", "512 × 512 around an entry", "32 × 32 around an entry"];
   const traces = input.pictures.map((picture, at) => {
-    const axis = at ? at + 1 : "", bare = { showticklabels: false, showgrid: false, zeroline: false, showline: true, mirror: true, linecolor: "#c5ccd6", constrain: "domain" };
+    const axis = at ? at + 1 : "", bare = { ticks: "", showticklabels: false, showgrid: false, zeroline: false, showline: true, mirror: true, linecolor: "#c5ccd6", constrain: "domain" };
     layout[`xaxis${axis}`] = { ...bare, automargin: true, title: { text: names[at], standoff: 10 } };
     layout[`yaxis${axis}`] = { ...bare, autorange: "reversed", scaleanchor: `x${axis}` };
     const z = Array.from({ length: PICTURE_SIDE }, (_, row) => [...picture.substr(row * PICTURE_SIDE, PICTURE_SIDE)].map(digit => parseInt(digit, 16)));
