@@ -12,8 +12,6 @@ use crate::farm_harness::*;
 use crate::harness::*;
 use crate::wgpu_back_end::with_software_adapter;
 
-const SCALE: &str = "void scale(float *x, int n) { for (int i = 0; i < n; i++) x[i] *= 2; }
-void scale_plain(float *x, int n) { for (int i = 0; i < n; i++) x[i] += x[i]; }";
 const SMALL_VALUES: [(&str, &str); 3] = [("--budget", "2"), ("--samples", "6"), ("--augment", "1")];
 /// What stands for a reader's own words and machine.
 const STAND_INS: [(&str, &str); 8] = [
@@ -73,8 +71,9 @@ fn furnish(sandbox: &Sandbox) {
         sandbox.write(&format!("{name}.mtx"), text);
     }
     let own_kernels = page("docs/own-kernels.md");
-    sandbox.write("kernel.toml", own_kernels.split("```toml").nth(1).unwrap().split("```").next().unwrap());
-    sandbox.write("scale.c", SCALE);
+    for (name, opening) in [("kernel.toml", "```toml"), ("scale.c", "```c")] {
+        sandbox.write(name, own_kernels.split(opening).nth(1).unwrap().split("```").next().unwrap());
+    }
     let t1 = json!({
         "ConfigurationSpace": {"TuningParameters": [{"Name": "TILE", "Values": "[16, 64]"}, {"Name": "UNROLL", "Values": "[1, 2]"}]},
         "KernelSpecification": {"Language": "C", "KernelName": "scale", "KernelFile": "scale.c", "Arguments": [
@@ -190,7 +189,7 @@ fn bash_completes_commands_and_values() {
 
 #[test]
 fn the_cmake_example_tunes_builds_and_gives_its_answer() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_empty_cache();
     let line = "cmake -S \"$0\" -B build -DBUDGET=2 && cmake --build build && build/power_iteration";
     let printed = succeeds(shell(&sandbox, line).arg(fixture("../examples/cmake")));
     assert!(printed.contains("The largest eigenvalue is 5.000, by tuned"), "{printed}");

@@ -7,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 fn a_tune_starts_with_the_default_keeps_to_its_budget_and_stores_each_trial() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::with_empty_cache();
     let report = sandbox.json(&format!("tune spmm --input {SMALL} --size N=19 --budget 10"));
     assert_eq!(outcomes(&report), ["measured"; 10]);
     assert_eq!(*configs(&report)[0], report["default"]["config"]);

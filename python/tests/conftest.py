@@ -31,7 +31,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def matvec():
-    return Path(shutil.copytree(ROOT / "kernels/matvec", "matvec"), "kernel.toml")
+    return Path(shutil.copytree(ROOT / "kernels/matvec", "kernels/matvec"), "kernel.toml")
 
 
 def dense(*shape, dtype=np.float64):

@@ -142,7 +142,7 @@ pub(crate) fn has_columns(path: &Path, names: &[&str]) -> Result<bool, DataError
     Ok(names.iter().all(|name| schema.contains(name)))
 }
 
-/// Hands each row of a Parquet file to `take`, or the first so many. Only a part of a large one is in memory at a time.
+/// Hands each row of a Parquet file to `take`, or the first so many. A large one is decoded a part at a time.
 pub(crate) fn read_parquet(
     path: &Path,
     most: usize,
