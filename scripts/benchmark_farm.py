@@ -120,13 +120,17 @@ def ids(dataset: str) -> set[str]:
 def kill_collections(work: str) -> None:
     """A trial is reported only once it is in a journal, so every whole line of one must stay readable."""
     known: set[str] = set()
+    # Kills must fall after the first batch has been compiled, too.
+    longest = duration(f"collect {work} --samples 16 --sampling uniform --seed 1 --dataset trial")
     for _ in range(KILLS_OF_EACH):
-        kill_within(f"collect {work} --samples 100000 --sampling uniform --dataset main", (0.1, 1.0))
+        kill_within(f"collect {work} --samples 100000 --sampling uniform --dataset main", (0.1, longest))
         lines = [line for path in Path("main").rglob("*.journal") for line in path.read_text().split("\n")[:-1]]
         known |= {json.loads(line)["id"] for line in lines}
         if not known <= (found := ids("main")):
             raise SystemExit("a killed collection lost a trial")
         known = found
+    if not known:
+        raise SystemExit("every kill came before the first trial")
     print(f"collect: {KILLS_OF_EACH} kills, and all {len(known)} trials are there.")
 
 
