@@ -46,8 +46,7 @@ def tune(
         source = Path(found["exported"][0])
         code = _plan.Code(source.stem, source.read_text(encoding="utf-8"))
     found["exported"] = found["exported"] if export else []
-    has_sparse_output = run("operands", [kernel], {})["operands"][-1]["role"] == "sparse_output"
-    about = {"tuning": found, "is_linear": kernel == "spmv", "has_sparse_output": has_sparse_output}
+    about = {"tuning": found, "is_linear": kernel == "spmv", "has_sparse_output": "sparse_output" in asked.roles}
     return operator_of(about, code, asked.sparse, device)
 
 

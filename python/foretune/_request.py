@@ -22,8 +22,10 @@ def is_expression(kernel: StrPath) -> bool:
 @dataclass
 class Request:
     options: dict[str, Any]
-    sparse: _sparse.Entries | None = None
+    sparse: _sparse.Entries | None
     """If it was given as an array, or its values were needed."""
+    roles: set[str]
+    """Of the operands, if there were any to look up."""
 
 
 def request(
@@ -36,7 +38,7 @@ def request(
     inputs = dict(options.get("input") or {}) | {name: own for name, own in others.items() if not _is_whole(own)}
     is_declared = is_expression(kernel) and (inputs or needs_values)
     declared = {own["name"]: own for own in run("operands", [kernel], {})["operands"]} if is_declared else {}
-    for name in inputs.keys() - declared.keys():
+    if name := next((own for own in inputs if own not in declared), None):
         raise TypeError(f"{name}={inputs[name]!r:.40} is no option of {command}, no operand and no whole size")
 
     sparse = next((name for name, own in declared.items() if own["role"] == "sparse"), "")
@@ -53,7 +55,8 @@ def request(
     if sparse in arrays:
         entries = _sparse.Entries.of(sparse, arrays[sparse], FLOATS[dtype])
         inputs[sparse] = entries.write_pattern(folder, sparse)
-    return Request(options | {"size": sizes, "input": inputs, "dtype": dtype}, entries)
+    roles = {own["role"] for own in declared.values()}
+    return Request(options | {"size": sizes, "input": inputs, "dtype": dtype}, entries, roles)
 
 
 def _is_whole(value: Any) -> bool:
