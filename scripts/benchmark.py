@@ -13,7 +13,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import geometric_mean
@@ -32,6 +32,18 @@ def fresh_home() -> Iterator[dict[str, str]]:
     """An environment with an empty dataset and an empty cache of binaries."""
     with tempfile.TemporaryDirectory() as folder:
         yield os.environ | {"XDG_DATA_HOME": f"{folder}/data", "XDG_CACHE_HOME": f"{folder}/cache"}
+
+
+def run_chosen(description: str | None, *commands: Callable[[], None]) -> None:
+    """Runs the one that the command line names, in an empty folder and a fresh home."""
+    named = {own.__name__: own for own in commands}
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("command", choices=named)
+    chosen = named[parser.parse_args().command]
+    with tempfile.TemporaryDirectory() as folder, fresh_home() as environment:
+        os.chdir(folder)
+        os.environ.update(environment)
+        chosen()
 
 
 def family(pid: int) -> Iterator[int]:

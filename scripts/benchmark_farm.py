@@ -6,7 +6,6 @@ kills         200 kills at random moments of collect, compaction, train and --ex
 large         the start of a tune on a dataset of 10 million trials, which needs polars
 """
 
-import argparse
 import csv
 import hashlib
 import importlib
@@ -23,7 +22,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmark import FORETUNE
+from benchmark import FORETUNE, run_chosen
 from benchmark_kernels import row
 
 SLEEPER = """#include <unistd.h>
@@ -199,16 +198,5 @@ def large() -> None:
         print(f"On {what}, the search starts after {seconds:.2f} s, and takes at most {usage.ru_maxrss / 1e3:.0f} MB.")
 
 
-def main() -> None:
-    commands = {own.__name__: own for own in (throughput, kills, large)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=commands)
-    chosen = commands[parser.parse_args().command]
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["XDG_CACHE_HOME"] = f"{folder}/cache"
-        chosen()
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, throughput, kills, large)

@@ -6,13 +6,10 @@ call       what a call from Python adds, and the time of `foretune --help`
 report     a report on 100,000 trials, which needs polars
 """
 
-import argparse
 import hashlib
 import importlib
-import os
 import subprocess
 import sys
-import tempfile
 import time
 import timeit
 from collections.abc import Callable
@@ -22,6 +19,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from benchmark import run_chosen
 from scipy.sparse.linalg import LinearOperator, cg
 
 import foretune
@@ -103,16 +101,5 @@ def report() -> None:
         print(f"From {'one file' if source else 'a dataset'}: {seconds:.1f} s, {size / 1e6:.1f} MB")
 
 
-def main() -> None:
-    parts = {own.__name__: own for own in (solver, call, report)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=parts)
-    part = parts[parser.parse_args().part]
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ.update(XDG_DATA_HOME=folder, XDG_CACHE_HOME=folder)
-        part()
-
-
 if __name__ == "__main__":
-    main()
+    run_chosen(__doc__, solver, call, report)
