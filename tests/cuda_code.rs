@@ -61,7 +61,14 @@ pub fn compile(jobs: &[Stages], library_folder: &str, architecture: &str) -> Vec
     std::fs::set_permissions(sandbox.path("worker"), std::fs::Permissions::from_mode(0o755)).unwrap();
     // It lies beside this NVRTC, and so goes when that is replaced.
     let (worker, cache_folder) = (sandbox.path("worker"), libraries.join("compiled"));
-    let options = BenchOptions { worker, cache_folder, threads: 0, cache: CacheMode::Warm, timeout: None };
+    let options = BenchOptions {
+        worker,
+        cache_folder,
+        threads: 0,
+        cache: CacheMode::Warm,
+        timeout: None,
+        most_interference: 1.0,
+    };
     let workshop =
         Workshop::new(&Device::absent(GpuLanguage::Cuda, architecture), &Toolchain::detect().unwrap(), &options)
             .unwrap();

@@ -15,6 +15,9 @@ use tempfile::TempDir;
 
 pub const SMALL: &str = "A=rmat:scale=7,degree=6";
 
+/// Tests run side by side, and must not depend on an idle machine. So a sandbox accepts every sample, unless this is set again.
+pub const MAX_INTERFERENCE: &str = "FORETUNE_MAX_INTERFERENCE";
+
 static TOOLCHAIN: LazyLock<String> = LazyLock::new(|| Toolchain::detect().unwrap().id);
 
 /// A folder for one compiler's output, which outlasts the run. Each compiler finds its files by the hash of their source.
@@ -40,7 +43,11 @@ impl Sandbox {
     }
 
     pub fn with_empty_cache() -> Self {
-        let variables = vec![("CUDA_VISIBLE_DEVICES", "".into()), ("VK_DRIVER_FILES", "/dev/null".into())];
+        let variables = vec![
+            ("CUDA_VISIBLE_DEVICES", "".into()),
+            ("VK_DRIVER_FILES", "/dev/null".into()),
+            (MAX_INTERFERENCE, "1".into()),
+        ];
         Self { folder: TempDir::new().unwrap(), variables }
     }
 

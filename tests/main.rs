@@ -1,6 +1,7 @@
 //! Tests of the whole product: the real binary, and the C that it writes. They share one executable, to link once.
 
 mod bad_input;
+mod busy_machine;
 mod collecting;
 mod cuda_back_end;
 mod cuda_code;
@@ -29,5 +30,6 @@ mod sharing;
 mod shipped;
 mod transfer;
 mod tuning;
+mod verdicts;
 mod wgpu_back_end;
 mod yardsticks;

@@ -140,7 +140,12 @@ impl Work {
             None => Device::crews(self.open(language)?),
         };
         let base = Environment::new(self.location.dataset()?)?;
-        let environment = Environment { worker: foretune::own_worker()?, timeout: measuring.timeout, ..base };
+        let environment = Environment {
+            worker: foretune::own_worker()?,
+            timeout: measuring.timeout,
+            most_interference: measuring.max_interference,
+            ..base
+        };
         for device in &mut devices {
             self.warn_of(device);
             if calibrates {

@@ -1,5 +1,6 @@
 //! The `foretune` command. It parses arguments, calls the library, and prints its reports.
 
+mod allocator;
 mod args;
 mod commands;
 mod devices;

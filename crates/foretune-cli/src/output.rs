@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
-use foretune::{Learned, Model, Outcome, Trial, Workload};
+use foretune::{Failure, Learned, Model, Outcome, Trial, Workload};
 use serde_json::{Value, json};
 
 /// Names come from users' files, and must not be able to drive the terminal.
@@ -87,6 +87,11 @@ pub fn trial_json(trial: &Trial) -> Value {
         Outcome::Failed(failure) => json!({"message": failure.message}),
     };
     merge(json!({"config": trial.settings, "outcome": trial.outcome.name()}), rest)
+}
+
+/// Says that the machine kept a candidate from being timed.
+pub fn passed_over(disturbance: &Failure) -> String {
+    format!("warning: a candidate could not be timed: {}", disturbance.message)
 }
 
 /// The fields of two objects in one.

@@ -23,6 +23,9 @@ const INTERRUPTED: i32 = 130;
 /// Signals this close together are one: `timeout` and some shells send to the process and to its group.
 const SAME_SIGNAL: Duration = Duration::from_millis(500);
 
+/// A reference that takes longer than this is announced.
+const NOTABLE_WAIT: Duration = Duration::from_secs(10);
+
 impl Work {
     /// Leaves the other sizes. The ranges are in the order given.
     pub fn take_ranges(&mut self) -> Vec<(String, RangeInclusive<u64>)> {
@@ -60,12 +63,16 @@ impl Work {
     }
 }
 
-/// What was assumed in loading it.
+/// What was assumed in loading it, and a warning of a long wait.
 pub fn remarks(workload: &Workload) -> impl Iterator<Item = String> {
     let generated = workload.input.iter().filter(|_| workload.input_is_default);
     let generated =
         generated.map(|input| format!("No --input was given, so the sparse operand is generated: {}", input.name));
-    generated.chain(workload.notes().iter().map(|note| format!("warning: {note}")))
+    let wait = workload
+        .reference_time()
+        .filter(|time| *time > NOTABLE_WAIT)
+        .map(|time| format!("The reference comes first, and takes about {:.0} s at these sizes.", time.as_secs_f64()));
+    generated.chain(wait).chain(workload.notes().iter().map(|note| format!("warning: {note}")))
 }
 
 impl Columns {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foretune_core::{
-    self as core, Body, CFunction, Config, DType, Features, Featurizer, Gpu, GpuLanguage, Job, Prepare, Problem,
-    Processor, Selection, Settings, Space, Stages,
+    self as core, Body, CFunction, Check, Config, DType, ExactCheck, Features, Featurizer, Gpu, GpuLanguage, Job,
+    Prepare, Problem, Processor, Selection, Settings, Space, Stages,
 };
 use foretune_tensor::Sparse;
 
@@ -16,7 +17,7 @@ use crate::instance::Instance;
 use crate::matrix::MatrixInstance;
 use crate::packing::Packing;
 use crate::problem::{Arrays, problem};
-use crate::{cpu, matrix, nest, structure};
+use crate::{cpu, matrix, nest, plain, structure};
 
 /// What code is scheduled for.
 #[derive(Clone, Copy, Debug)]
@@ -61,9 +62,7 @@ impl Design {
             space = space.preferring(knob, chosen);
         }
         let (stages, share, control_rows) = match backend.control() {
-            Control::Plain { function, rows, share } => {
-                (Stages { prepare: None, body: Body::C(function) }, share, rows)
-            }
+            Control::Plain { function, rows, share } => (Stages::new(None, Body::C(function)), share, rows),
             Control::Scheduled(settings) => (stages(&instance, target, &backend.variant(&settings, false)?), 1.0, 0),
         };
         let control = core::Control { stages, share };
@@ -115,6 +114,13 @@ impl Design {
         self.kernel_bytes() + outputs.map(|output| 4 * output.bytes() as u128).sum::<u128>()
     }
 
+    /// About how long the reference takes on so many threads. Nothing can be measured before it has run.
+    pub fn reference_time(&self, threads: usize) -> Duration {
+        let symbols = self.symbols();
+        let products: f64 = self.instance.kernel.terms.iter().map(|term| self.instance.work(term, &symbols)).sum();
+        Duration::from_secs_f64(products / (threads as f64 * plain::reference_products_per_second(self.instance.dtype)))
+    }
+
     pub fn job(&self, config: &Config) -> Result<Job, CompileError> {
         Ok(self.job_of(&self.variant(config)?))
     }
@@ -130,7 +136,12 @@ impl Design {
 
     /// The variant may be of another input, with other values for the ranged sizes.
     pub fn job_of(&self, variant: &Variant) -> Job {
-        Job { problem: self.problem.clone(), stages: stages(&self.instance, self.target, variant) }
+        let mut stages = stages(&self.instance, self.target, variant);
+        if let Check::Bounded { exact: Some(ExactCheck { unscaled_reference: Some(_), .. }), .. } = self.problem.check {
+            let unscaled = Variant { program: variant.program.unscaled(), ..variant.clone() };
+            stages.unscaled = Some(body(&self.instance, self.target, &unscaled));
+        }
+        Job { problem: self.problem.clone(), stages }
     }
 
     /// Whether the variant's offsets are wide enough for this input's operands. Its packer may still refuse the input.
@@ -214,13 +225,16 @@ impl Featurizer for Design {
     }
 }
 
-fn stages(instance: &Instance, target: Target, variant: &Variant) -> Stages {
-    let body = match target {
+fn body(instance: &Instance, target: Target, variant: &Variant) -> Body {
+    match target {
         Target::Cpu { .. } => Body::C(cpu::candidate(&variant.program, instance.dtype)),
         Target::Gpu(gpu) => Body::Launches(gpu::program(variant, gpu.language, instance.dtype, None)),
-    };
+    }
+}
+
+fn stages(instance: &Instance, target: Target, variant: &Variant) -> Stages {
     let needs_prepare = variant.program.arguments().any(|argument| !instance.is_operand(&argument.name));
-    Stages { prepare: needs_prepare.then(|| variant.packing.prepare(instance)), body }
+    Stages::new(needs_prepare.then(|| variant.packing.prepare(instance)), body(instance, target, variant))
 }
 
 /// The choice among the coarsening factors that the default can take with no other change.

@@ -13,6 +13,7 @@ macro_rules! kernels_file {
     };
 }
 
+mod accuracy;
 mod backend;
 mod cpu;
 mod design;

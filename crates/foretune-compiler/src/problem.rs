@@ -3,6 +3,7 @@
 use foretune_core::{Access, Check, Content, Control, Element, Operand, Problem, digest};
 use foretune_tensor::Sparse;
 
+use crate::accuracy::Accuracy;
 use crate::instance::Instance;
 use crate::names::argument_name;
 use crate::plain;
@@ -63,15 +64,15 @@ pub(crate) fn problem(
         access,
     };
     let mut operands: Vec<Operand> = arrays.into_iter().flat_map(Arrays::named).map(blob).collect();
-    let content = Content::Random { seed: 0 };
+    let accuracy = Accuracy::new(instance, sparse);
     operands.extend(sparse.map(|own| Operand {
         name: "values".into(),
         element: real,
         length: own.nonzeros(),
-        content,
+        content: accuracy.content(0),
         access,
     }));
-    let inputs = kernel.dense.iter().zip(1..).map(|(tensor, seed)| (tensor, Content::Random { seed }, access));
+    let inputs = kernel.dense.iter().zip(1..).map(|(tensor, seed)| (tensor, accuracy.content(seed), access));
     operands.extend(inputs.chain([(&kernel.output, Content::Poison, Access::Out)]).map(|(tensor, content, access)| {
         Operand {
             name: argument_name(tensor),
@@ -82,10 +83,8 @@ pub(crate) fn problem(
         }
     }));
 
-    // Each factor and each term rounds once. A sum adds a few roundings in all, because its terms have random signs.
-    let roundings = kernel.terms.iter().map(|term| term.factors.len() + 2).sum::<usize>();
-    let tolerance = (roundings + 5) as f64 * instance.dtype.epsilon();
-    let check = Check::Bounded { reference: plain::reference(instance, &symbols), tolerance };
+    let Accuracy { tolerance, exact, .. } = accuracy;
+    let check = Check::Bounded { reference: plain::reference(instance, &symbols), tolerance, exact };
     let scalars = symbols.iter().map(|(name, value)| (&**name, *value));
     let scalars = scalars.chain([("control_rows", control_rows), ("all_rows", i32::MAX as usize)]);
     Problem {

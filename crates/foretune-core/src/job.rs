@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Element, GpuLanguage, digest};
+use crate::{Check, DType, Element, GpuLanguage, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -19,6 +19,8 @@ pub struct Job {
 pub struct Stages {
     pub prepare: Option<Prepare>,
     pub body: Body,
+    /// The body with each coefficient replaced by its sign, for an [`ExactCheck`](crate::ExactCheck). It is never timed.
+    pub unscaled: Option<Body>,
 }
 
 /// What all the candidates of a task share.
@@ -56,6 +58,8 @@ pub enum Content {
     Blob(String),
     /// Magnitudes from 0.5 to 1.5 with random signs: no term is too small to miss, and rounding errors do not pile up.
     Random { seed: u64 },
+    /// Whole numbers with random signs, and magnitudes from 1 to `largest`.
+    Whole { seed: u64, largest: u32 },
     /// Bytes that are NaN as a real, so that what a candidate leaves unwritten shows.
     Poison,
 }
@@ -191,38 +195,6 @@ impl BlasCall {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Check {
-    /// The one output is right if it lies within `tolerance` times its magnitude of the expected value.
-    ///
-    /// After its named arguments the reference gets two zeroed arrays to fill: `double` values and summed magnitudes.
-    Bounded { reference: CFunction, tolerance: f64 },
-    /// For a user's kernel: an expectation for each output, in order. Inputs and fences are checked on every device.
-    Alike { reference: Reference, outputs: Vec<Expectation> },
-}
-
-/// What gives the outputs that no file does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reference {
-    /// Every output has a file.
-    Files,
-    /// It takes the kernel's arguments. C runs on the host, whatever the device.
-    ///
-    /// Its source may hold the kernel too, and not compile with some values. So the first of these that compiles is used.
-    Function(Vec<Stages>),
-    Control,
-}
-
-/// An element is right within `absolute + relative * |expected|`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Expectation {
-    /// The operand that holds the expected values, if a file gave them.
-    pub operand: Option<String>,
-    pub relative: f64,
-    /// By default, `relative` times the lower quartile of the distinct expected magnitudes.
-    pub absolute: Option<f64>,
-}
-
 /// The frozen kernel that is timed beside the candidates.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Control {
@@ -236,6 +208,12 @@ impl Content {
     pub fn random_value(share: f64) -> f64 {
         let centred = 2.0 * share - 1.0;
         centred + 0.5f64.copysign(centred)
+    }
+
+    /// The value of [`Self::Whole`] for a uniform draw from 0 to 1.
+    pub fn whole_value(share: f64, largest: u32) -> f64 {
+        let centred = 2.0 * share - 1.0;
+        (centred.abs() * f64::from(largest)).ceil().max(1.0).copysign(centred)
     }
 }
 
@@ -267,6 +245,10 @@ impl GpuProgram {
 }
 
 impl Stages {
+    pub fn new(prepare: Option<Prepare>, body: Body) -> Self {
+        Self { prepare, body, unscaled: None }
+    }
+
     pub fn hash(&self) -> String {
         let body = match &self.body {
             Body::C(function) => function.hash(),
@@ -285,13 +267,6 @@ impl Stages {
 impl Job {
     /// A hash of all the code that decides this job's outcome.
     pub fn program_hash(&self) -> String {
-        let reference = match &self.problem.check {
-            Check::Bounded { reference, .. } => reference.hash(),
-            Check::Alike { reference: Reference::Function(stages), .. } => {
-                stages.first().map(Stages::hash).unwrap_or_default()
-            }
-            Check::Alike { .. } => String::new(),
-        };
-        digest([self.stages.hash(), reference, self.problem.control.stages.hash()])
+        digest([self.stages.hash(), self.problem.check.hash(), self.problem.control.stages.hash()])
     }
 }

@@ -1,5 +1,6 @@
 //! Search spaces, and the vocabulary that the other Foretune crates share. Nothing here does I/O.
 
+mod check;
 mod device;
 mod digest;
 mod element;
@@ -15,14 +16,15 @@ mod task;
 mod trial;
 mod value;
 
+pub use check::{Check, ExactCheck, Expectation, Reference, WindowedMode};
 pub use device::{AdapterAddress, AdapterClass, DeviceInfo, Gpu, GpuLanguage, Hardware, Isa, Processor};
 pub use digest::{digest, seed_of};
 pub use element::Element;
 pub use expression::{Binding, Constant, Constants, Expression, ExpressionError};
 pub use features::{Features, Featurizer};
 pub use job::{
-    Access, BlasCall, BlasRoutine, Body, CFunction, Check, Content, Control, Expectation, GpuArgument, GpuProgram, Job,
-    Launch, Operand, Passing, Prepare, Problem, Recipe, Reference, SparseCall, Stages,
+    Access, BlasCall, BlasRoutine, Body, CFunction, Content, Control, GpuArgument, GpuProgram, Job, Launch, Operand,
+    Passing, Prepare, Problem, Recipe, SparseCall, Stages,
 };
 pub use records::Records;
 pub use selection::Selection;

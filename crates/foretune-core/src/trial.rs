@@ -1,5 +1,6 @@
 //! One configuration, tried once.
 
+use std::cmp::Reverse;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
@@ -22,6 +23,10 @@ pub struct Timing {
     pub timer: Timer,
     /// What packing the matrix took, where there is one and that was recorded.
     pub prepare_ms: Option<f64>,
+    /// The largest share of a sample that was lost to other processes. It is absent where nothing watched for that.
+    pub interference: Option<f64>,
+    /// When a final round took these samples, in milliseconds since the Unix epoch. They replace those of the search.
+    pub remeasured_at_ms: Option<u64>,
 }
 
 /// The clock that samples were read from.
@@ -39,7 +44,15 @@ pub enum Timer {
 impl Timing {
     /// A timing with this one sample, for a time that is given and not measured here.
     pub fn single(time_ms: f64, control_ms: f64) -> Self {
-        Self { samples_ms: vec![time_ms], control_ms, cut_short: false, timer: Timer::Host, prepare_ms: None }
+        Self {
+            samples_ms: vec![time_ms],
+            control_ms,
+            cut_short: false,
+            timer: Timer::Host,
+            prepare_ms: None,
+            interference: None,
+            remeasured_at_ms: None,
+        }
     }
 
     /// Spreads `prepare_ms` over so many calls: each sample gains its share, and `prepare_ms` is cleared.
@@ -71,6 +84,8 @@ pub enum FailureKind {
     WrongResult,
     /// It was stopped at its deadline.
     Timeout,
+    /// The machine was too busy, or short of memory. That says nothing about the configuration, and is never stored.
+    Disturbed,
 }
 
 /// Why a trial has no time.
@@ -93,6 +108,11 @@ impl Failure {
     /// Whether this is a [`Self::refusal`].
     pub fn is_refusal(&self) -> bool {
         self.message.starts_with(Self::REFUSAL)
+    }
+
+    /// Whether the machine is to blame, and not the configuration.
+    pub fn is_disturbance(&self) -> bool {
+        self.kind == FailureKind::Disturbed
     }
 }
 
@@ -126,6 +146,11 @@ impl Outcome {
             Self::Measured(_) => None,
             Self::Failed(failure) => Some(failure),
         }
+    }
+
+    /// What the machine did to the trial, if that kept it from having an outcome of its own.
+    pub fn disturbance(&self) -> Option<&Failure> {
+        self.failure().filter(|failure| failure.is_disturbance())
     }
 
     /// The word that reports and the dataset use: `measured`, or the kind of failure, such as `compile_error`.
@@ -172,4 +197,12 @@ pub struct Trial {
     pub version: String,
     /// Milliseconds since the Unix epoch.
     pub recorded_at_ms: u64,
+}
+
+impl Trial {
+    /// Of the records that share an id, readers keep the one for which this is least: the latest that a final round
+    /// measured, or else the oldest.
+    pub fn precedence(&self) -> (Reverse<Option<u64>>, u64) {
+        (Reverse(self.outcome.timing().and_then(|timing| timing.remeasured_at_ms)), self.recorded_at_ms)
+    }
 }

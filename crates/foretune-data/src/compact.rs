@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foretune_core::{Task, Trial};
+use foretune_core::Task;
 
 use crate::DataError;
 use crate::files::{self, SEGMENT, is_journal, remove};
@@ -91,7 +91,7 @@ fn merge(partition: &Path, paths: Vec<PathBuf>) -> Result<(), DataError> {
 
 /// A trial's row, with what orders and groups it.
 struct Entry {
-    recorded_at_ms: u64,
+    precedence: (std::cmp::Reverse<Option<u64>>, u64),
     id: String,
     task: Arc<Task>,
     row: Row,
@@ -102,8 +102,8 @@ fn seal_and_read(path: PathBuf) -> Result<(PathBuf, Vec<Entry>), DataError> {
     let sealed = files::seal(path)?;
     let (mut decoder, mut entries) = (Decoder::new(&sealed), Vec::new());
     files::rows(&sealed, usize::MAX, |row| {
-        let Trial { recorded_at_ms, id, task, .. } = decoder.advance(row.clone())?.trial()?;
-        entries.push(Entry { recorded_at_ms, id, task, row });
+        let trial = decoder.advance(row.clone())?.trial()?;
+        entries.push(Entry { precedence: trial.precedence(), id: trial.id, task: trial.task, row });
         Ok(())
     })?;
     Ok((sealed, entries))
@@ -111,7 +111,7 @@ fn seal_and_read(path: PathBuf) -> Result<(PathBuf, Vec<Entry>), DataError> {
 
 /// Writes a segment for each task, with the oldest entry of each id, and only then removes the sources.
 fn replace(partition: &Path, sources: Vec<PathBuf>, mut entries: Vec<Entry>) -> Result<(), DataError> {
-    entries.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
+    entries.sort_by(|a, b| (a.precedence, &a.id).cmp(&(b.precedence, &b.id)));
     let (mut ids, mut by_task) = (HashSet::new(), BTreeMap::<_, Vec<Row>>::new());
     for Entry { id, task, row, .. } in entries {
         if ids.insert(id) {

@@ -170,11 +170,12 @@ fn differ_by_unit(new: &[&Trial], stored: &[Trial]) -> bool {
     timed.peek().is_some() && timed.all(is_rescaled)
 }
 
-/// Oldest first, and of each id only the oldest.
+/// Oldest first, and of each id only the record that has [`Trial::precedence`].
 pub fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
-    trials.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
+    trials.sort_by_key(Trial::precedence);
     let mut ids = HashSet::new();
     trials.retain(|trial| ids.insert(trial.id.clone()));
+    trials.sort_by(|a, b| (a.recorded_at_ms, &a.id).cmp(&(b.recorded_at_ms, &b.id)));
     trials
 }
 

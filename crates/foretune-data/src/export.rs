@@ -104,7 +104,7 @@ fn t4_result(records: &Records, trial: &Trial, own: Row) -> Value {
         Outcome::Failed(failure) => {
             let invalidity = match failure.kind {
                 FailureKind::CompileError => "compile",
-                FailureKind::RuntimeError => "runtime",
+                FailureKind::RuntimeError | FailureKind::Disturbed => "runtime",
                 FailureKind::WrongResult => "correctness",
                 FailureKind::Timeout => "timeout",
             };

@@ -68,6 +68,8 @@ pub(crate) fn trial_row(trial: &Trial) -> Row {
         ),
         ("samples_ms", json!(timing.map(|timing| json!(timing.samples_ms).to_string()))),
         ("prepare_ms", json!(timing.and_then(|timing| timing.prepare_ms))),
+        ("interference", json!(timing.and_then(|timing| timing.interference))),
+        ("remeasured_at_ms", json!(timing.and_then(|timing| timing.remeasured_at_ms))),
         ("cut_short", json!(timing.is_some_and(|timing| timing.cut_short))),
         ("timer", json!(timing.map(|timing| timing.timer))),
         ("message", json!(trial.outcome.failure().map(|failure| &failure.message))),
@@ -192,8 +194,15 @@ impl<'a> Decoder<'a> {
             return Err(self.wrong("samples_ms", "times must be positive"));
         }
         let prepare_ms = self.get::<Option<f64>>("prepare_ms")?.filter(|time| *time >= 0.0);
-        let (cut_short, timer) = (self.get("cut_short")?, self.get::<Option<_>>("timer")?.unwrap_or_default());
-        Ok(Outcome::Measured(Timing { samples_ms, control_ms, cut_short, timer, prepare_ms }))
+        Ok(Outcome::Measured(Timing {
+            samples_ms,
+            control_ms,
+            cut_short: self.get("cut_short")?,
+            timer: self.get::<Option<_>>("timer")?.unwrap_or_default(),
+            prepare_ms,
+            interference: self.get("interference")?,
+            remeasured_at_ms: self.get("remeasured_at_ms")?,
+        }))
     }
 
     pub fn input(&mut self) -> Result<InputInfo, DataError> {

@@ -55,6 +55,8 @@ impl Fixture {
     /// Odd trials fail, and each has a knob and a feature that no other has.
     fn trial(&self, number: u64) -> Trial {
         let measured = Outcome::Measured(Timing {
+            interference: Some(0.02),
+            remeasured_at_ms: None,
             prepare_ms: Some(0.25),
             samples_ms: vec![0.1, 1.0 / 3.0],
             control_ms: 2.0,

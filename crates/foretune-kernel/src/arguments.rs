@@ -145,7 +145,13 @@ impl Arguments {
                 self.push(operand(file.clone(), Access::In), expected);
             }
             let relative = tolerance.unwrap_or_else(|| usual_tolerance(element));
-            self.expectations.push(Expectation { operand: file, relative, absolute: atol });
+            self.expectations.push(Expectation {
+                operand: file,
+                relative,
+                absolute: atol,
+                total: None,
+                is_default: tolerance.or(atol).is_none(),
+            });
         }
         let own = match access {
             Access::In if is_scalar => Passing::Value,

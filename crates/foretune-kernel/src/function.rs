@@ -152,13 +152,14 @@ impl Function {
                     arguments,
                     recipe,
                 };
-                return Stages { prepare: None, body: Body::C(function) };
+                return Stages { unscaled: None, prepare: None, body: Body::C(function) };
             }
             Language::Cuda => GpuLanguage::Cuda,
             Language::Wgsl => GpuLanguage::Wgsl,
         };
         let (arguments, launches) = (arguments.passed.clone(), launch.into_iter().flatten().collect());
         Stages {
+            unscaled: None,
             prepare: None,
             body: Body::Launches(GpuProgram { language, prelude: "".into(), source, arguments, launches, recipe }),
         }

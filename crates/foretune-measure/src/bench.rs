@@ -7,19 +7,27 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use foretune_core::{
-    Body, CFunction, CacheMode, Check, Failure, FailureKind, Hardware, Outcome, Problem, Reference, Stages,
+    Body, CFunction, CacheMode, Check, Failure, FailureKind, Hardware, Outcome, Problem, Reference, Stages, Timing,
 };
 
 use crate::client::{Client, Silence};
 use crate::device::Address;
-use crate::protocol::{Candidate, Forfeit, Race, Reply, Request, Setup, Side, failed};
-use crate::{Built, Device, MeasureError, Toolchain, Workshop};
+use crate::protocol::{Candidate, Forfeit, Race, RaceOptions, Reply, Request, Setup, Side, failed};
+use crate::{Built, Device, MeasureError, Toolchain, Workshop, workshop};
 
 /// A trial may take this long, plus so many times a run of the reference or the control, whichever is slower.
 const BASE_DEADLINE: Duration = Duration::from_secs(10);
 const DEADLINE_REFERENCES: f64 = 100.0;
 /// Setting up a generated kernel runs no candidate, so this only guards against a wedged process.
 const SETUP_DEADLINE: Duration = Duration::from_secs(3600);
+/// Under a timeout of the user's, the reference may take so many of them, and at least this long.
+const SETUP_TIMEOUTS: u32 = 3;
+const SHORTEST_SETUP_DEADLINE: Duration = Duration::from_secs(15);
+/// Trying a user's reference on other inputs may take as long as so many trials.
+const PROBING_TRIALS: u32 = 2;
+
+/// By default a sample is taken again if other processes took more than this share of it.
+pub const DEFAULT_MOST_INTERFERENCE: f64 = 0.1;
 /// For one run of a user's reference function, and of a default that serves as one.
 const REFERENCE_DEADLINE: Duration = Duration::from_secs(600);
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
@@ -48,6 +56,16 @@ pub struct BenchOptions {
     pub cache: CacheMode,
     /// The longest that one trial may take. By default it grows with the input.
     pub timeout: Option<Duration>,
+    /// The share of a sample that may be lost to other processes. With 1, every sample is accepted.
+    pub most_interference: f64,
+}
+
+impl BenchOptions {
+    /// The longest that a generated kernel's reference may take.
+    pub fn setup_deadline(&self) -> Duration {
+        self.timeout
+            .map_or(SETUP_DEADLINE, |timeout| timeout.saturating_mul(SETUP_TIMEOUTS).max(SHORTEST_SETUP_DEADLINE))
+    }
 }
 
 /// An operand's bytes, borrowed or owned.
@@ -64,6 +82,8 @@ pub(crate) struct Bench<'a> {
     /// With the deadline for its trials.
     worker: Option<(Client, Duration)>,
     starts_batch: bool,
+    /// On a GPU, what each packer took with each set of options.
+    prepares_ms: BTreeMap<(String, Vec<i64>), Option<f64>>,
 }
 
 impl<'a> Bench<'a> {
@@ -83,7 +103,10 @@ impl<'a> Bench<'a> {
         let evictor = Vec::from_iter((is_cold && device.address == Address::Host).then_some(&evictor));
         let evictor = workshop.functions(&evictor, stop)?.pop().transpose();
         let reference = match &problem.check {
-            Check::Bounded { reference, .. } => Some(Stages { prepare: None, body: Body::C(reference.clone()) }),
+            Check::Bounded { reference, exact, .. } => {
+                let unscaled = exact.as_ref().and_then(|exact| exact.unscaled_reference.clone()).map(Body::C);
+                Some(Stages { unscaled, ..Stages::new(None, Body::C(reference.clone())) })
+            }
             Check::Alike { reference: Reference::Function(stages), .. } => stages.first().cloned(),
             Check::Alike { reference: Reference::Control, .. } => Some(problem.control.stages.clone()),
             Check::Alike { reference: Reference::Files, .. } => None,
@@ -104,15 +127,29 @@ impl<'a> Bench<'a> {
             Hardware::Gpu(gpu) => gpu.l2_bytes.unwrap_or(ASSUMED_GPU_CACHE),
             Hardware::Unknown {} => ASSUMED_GPU_CACHE,
         };
+        let reference = reference.map_err(|failure| unusable(problem, failed(&failure)))?;
+        let places = device.host.places(options.threads);
         let setup = Setup {
             problem: problem.clone(),
             address: device.address.clone(),
-            reference: reference.map_err(|failure| unusable(problem, failed(&failure)))?,
+            reference: reference.or_else(|| control.clone()),
             evicted_bytes: is_cold.then_some(2 * cache_bytes),
             evictor: evictor.map_err(|failure| toolchain.broken(failure.message))?,
+            cores: if places.is_empty() { device.host.logical_processors() } else { places.len() },
+            most_interference: options.most_interference,
+            may_probe: true,
         };
-        let (places, workshop) = (device.host.places(options.threads), workshop.into());
-        Ok(Self { places, options, workshop, setup, control, blobs, worker: None, starts_batch: true })
+        Ok(Self {
+            places,
+            options,
+            workshop: workshop.into(),
+            setup,
+            control,
+            blobs,
+            worker: None,
+            starts_batch: true,
+            prepares_ms: BTreeMap::new(),
+        })
     }
 
     pub fn workshop(&self) -> Arc<Workshop> {
@@ -129,11 +166,6 @@ impl<'a> Bench<'a> {
         self.starts_batch = true;
     }
 
-    /// The control's timing at the worker's start serves for the first batch.
-    pub fn trust_first_control(&mut self) {
-        self.starts_batch = false;
-    }
-
     /// Verifies and times a candidate. One whose ratio to the control is clearly above `losing_ratio` is cut short.
     pub fn measure(
         &mut self,
@@ -142,13 +174,47 @@ impl<'a> Bench<'a> {
         stop: &AtomicBool,
     ) -> Result<Outcome, MeasureError> {
         let candidate = match &built.0 {
-            Ok(candidate) => candidate.clone().into(),
+            Ok(candidate) => candidate,
             Err(failure) => return Ok(Outcome::Failed(failure.clone())),
         };
         let starts_batch = std::mem::take(&mut self.starts_batch);
-        Ok(match self.ask(&Request::Measure { candidate, losing_ratio, starts_batch }, 1, stop)? {
-            Reply::Measured(timing) => Outcome::Measured(timing),
-            other => Outcome::Failed(failure_in(other)),
+        let request = Request::Measure { candidate: candidate.clone().into(), losing_ratio, starts_batch };
+        let timing = match self.ask(&request, 1, stop)? {
+            Reply::Measured(timing) if self.setup.address == Address::Host => Ok(timing),
+            Reply::Measured(timing) => {
+                self.time_packing(candidate, stop)?.map(|prepare_ms| Timing { prepare_ms, ..timing })
+            }
+            other => Err(failure_in(other)),
+        };
+        Ok(timing.map_or_else(Outcome::Failed, Outcome::Measured))
+    }
+
+    /// A GPU's candidates are packed on the host, where compilers may be running. So they are held back meanwhile, which is
+    /// needed only once for each packing.
+    fn time_packing(
+        &mut self,
+        candidate: &Candidate,
+        stop: &AtomicBool,
+    ) -> Result<Result<Option<f64>, Failure>, MeasureError> {
+        let Some((packer, options)) = &candidate.prepare else { return Ok(Ok(None)) };
+        let packing = (packer.entry.clone(), options.clone());
+        if let Some(prepare_ms) = self.prepares_ms.get(&packing) {
+            return Ok(Ok(*prepare_ms));
+        }
+        match workshop::while_nothing_compiles(|| self.ask(&Request::Pack(candidate.clone().into()), 1, stop))? {
+            Reply::Packed { prepare_ms } => Ok(Ok(*self.prepares_ms.entry(packing).or_insert(prepare_ms))),
+            other => Ok(Err(failure_in(other))),
+        }
+    }
+
+    /// Verifies a candidate without timing it, and so needs no quiet machine.
+    pub fn verify(&mut self, built: &Built, stop: &AtomicBool) -> Result<Result<(), Failure>, MeasureError> {
+        Ok(match &built.0 {
+            Ok(candidate) => match self.ask(&Request::Verify(candidate.clone().into()), 1, stop)? {
+                Reply::Verified => Ok(()),
+                other => Err(failure_in(other)),
+            },
+            Err(failure) => Err(failure.clone()),
         })
     }
 
@@ -168,17 +234,15 @@ impl<'a> Bench<'a> {
         self.worker = None;
     }
 
-    /// Verifies two candidates again, and times them in turns. A probe computes nothing, and only its time is of interest.
+    /// Times two candidates in turns, and verifies them again.
     pub fn race(
         &mut self,
         [first, second]: [&Built; 2],
-        first_is_probe: bool,
+        options: RaceOptions,
         stop: &AtomicBool,
     ) -> Result<Result<Race, Forfeit>, MeasureError> {
         let request = match (&first.0, &second.0) {
-            (Ok(first), Ok(second)) => {
-                Request::Race { candidates: [first.clone(), second.clone()].into(), first_is_probe }
-            }
+            (Ok(first), Ok(second)) => Request::Race { candidates: [first.clone(), second.clone()].into(), options },
             (Err(failure), _) => return Ok(Err(Side::First.forfeits()(failure.clone()))),
             (_, Err(failure)) => return Ok(Err(Side::Second.forfeits()(failure.clone()))),
         };
@@ -195,12 +259,8 @@ impl<'a> Bench<'a> {
         loop {
             let (mut client, deadline) = self.worker.take().map_or_else(|| self.start(stop), Ok)?;
             match client.ask(request, &[], deadline.saturating_mul(trials), stop) {
-                Ok(Reply::Failed(failure)) if failure.is_refusal() => {
-                    self.worker = Some((client, deadline));
-                    return Ok(Reply::Failed(failure));
-                }
                 // A candidate that went wrong may have damaged the process too, and a GPU's fault spoils its context.
-                Ok(reply @ (Reply::Failed(_) | Reply::Forfeited(_))) => return Ok(reply),
+                Ok(reply) if may_have_damaged_worker(&reply) => return Ok(reply),
                 Ok(reply) => {
                     self.worker = Some((client, deadline));
                     return Ok(reply);
@@ -218,8 +278,9 @@ impl<'a> Bench<'a> {
         let mut client = Client::spawn(worker, *threads, &self.places, cache_folder)
             .map_err(|cause| MeasureError::NoWorker { path: worker.clone(), cause })?;
         let is_generated = matches!(problem.check, Check::Bounded { .. });
+        let generated_deadline = self.options.setup_deadline();
         let setup_deadline = match problem.check {
-            Check::Bounded { .. } => SETUP_DEADLINE,
+            Check::Bounded { .. } => generated_deadline,
             Check::Alike { reference: Reference::Control, .. } => {
                 timeout.map_or(DEFAULT_DEADLINE, |timeout| timeout.saturating_add(BASE_DEADLINE))
             }
@@ -228,7 +289,7 @@ impl<'a> Bench<'a> {
         let deadline_after = |call_ms: f64| {
             timeout.unwrap_or(BASE_DEADLINE + Duration::from_secs_f64(DEADLINE_REFERENCES * call_ms / 1e3))
         };
-        let deadline = match client.ask(
+        let mut deadline = match client.ask(
             &self.setup,
             &Vec::from_iter(self.blobs.iter().map(|own| (**own).as_ref())),
             setup_deadline,
@@ -240,23 +301,52 @@ impl<'a> Bench<'a> {
             Ok(other) => return Err(MeasureError::Setup(failure_in(other).message)),
             Err(Silence::Interrupted) => return Err(MeasureError::Interrupted),
             Err(Silence::Killed(failure)) => return Err(MeasureError::Setup(failure.message)),
+            Err(Silence::Failed(failure)) if failure.is_disturbance() => {
+                return Err(MeasureError::Setup(failure.message));
+            }
             Err(Silence::Failed(failure)) => return Err(unusable(problem, failed(&failure))),
         };
+        if !is_generated && self.setup.may_probe {
+            match client.ask(&Request::ProbeReference, &[], deadline.saturating_mul(PROBING_TRIALS), stop) {
+                Ok(Reply::Ready { reference_ms }) => deadline = deadline.max(deadline_after(reference_ms)),
+                Err(Silence::Interrupted) => return Err(MeasureError::Interrupted),
+                // It works only on inputs like the given ones, so those must do.
+                _ => {
+                    self.setup.may_probe = false;
+                    return self.start(stop);
+                }
+            }
+        }
         let Some(control) = self.control.clone() else { return Ok((client, deadline)) };
         let control_deadline =
-            if is_generated { SETUP_DEADLINE } else { timeout.unwrap_or(deadline.max(DEFAULT_DEADLINE)) };
+            if is_generated { generated_deadline } else { timeout.unwrap_or(deadline.max(DEFAULT_DEADLINE)) };
         let failure = match client.ask(&Request::Control(control.into()), &[], control_deadline, stop) {
             Ok(Reply::Controlled { call_ms }) => return Ok((client, deadline.max(deadline_after(call_ms)))),
             Ok(other) => failure_in(other),
             Err(Silence::Interrupted) => return Err(MeasureError::Interrupted),
             Err(Silence::Failed(failure) | Silence::Killed(failure)) => failure,
         };
+        if failure.is_disturbance() {
+            return Err(MeasureError::Setup(failure.message));
+        }
         if !may_lack_control(problem) {
             return Err(unusable(problem, format!("a second run of it ended with {failure}")));
         }
         drop(client);
         self.control = None;
+        if matches!(problem.check, Check::Alike { reference: Reference::Files, .. }) {
+            self.setup.reference = None;
+        }
         self.start(stop)
+    }
+}
+
+fn may_have_damaged_worker(reply: &Reply) -> bool {
+    match reply {
+        Reply::Failed(failure) | Reply::Forfeited(Forfeit { failure, .. }) => {
+            !(failure.is_refusal() || failure.is_disturbance())
+        }
+        _ => false,
     }
 }
 

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use crate::MeasureError;
 use crate::protocol::Reply;
+use crate::scheduler::Threads;
 use crate::toolchain::complaint;
 
 /// The first argument with which a worker program is started. On seeing it, the program must call [`crate::serve`].
@@ -21,6 +22,11 @@ pub const WORKER_COMMAND: &str = "measure-worker";
 /// Long, because each wake-up takes a core from the kernel being timed.
 pub(crate) const STOP_POLL: Duration = Duration::from_millis(100);
 const LAST_WORDS_BYTES: i64 = 600;
+/// Time spent waiting for a core does not count towards a deadline, but a request ends after so many deadlines even so.
+const MOST_DEADLINES: u32 = 8;
+/// What Rust's allocator, libgomp and libomp print before they end a process that cannot get memory or threads.
+const EXHAUSTION: [&str; 4] =
+    ["memory allocation of", "libgomp: Out of memory", "Thread creation failed", "OMP: Error #34"];
 
 /// Why no reply came. The worker is of no more use.
 pub(crate) enum Silence {
@@ -35,6 +41,7 @@ pub(crate) struct Client {
     requests: ChildStdin,
     replies: Receiver<String>,
     log: File,
+    threads: Threads,
 }
 
 impl Client {
@@ -62,7 +69,7 @@ impl Client {
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Ok(Self { child, requests, replies, log })
+        Ok(Self { threads: Threads::of(child.id()), child, requests, replies, log })
     }
 
     pub fn ask(
@@ -73,6 +80,8 @@ impl Client {
         stop: &AtomicBool,
     ) -> Result<Reply, Silence> {
         let started = Instant::now();
+        let before = self.threads.snapshot();
+        let mut retaking = Duration::ZERO;
         // Only what is printed from here on says anything about this request.
         _ = self.log.set_len(0).and_then(|()| self.log.rewind());
         let mut send = || {
@@ -84,15 +93,27 @@ impl Client {
         }
         loop {
             match self.replies.recv_timeout(STOP_POLL) {
-                Ok(line) => return serde_json::from_str(&line).map_err(|_| self.last_words()),
+                Ok(line) => match serde_json::from_str(&line).map_err(|_| self.last_words())? {
+                    Reply::Delayed(delay) => retaking += delay,
+                    reply => return Ok(reply),
+                },
                 Err(RecvTimeoutError::Disconnected) => return Err(self.last_words()),
-                Err(RecvTimeoutError::Timeout) if stop.load(Ordering::Relaxed) => return Err(Silence::Interrupted),
-                Err(RecvTimeoutError::Timeout) if started.elapsed() > deadline => {
-                    return Err(Silence::Failed(
-                        FailureKind::Timeout.because(format!("no result within {deadline:.1?}")),
-                    ));
-                }
                 Err(RecvTimeoutError::Timeout) => {}
+            }
+            if stop.load(Ordering::Relaxed) {
+                return Err(Silence::Interrupted);
+            }
+            let elapsed = started.elapsed().saturating_sub(retaking);
+            if elapsed <= deadline {
+                continue;
+            }
+            if elapsed.saturating_sub(self.threads.snapshot().since(&before).longest_wait) > deadline {
+                return Err(Silence::Failed(FailureKind::Timeout.because(format!("no result within {deadline:.1?}"))));
+            }
+            if elapsed > deadline.saturating_mul(MOST_DEADLINES) {
+                let why =
+                    format!("other processes are using the cores, so that there was no result within {elapsed:.1?}");
+                return Err(Silence::Failed(FailureKind::Disturbed.because(why)));
             }
         }
     }
@@ -105,10 +126,15 @@ impl Client {
         let _ = self.log.read_to_end(&mut tail);
         let ending = status.as_ref().map_or_else(ToString::to_string, ToString::to_string);
         let message = format!("the worker ended with {ending}\n{}", String::from_utf8_lossy(&tail));
-        let failure = FailureKind::RuntimeError.because(message.trim_end());
+        let because = |kind: FailureKind| kind.because(message.trim_end());
         match status.ok().and_then(|status| status.signal()) {
-            Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => Silence::Killed(failure),
-            _ => Silence::Failed(failure),
+            Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP) => {
+                Silence::Killed(because(FailureKind::Disturbed))
+            }
+            _ if EXHAUSTION.iter().any(|words| message.contains(words)) => {
+                Silence::Failed(because(FailureKind::Disturbed))
+            }
+            _ => Silence::Failed(because(FailureKind::RuntimeError)),
         }
     }
 }

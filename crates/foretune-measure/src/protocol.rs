@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use foretune_core::{BlasCall, CFunction, Failure, GpuProgram, Problem, SparseCall, Timing};
+use foretune_core::{BlasCall, CFunction, Failure, GpuProgram, Problem, SparseCall, Timer, Timing};
 use serde::{Deserialize, Serialize};
 
 use crate::device::Address;
@@ -27,6 +28,8 @@ impl Symbol {
 pub(crate) struct Candidate {
     pub prepare: Option<(Symbol, Vec<i64>)>,
     pub body: Runnable,
+    /// See [`foretune_core::Stages::unscaled`].
+    pub unscaled: Option<Runnable>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,17 +49,28 @@ pub(crate) enum Runnable {
 pub(crate) struct Setup {
     pub problem: Problem,
     pub address: Address,
-    /// Absent where files give every expected output.
+    /// Where files give every expected output, this is the default configuration, if it compiled.
     pub reference: Option<Candidate>,
     /// For cold-cache timing: how many bytes to write before each call, and on the CPU, what writes them.
     pub evicted_bytes: Option<usize>,
     pub evictor: Option<Symbol>,
+    /// The cores that the worker's threads may run on.
+    pub cores: usize,
+    /// See [`crate::BenchOptions::most_interference`].
+    pub most_interference: f64,
+    /// A user's reference may be run on inputs other than the given ones.
+    pub may_probe: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Comes first, if at all. Without a control, times stand as they are.
+    /// Tries a user's reference on other inputs than the given ones. It may crash or hang on them.
+    ProbeReference,
+    /// Comes before any timing, if at all. Without a control, times stand as they are.
     Control(Box<Candidate>),
+    Verify(Box<Candidate>),
+    /// Times a candidate's `prepare` stage alone.
+    Pack(Box<Candidate>),
     Measure {
         candidate: Box<Candidate>,
         /// Sampling stops once the ratio to the control is clearly above this.
@@ -66,8 +80,7 @@ pub(crate) enum Request {
     },
     Race {
         candidates: Box<[Candidate; 2]>,
-        /// It computes nothing, and so is not verified.
-        first_is_probe: bool,
+        options: RaceOptions,
     },
     /// Runs a `prepare` stage that takes no options, for its scalars.
     Survey(Symbol),
@@ -85,11 +98,25 @@ pub(crate) enum Reply {
     Controlled {
         call_ms: f64,
     },
+    /// The request is still being served. Disturbances have cost this much time, which is not the candidate's.
+    Delayed(Duration),
+    Verified,
+    Packed {
+        prepare_ms: Option<f64>,
+    },
     Measured(Timing),
     Raced(Race),
     Surveyed(BTreeMap<String, i64>),
     Forfeited(Forfeit),
     Failed(Failure),
+}
+
+/// What a race does beside timing its two candidates and verifying the second.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct RaceOptions {
+    /// It is off for a probe that computes nothing, and for a baseline that an earlier race has verified.
+    pub verifies_first: bool,
+    pub times_control: bool,
 }
 
 /// Times per call of two verified candidates, taken in turns. Equal positions belong to one round.
@@ -99,6 +126,11 @@ pub struct Race {
     pub second_ms: Vec<f64>,
     /// What packing took on each side, once for each heat.
     pub prepares_ms: [Vec<f64>; 2],
+    /// The control's time, once for each heat that asked for it.
+    pub control_ms: Vec<f64>,
+    pub timer: Timer,
+    /// See [`Timing::interference`].
+    pub interference: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,9 +148,20 @@ pub struct Forfeit {
 }
 
 impl Race {
+    /// One side's times per call, and its times of packing.
+    pub fn side(&self, side: Side) -> (&[f64], &[f64]) {
+        match side {
+            Side::First => (&self.first_ms, &self.prepares_ms[0]),
+            Side::Second => (&self.second_ms, &self.prepares_ms[1]),
+        }
+    }
+
     pub fn extend(&mut self, later: Self) {
         self.first_ms.extend(later.first_ms);
         self.second_ms.extend(later.second_ms);
+        self.control_ms.extend(later.control_ms);
+        self.timer = later.timer;
+        self.interference = self.interference.max(later.interference);
         self.prepares_ms.iter_mut().zip(later.prepares_ms).for_each(|(own, later)| own.extend(later));
     }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::{CFunction, Outcome, Stages};
+use foretune_core::{CFunction, Failure, Outcome, Stages};
 
 use crate::crew::{Answer, Crew, Errand, Local, Order, Ticket};
 use crate::device::Reach;
-use crate::{Assignment, Bench, BenchOptions, Built, Device, Forfeit, MeasureError, Race, Toolchain, Workshop};
+use crate::{
+    Assignment, Bench, BenchOptions, Built, Device, Forfeit, MeasureError, Race, RaceOptions, Toolchain, Workshop,
+};
 
 pub struct Rig<'a> {
     team: Team<'a>,
@@ -146,14 +148,22 @@ impl<'a> Rig<'a> {
         self.on_one(Errand::Measure { stages: stages.clone().into(), losing_ratio: None }, stop)?.outcome()
     }
 
-    /// Verifies two candidates, and times them in turns. A probe computes nothing, and is not verified.
+    /// Verifies a candidate without timing it, and so needs no quiet machine.
+    pub fn verify(&mut self, stages: &Stages, stop: &AtomicBool) -> Result<Result<(), Failure>, MeasureError> {
+        match self.on_one(Errand::Verify(stages.clone().into()), stop)? {
+            Answer::Verified(verdict) => Ok(verdict),
+            other => Err(other.into_error()),
+        }
+    }
+
+    /// Times two candidates in turns, and verifies them.
     pub fn race(
         &mut self,
         rivals: [&Stages; 2],
-        first_is_probe: bool,
+        options: RaceOptions,
         stop: &AtomicBool,
     ) -> Result<Result<Race, Forfeit>, MeasureError> {
-        match self.on_one(Errand::Race { rivals: rivals.map(Clone::clone).into(), first_is_probe }, stop)? {
+        match self.on_one(Errand::Race { rivals: rivals.map(Clone::clone).into(), options }, stop)? {
             Answer::Raced(result) => Ok(result),
             other => Err(other.into_error()),
         }

@@ -2,12 +2,22 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
+use std::sync::{PoisonError, RwLock};
 
 use foretune_core::{Body, CFunction, Failure, GpuLanguage, Stages, digest};
 
 use crate::builder::{Builder, Compiler, Unit};
 use crate::protocol::{Candidate, Runnable, Symbol};
 use crate::{BenchOptions, Device, MeasureError, Toolchain, webgpu};
+
+/// Every build in this process holds it for reading, so that whoever holds it for writing has the host's cores to itself.
+static COMPILING: RwLock<()> = RwLock::new(());
+
+/// Waits for the builds that are under way, and holds back new ones until `work` is done. It must not build.
+pub(crate) fn while_nothing_compiles<T>(work: impl FnOnce() -> T) -> T {
+    let _exclusive = COMPILING.write().unwrap_or_else(PoisonError::into_inner);
+    work()
+}
 
 /// A job that has been through the compilers.
 #[derive(Clone, Debug)]
@@ -44,34 +54,34 @@ impl Workshop {
         jobs: impl IntoIterator<Item = &'a Stages>,
         stop: &AtomicBool,
     ) -> Result<Vec<Built>, MeasureError> {
+        let _shared = COMPILING.read().unwrap_or_else(PoisonError::into_inner);
         let jobs: Vec<&Stages> = jobs.into_iter().collect();
         let (mut functions, mut programs) = (Vec::new(), Vec::new());
-        for Stages { prepare, body } in &jobs {
+        for Stages { prepare, body, unscaled } in &jobs {
             functions.extend(prepare.as_ref().map(|prepare| &prepare.function));
-            match body {
-                Body::C(function) => functions.push(function),
-                Body::Launches(own) if own.language == GpuLanguage::Cuda => {
-                    let entry = own.recipe.as_ref().and(own.launches.first()).map_or("", |launch| &launch.entry);
-                    programs.push(Unit {
-                        recipe: own.recipe.as_ref(),
-                        entry,
-                        ..Unit::generated(&own.prelude, &own.source)
-                    })
+            for body in [body].into_iter().chain(unscaled) {
+                match body {
+                    Body::C(function) => functions.push(function),
+                    Body::Launches(program) if program.language == GpuLanguage::Cuda => {
+                        let recipe = program.recipe.as_ref();
+                        let entry = recipe.and(program.launches.first()).map_or("", |launch| &launch.entry);
+                        programs.push(Unit { recipe, entry, ..Unit::generated(&program.prelude, &program.source) })
+                    }
+                    Body::Launches(_) | Body::Sparse(_) | Body::Blas(_) => {}
                 }
-                Body::Launches(_) | Body::Sparse(_) | Body::Blas(_) => {}
             }
         }
         let mut symbols = self.functions(&functions, stop)?.into_iter();
         let modules = self.nvrtc.as_ref().map(|nvrtc| nvrtc.build(&programs, stop)).transpose()?;
         let mut modules = modules.into_iter().flatten();
 
-        let assemble = |Stages { prepare, body }: &Stages| {
+        let assemble = |Stages { prepare, body, unscaled }: &Stages| {
             let mut symbol = || symbols.next().expect("each function was built");
             let prepare = prepare.as_ref().map(|prepare| symbol().map(|symbol| (symbol, prepare.options.clone())));
             let launches = |module: Result<Option<PathBuf>, Failure>, program: &foretune_core::GpuProgram| {
                 module.map(|module| Runnable::Launches { program: program.clone(), module })
             };
-            let body = match body {
+            let mut runnable = |body: &Body| match body {
                 Body::C(_) => symbol().map(Runnable::C),
                 Body::Launches(own) if own.language == GpuLanguage::Cuda => launches(modules.next().transpose(), own),
                 Body::Launches(own) => {
@@ -80,7 +90,9 @@ impl Workshop {
                 Body::Sparse(call) => Ok(Runnable::Sparse(call.clone())),
                 Body::Blas(call) => Ok(Runnable::Blas(call.clone())),
             };
-            Built(prepare.transpose().and_then(|prepare| Ok(Candidate { prepare, body: body? })))
+            let body = runnable(body);
+            let unscaled = unscaled.as_ref().map(runnable).transpose();
+            Built(prepare.transpose().and_then(|prepare| Ok(Candidate { prepare, body: body?, unscaled: unscaled? })))
         };
         Ok(jobs.into_iter().map(assemble).collect())
     }

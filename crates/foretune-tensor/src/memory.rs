@@ -1,6 +1,7 @@
 //! Refusing sizes before anything is allocated for them.
 
-use sysinfo::System;
+use rlimit::Resource;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Patterns have 32-bit signed indices, as the exported C interface does.
 const INDEX_LIMIT: u128 = i32::MAX as u128;
@@ -19,7 +20,7 @@ fn gigabytes(bytes: u128) -> f64 {
     bytes as f64 / 1e9
 }
 
-/// Checks that this many more bytes fit in the machine, and in the container if there is one.
+/// Checks that this many more bytes fit in the machine, in the container if there is one, and within `ulimit -v` and `-d`.
 pub fn ensure_memory(needed: u128) -> Result<(), TooLarge> {
     if needed <= ALWAYS_FITS {
         return Ok(());
@@ -28,8 +29,21 @@ pub fn ensure_memory(needed: u128) -> Result<(), TooLarge> {
     system.refresh_memory();
     // A container's own "free" figure counts the page cache as used, so go by what its processes hold.
     let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-    let available = system.available_memory().min(container).into();
+    let available = system.available_memory().min(container).min(room_within_limits(&mut system)).into();
     if needed > available { Err(TooLarge::Memory { needed, available }) } else { Ok(()) }
+}
+
+/// The address space that this process may still map. A worker inherits the same limits.
+fn room_within_limits(system: &mut System) -> u64 {
+    let limits = [Resource::AS, Resource::DATA].map(|resource| resource.get_soft().unwrap_or(rlimit::INFINITY));
+    let Ok(this) = sysinfo::get_current_pid() else { return u64::MAX };
+    system.refresh_processes_specifics(
+        ProcessesToUpdate::Some(&[this]),
+        false,
+        ProcessRefreshKind::nothing().with_memory(),
+    );
+    let used = system.process(this).map_or([0; 2], |process| [process.virtual_memory(), process.memory()]);
+    limits[0].saturating_sub(used[0]).min(limits[1].saturating_sub(used[1]))
 }
 
 pub(crate) fn ensure_index(what: &'static str, count: u128) -> Result<(), TooLarge> {

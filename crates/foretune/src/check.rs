@@ -54,7 +54,7 @@ pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<Fa
             Body::C(CFunction { prelude: "".into(), source, entry, arguments: Vec::new(), recipe: None })
         }
     };
-    let fault = match rig.measure(&Stages { prepare: None, body }, &environment.stop)? {
+    let fault = match rig.measure(&Stages { unscaled: None, prepare: None, body }, &environment.stop)? {
         Outcome::Failed(failure) if failure.kind == FailureKind::RuntimeError => failure,
         other => return Err(Error::Check(format!("the faulty kernel should be a runtime_error, and was {other:?}"))),
     };
@@ -93,6 +93,10 @@ pub fn check_wgsl_export(workload: &Workload, environment: &Environment, descrip
         launches,
         recipe: None,
     };
-    let stages = Stages { prepare: Some(design.exported_packer(&name, &read("c")?)), body: Body::Launches(program) };
+    let stages = Stages {
+        unscaled: None,
+        prepare: Some(design.exported_packer(&name, &read("c")?)),
+        body: Body::Launches(program),
+    };
     verified(environment.rig(workload)?.measure(&stages, &environment.stop)?, "the export")
 }

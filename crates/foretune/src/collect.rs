@@ -13,9 +13,10 @@ use foretune_tensor::Source;
 use crate::input::Input;
 use crate::prior::{ensure_applies, surrogate};
 use crate::run::{Run, in_space};
-use crate::search::Limits;
+use crate::search::{Limits, UNATTENDED_DISTURBANCES};
 use crate::{
-    Environment, Error, Event, FailureCount, Request, Shard, Suspect, Workload, count_failures, shard, suspects,
+    Environment, Error, Event, FailureCount, Request, Shard, StopReason, Suspect, Workload, count_failures, shard,
+    suspects,
 };
 
 /// How [`collect`] picks the configurations to measure.
@@ -196,7 +197,15 @@ fn fill(
         (None, Sampling::Guided) => (Some(workload.default_config()), Box::new(Guided::gathering(space, seed))),
         (None, Sampling::Uniform) => (None, StrategyKind::Random.start(space, seed)),
     };
-    let limits = Limits { trials: wanted - stored, until: None, ends_on_plateau: false, least_batch: 1 };
-    run.search(first, &mut *strategy, &mut *model(uses_model), limits, observe)?;
-    Ok((stored, run.close()?))
+    let limits = Limits {
+        trials: wanted - stored,
+        until: None,
+        ends_on_plateau: false,
+        least_batch: 1,
+        disturbances: UNATTENDED_DISTURBANCES,
+    };
+    let reason = run.search(first, &mut *strategy, &mut *model(uses_model), limits, observe)?;
+    let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed);
+    let trials = run.close()?;
+    disturbance.map_or(Ok((stored, trials)), |disturbance| Err(Error::Disturbed(disturbance.message)))
 }

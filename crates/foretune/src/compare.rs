@@ -2,7 +2,7 @@
 
 use foretune_compiler::yardsticks::{self, Rival};
 use foretune_core::{Failure, FailureKind, Hardware, Outcome, Settings, stats};
-use foretune_measure::Race;
+use foretune_measure::{Race, RaceOptions};
 use serde::Serialize;
 
 use crate::finals::NEVER;
@@ -10,6 +10,9 @@ use crate::run::Run;
 use crate::{Error, Workload};
 
 const HEATS: usize = 3;
+/// A winner may pass the bound by a little, through noise or a luckier place in the cache. Beyond this, the probes did not
+/// measure what limits it, and there is no bound to report.
+const MOST_SHARE: f64 = 1.5;
 
 /// The winner of a search beside the vendor's library, or on a CPU that has none, beside the plain loop.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -69,7 +72,9 @@ pub(crate) fn compare(
         afresh(run, rival);
         match run.rig.measure(&rival.stages, &NEVER)? {
             Outcome::Measured(timing) => timed.push((timing.time_ms(), rival)),
-            Outcome::Failed(own) => failure = own,
+            // The algorithm that could not be timed may be the fastest.
+            Outcome::Failed(disturbance) if disturbance.is_disturbance() => return Ok(Err(disturbance)),
+            Outcome::Failed(other) => failure = other,
         }
     }
     let Some((_, rival)) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) else {
@@ -78,7 +83,11 @@ pub(crate) fn compare(
     afresh(run, rival);
     let mut all = Race::default();
     for _ in 0..HEATS {
-        match run.rig.race([&rival.stages, &winner], false, &NEVER)? {
+        match run.rig.race(
+            [&rival.stages, &winner],
+            RaceOptions { verifies_first: true, times_control: false },
+            &NEVER,
+        )? {
             Ok(race) => all.extend(race),
             Err(forfeit) => return Ok(Err(forfeit.failure)),
         }
@@ -87,7 +96,7 @@ pub(crate) fn compare(
     Ok(Ok(Comparison { algorithm: rival.name.clone(), time_ms, best_time_ms, speedup: time_ms / best_time_ms }))
 }
 
-/// Only a generated kernel on the CPU has one, and only if its probes run.
+/// Only a generated kernel on the CPU has one, and only if its probes run undisturbed.
 pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound>, Error> {
     let (Some(design), Hardware::Cpu(processor)) = (run.workload.design(), run.workload.device.info.hardware) else {
         return Ok(None);
@@ -98,7 +107,7 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
     for (probe, least) in yardsticks::probes(design, processor).iter().zip(&mut least) {
         run.rig.compile(&probe.variants, &NEVER)?;
         for variant in &probe.variants {
-            let Ok(race) = run.rig.race([variant, &winner], true, &NEVER)? else { return Ok(None) };
+            let Ok(race) = run.rig.race([variant, &winner], RaceOptions::default(), &NEVER)? else { return Ok(None) };
             let time_ms = probe.scale * stats::median(&race.first_ms);
             if time_ms < least[0] {
                 *least = [time_ms, stats::median(&race.second_ms)];
@@ -107,5 +116,11 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
     }
     let [memory, arithmetic] = least;
     let [bound_ms, best_time_ms] = if memory[0] > arithmetic[0] { memory } else { arithmetic };
-    Ok(Some(Bound { memory_ms: memory[0], arithmetic_ms: arithmetic[0], best_time_ms, share: bound_ms / best_time_ms }))
+    let share = bound_ms / best_time_ms;
+    Ok((share <= MOST_SHARE).then_some(Bound {
+        memory_ms: memory[0],
+        arithmetic_ms: arithmetic[0],
+        best_time_ms,
+        share,
+    }))
 }

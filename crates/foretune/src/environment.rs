@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use foretune_core::Problem;
 use foretune_data::Dataset;
-use foretune_measure::{BenchOptions, Rig, Toolchain, WORKER_COMMAND};
+use foretune_measure::{Assignment, BenchOptions, DEFAULT_MOST_INTERFERENCE, Rig, Toolchain, WORKER_COMMAND};
 
+use crate::time_limit::ensure_reference_fits;
 use crate::{Error, Workload};
 
 /// Where measurements run and are kept.
@@ -22,6 +24,8 @@ pub struct Environment {
     pub toolchain: Toolchain,
     /// The longest that one trial may take. By default it grows with the input.
     pub timeout: Option<Duration>,
+    /// A sample is taken again if other processes took more than this share of it. With 1, every sample is accepted.
+    pub most_interference: f64,
     /// Set it to end a run early. The trial in flight is dropped, and the rest is reported.
     pub stop: Arc<AtomicBool>,
 }
@@ -35,11 +39,21 @@ impl Environment {
             worker: "foretune".into(),
             toolchain: Toolchain::detect()?,
             timeout: None,
+            most_interference: DEFAULT_MOST_INTERFERENCE,
             stop: Default::default(),
         })
     }
 
     pub(crate) fn rig<'a>(&self, workload: &'a Workload) -> Result<Rig<'a>, Error> {
+        self.open(workload, workload.assignment()?)
+    }
+
+    /// A rig for the workload's operands that judges by another problem's reference.
+    pub(crate) fn rig_for<'a>(&self, workload: &'a Workload, problem: &'a Problem) -> Result<Rig<'a>, Error> {
+        self.open(workload, Assignment { problem, ..workload.assignment()? })
+    }
+
+    fn open<'a>(&self, workload: &Workload, assignment: Assignment<'a>) -> Result<Rig<'a>, Error> {
         let Workload { task, device, .. } = workload;
         let options = BenchOptions {
             worker: self.worker.clone(),
@@ -47,8 +61,12 @@ impl Environment {
             threads: task.threads,
             cache: task.cache,
             timeout: self.timeout,
+            most_interference: self.most_interference,
         };
-        Ok(Rig::open(device, &self.toolchain, options, workload.assignment()?, &self.stop)?)
+        if self.timeout.is_some() {
+            ensure_reference_fits(workload, options.setup_deadline(), "--timeout")?;
+        }
+        Ok(Rig::open(device, &self.toolchain, options, assignment, &self.stop)?)
     }
 }
 

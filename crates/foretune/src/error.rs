@@ -1,7 +1,8 @@
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use foretune_core::SpaceError;
+use foretune_core::{Settings, SpaceError};
 
 use crate::FailureCount;
 
@@ -84,6 +85,21 @@ pub enum Error {
     WouldOverwrite(PathBuf),
     #[error("no configuration gave a verified result{}", .0.iter().map(|count| format!("\n  {count}")).collect::<String>())]
     NothingVerified(Vec<FailureCount>),
+    #[error(
+        "no undisturbed timing could be taken: {0}. Finished trials are stored, and the same command goes on from them"
+    )]
+    Disturbed(String),
+    #[error(
+        "the default configuration is the odd one out, and cannot serve as the reference. These {} give one and the same result, which differs from the default's, and {} with the default:{}\nMend the default or choose another. If it is right, name a `reference` function, give each output an `expected` file, or leave the others out with --fix or --where",
+        .agreeing.len(),
+        match .supporters { 0 => "no other that was tried agrees".to_owned(), count => format!("only {count} of those tried agree") },
+        .agreeing.iter().map(|settings| format!("\n  {settings}")).collect::<String>()
+    )]
+    DefaultIsOddOneOut { agreeing: Vec<Settings>, supporters: usize },
+    #[error("verifying {kernel} takes about {:.0} s before anything can be measured, which {option} does not allow. Use smaller sizes, or a longer {option}", .estimate.as_secs_f64())]
+    TooSlow { kernel: String, estimate: Duration, option: &'static str },
+    #[error("--time was up before the first trial had ended. Use smaller sizes, or a longer --time")]
+    OutOfTime,
     #[error("the search stopped before any configuration was measured")]
     NothingMeasured,
     #[error("the range {name}={low}..{high} is empty")]
@@ -120,6 +136,7 @@ impl Error {
                 | Self::Modes { .. }
                 | Self::Size { .. }
                 | Self::TooLarge { .. }
+                | Self::TooSlow { .. }
                 | Self::TooLargeForDevice { .. }
         )
     }

@@ -41,6 +41,7 @@
 mod check;
 mod collect;
 mod compare;
+mod consensus;
 mod dispatch;
 mod environment;
 mod error;
@@ -60,6 +61,7 @@ mod search;
 mod shard;
 mod shipped;
 mod summary;
+mod time_limit;
 mod tune;
 mod workload;
 
@@ -79,8 +81,8 @@ pub use foretune_core::{
 pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
-    Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain, WORKER_COMMAND,
-    WorkerCache, WorkerOptions, WorkerRecord,
+    Access, DEFAULT_MOST_INTERFERENCE, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain,
+    WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
     Accuracy, COVERAGE, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation,

@@ -1,16 +1,21 @@
 //! Measuring one workload on its device, and storing each trial before it is reported.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeFrom;
-use std::sync::atomic::AtomicBool;
-use std::time::SystemTime;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Instant, SystemTime};
 
-use foretune_core::{Config, Failure, Features, Featurizer, Job, Outcome, Settings, Stages, Surrogate, Trial, digest};
+use foretune_core::{
+    Config, Failure, FailureKind, Features, Featurizer, Job, Outcome, Settings, Stages, Surrogate, Timing, Trial,
+    Verification, digest,
+};
 use foretune_data::Writer;
-use foretune_measure::{Entered, Rig, Ticket};
+use foretune_measure::{Entered, MeasureError, Rig, Ticket};
 use foretune_search::{Proposal, Strategy};
 
+use crate::consensus::ensure_default_is_typical;
 use crate::search::{Deferred, Lab, Limits, Search};
+use crate::time_limit::{FIRST_GRACE, GRACE, with_cutoff};
 use crate::{Environment, Error, Learned, StopReason, Workload};
 
 /// What a run tells its caller while it goes.
@@ -24,6 +29,8 @@ pub enum Event<'a> {
     Started { workload: &'a Workload, stored: usize, wanted: Option<usize> },
     /// A trial is on disk.
     Trial(&'a Trial),
+    /// The machine kept a candidate from being timed. Nothing is stored of it.
+    Disturbed(&'a Failure),
     /// The finalists are being timed against the default.
     Finals,
     /// `dispatch` times so many of the samples' winners on this one. After heat 0 they are only the fast ones.
@@ -52,6 +59,12 @@ pub(crate) struct Run<'a> {
     entered: BTreeMap<Ticket, Blank>,
     /// On disk, but done before their turn.
     early: BTreeMap<Ticket, Trial>,
+    /// The stored trials that the search took as its own.
+    reused: HashMap<Config, Trial>,
+    /// When the search's time is up.
+    until: Option<Instant>,
+    /// The reference is a user's default configuration, which other configurations have not yet been asked about.
+    doubts_default: bool,
 }
 
 /// A trial before its outcome.
@@ -71,8 +84,28 @@ impl<'a> Run<'a> {
     ) -> Result<Self, Error> {
         let rig = environment.rig(workload)?;
         let writer = environment.dataset.writer(&workload.task, workload.input.as_ref(), &workload.device.info)?;
-        let (name, (search, entered, early)) = (run_name(), Default::default());
-        Ok(Self { workload, rig, environment, writer, name, seed, shares_ids, search, tickets: 0.., entered, early })
+        Ok(Self {
+            workload,
+            rig,
+            environment,
+            writer,
+            name: run_name(),
+            seed,
+            shares_ids,
+            search: Search::default(),
+            tickets: 0..,
+            entered: BTreeMap::new(),
+            early: BTreeMap::new(),
+            reused: HashMap::new(),
+            until: None,
+            doubts_default: workload.verification() == Verification::Default,
+        })
+    }
+
+    /// Takes a stored trial as if this run had measured it.
+    pub fn reuse(&mut self, config: Config, trial: Trial) {
+        self.search.adopt(config.clone(), trial.outcome.clone());
+        self.reused.insert(config, trial);
     }
 
     /// See [`Search::run`].
@@ -85,7 +118,9 @@ impl<'a> Run<'a> {
         observe: &mut dyn FnMut(Event<'_>),
     ) -> Result<StopReason, Error> {
         let mut search = std::mem::take(&mut self.search);
+        self.until = limits.until;
         let reason = search.run(self, first, strategy, model, limits, observe);
+        self.until = None;
         self.rig.withdraw();
         self.entered.clear();
         for trial in std::mem::take(&mut self.early).into_values() {
@@ -151,14 +186,34 @@ impl<'a> Run<'a> {
             if let Some(trial) = self.early.remove(&wanted.ticket) {
                 return Ok(trial);
             }
-            let (ticket, outcome) = self.rig.next_outcome(wanted, losing_ratio, &self.environment.stop)?;
-            if let Some(blank) = self.entered.remove(&ticket) {
-                let trial = self.store(blank, outcome)?;
-                self.early.insert(ticket, trial);
+            let (ticket, outcome) = self.next_outcome(wanted, losing_ratio)?;
+            let Some(blank) = self.entered.remove(&ticket) else { continue };
+            // No candidate is blamed for disagreeing with a default that most others disagree with too.
+            let is_wrong = outcome.failure().is_some_and(|failure| failure.kind == FailureKind::WrongResult);
+            if is_wrong
+                && let Some(config) = self.workload.space().find(&blank.settings)
+                && std::mem::take(&mut self.doubts_default)
+            {
+                ensure_default_is_typical(self.workload, self.environment, &mut self.rig, &config)?;
             }
+            let trial = self.store(blank, outcome)?;
+            self.early.insert(ticket, trial);
         }
     }
 
+    /// It gives up on a trial that is still in flight well after the search's time is up.
+    fn next_outcome(&mut self, wanted: &Entered, losing_ratio: Option<f64>) -> Result<(Ticket, Outcome), Error> {
+        let stop = &self.environment.stop;
+        // There is a ratio to lose against as soon as any trial has a time.
+        let grace = if losing_ratio.is_some() { GRACE } else { FIRST_GRACE };
+        let cutoff = self.until.and_then(|until| until.checked_add(grace));
+        match with_cutoff(stop, cutoff, |halt| self.rig.next_outcome(wanted, losing_ratio, halt)) {
+            Err(MeasureError::Interrupted) if !stop.load(Ordering::Relaxed) => Err(Error::OutOfTime),
+            next => Ok(next?),
+        }
+    }
+
+    /// A disturbed trial is only returned.
     fn store(
         &mut self,
         Blank { settings, features, uniform, program }: Blank,
@@ -180,10 +235,26 @@ impl<'a> Run<'a> {
             run: self.name.clone(),
             seed: self.seed,
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            recorded_at_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64),
+            recorded_at_ms: now_ms(),
         };
-        self.writer.append(&trial)?;
+        if trial.outcome.disturbance().is_none() {
+            self.writer.append(&trial)?;
+        }
         Ok(trial)
+    }
+
+    /// Stores a final round's samples under the id of the configuration's trial, whose own they replace for every reader.
+    pub fn store_remeasured(&mut self, config: &Config, timing: Timing) -> Result<(), Error> {
+        let outcome = Outcome::Measured(Timing { remeasured_at_ms: Some(now_ms()), ..timing });
+        let settings = self.workload.space().settings(config);
+        let measured = self.search.trials.iter().find(|trial| trial.settings == settings);
+        match measured.or_else(|| self.reused.get(config)) {
+            Some(trial) => Ok(self.writer.append(&Trial { outcome, ..trial.clone() })?),
+            None => {
+                let (blank, _) = self.blank(&Proposal { config: config.clone(), uniform: false })?;
+                self.store(blank, outcome).map(drop)
+            }
+        }
     }
 
     /// Records that a configuration which had passed has now failed. The later trial is the one that other runs reuse.
@@ -235,6 +306,10 @@ impl<'a> Lab<'a> for Run<'a> {
     }
 }
 
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as u64)
+}
+
 fn run_name() -> String {
     format!("{:032x}", rand::random::<u128>())
 }
@@ -255,5 +330,9 @@ pub fn measure(workload: &Workload, environment: &Environment, settings: &Settin
     let proposals = [Proposal { config, uniform: false }];
     let ready = run.compiler(&proposals, None)?()?.remove(0);
     let trial = run.measure(&proposals[0], ready, None)?;
-    run.close().map(|_| trial)
+    run.close()?;
+    match trial.outcome.disturbance() {
+        Some(disturbance) => Err(Error::Disturbed(disturbance.message.clone())),
+        None => Ok(trial),
+    }
 }

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use foretune_core::{Config, Outcome, Surrogate, Timing, Trial};
+use foretune_core::{Config, Failure, Outcome, Surrogate, Timing, Trial};
 use foretune_search::{Context, Plateau, Proposal, Strategy};
 
 use crate::{Error, Event, StopReason};
@@ -16,6 +16,12 @@ pub(crate) const LOSING_FACTOR: f64 = 1.6;
 /// A crew gets batches of at least so many, which lets a guided search ask for one while the last is measured.
 const LEAST_SHARED_BATCH: usize = 4;
 
+/// A search gives up after so many candidates in a row that the machine kept from being timed, and one more for every so
+/// many trials that it has. Each has been tried for some seconds. Nobody waits for a collection, so that is more patient.
+pub(crate) const ATTENDED_DISTURBANCES: usize = 3;
+pub(crate) const UNATTENDED_DISTURBANCES: usize = 20;
+const TRIALS_PER_DISTURBANCE: usize = 10;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
     pub trials: usize,
@@ -23,6 +29,8 @@ pub(crate) struct Limits {
     pub ends_on_plateau: bool,
     /// No batch should be smaller. The first configuration is then compiled with others, before its outcome is known.
     pub least_batch: usize,
+    /// The disturbed candidates in a row after which it gives up.
+    pub disturbances: usize,
 }
 
 /// Work that may be done on any thread.
@@ -71,6 +79,11 @@ pub(crate) struct Search {
     pub trials: Vec<Trial>,
     /// In how many batches.
     pub batches: usize,
+    /// For each candidate that the machine kept from being timed, why. Those are no trials, and cost no budget.
+    pub disturbed: Vec<Failure>,
+    disturbed_in_a_row: usize,
+    /// Those of them that the strategy still waits for.
+    abandoned: Vec<Config>,
 }
 
 impl Search {
@@ -84,8 +97,16 @@ impl Search {
         self.known.push((config, outcome));
     }
 
-    /// Of a trial that this run measured, and that is on disk.
+    /// Of a trial that this run measured. It is on disk, unless it was disturbed.
     pub fn record(&mut self, config: Config, trial: Trial, observe: &mut dyn FnMut(Event<'_>)) {
+        if let Some(disturbance) = trial.outcome.disturbance() {
+            observe(Event::Disturbed(disturbance));
+            self.disturbed.push(disturbance.clone());
+            self.disturbed_in_a_row += 1;
+            self.abandoned.push(config);
+            return;
+        }
+        self.disturbed_in_a_row = 0;
         observe(Event::Trial(&trial));
         self.adopt(config, trial.outcome.clone());
         self.trials.push(trial);
@@ -115,13 +136,14 @@ impl Search {
                     plateau.tell(cost);
                 }
             }
+            self.abandoned.drain(..).for_each(|config| strategy.tell(&config, None));
             if let Some(reason) = self.reason_to_stop(lab.stop(), limits) {
                 return Ok(reason);
             }
             if limits.ends_on_plateau && plateau.is_reached(strategy.expected_gain()) {
                 let is_used_up =
                     ahead.is_empty() && strategy.ask(&mut Context { tried: &self.tried, model }, 1).is_empty();
-                return Ok(if is_used_up { StopReason::SpaceExhausted } else { StopReason::Converged });
+                return Ok(if is_used_up { self.exhausted() } else { StopReason::Converged });
             }
             let workers = lab.workers().map(|count| count * LEAST_SHARED_BATCH.div_ceil(count));
             let least = workers.unwrap_or(limits.least_batch);
@@ -149,7 +171,8 @@ impl Search {
             };
             match round() {
                 Ok(false) => {}
-                Ok(true) => return Ok(StopReason::SpaceExhausted),
+                Ok(true) => return Ok(self.exhausted()),
+                Err(Error::OutOfTime) if !self.known.is_empty() => return Ok(StopReason::Time),
                 Err(error) if error.is_interruption() => return Ok(StopReason::Interrupted),
                 Err(error) => return Err(error),
             }
@@ -190,17 +213,22 @@ impl Search {
         Ok(Box::new(move || Ok(proposals.into_iter().zip(compile()?).collect())))
     }
 
+    /// Why a search ends that has nothing left to propose.
+    fn exhausted(&self) -> StopReason {
+        if self.disturbed.is_empty() { StopReason::SpaceExhausted } else { StopReason::Disturbed }
+    }
+
     fn reason_to_stop(&self, stop: &AtomicBool, limits: Limits) -> Option<StopReason> {
         if stop.load(Ordering::Relaxed) {
             Some(StopReason::Interrupted)
         } else if self.trials.len() >= limits.trials {
             Some(StopReason::Budget)
+        } else if self.disturbed_in_a_row >= limits.disturbances + self.trials.len() / TRIALS_PER_DISTURBANCE {
+            Some(StopReason::Disturbed)
         } else {
             // However short the time, there must be something to report.
-            limits
-                .until
-                .is_some_and(|until| Instant::now() >= until && !self.known.is_empty())
-                .then_some(StopReason::Time)
+            let has_tried = !(self.known.is_empty() && self.disturbed.is_empty());
+            limits.until.is_some_and(|until| Instant::now() >= until && has_tried).then_some(StopReason::Time)
         }
     }
 

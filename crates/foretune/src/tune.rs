@@ -13,7 +13,8 @@ use crate::compare::{self, Bound, Comparison};
 use crate::finals::{self, Finalist, Speedup};
 use crate::prior::{Setting, learn, surrogate};
 use crate::run::{Run, in_space};
-use crate::search::Limits;
+use crate::search::{ATTENDED_DISTURBANCES, Limits};
+use crate::time_limit::{FIRST_GRACE, ensure_reference_fits};
 use crate::{Environment, Error, Event, Learned, Prior, Suspect, Workload, suspects};
 
 /// The runs that one preparation is taken to serve.
@@ -54,6 +55,7 @@ impl TuneOptions<'_> {
             trials: self.budget.unwrap_or(usize::MAX),
             ends_on_plateau: self.budget.is_none() && self.strategy != StrategyKind::Exhaustive,
             least_batch: 1,
+            disturbances: ATTENDED_DISTURBANCES,
             until: self.time.and_then(|time| Instant::now().checked_add(time)),
         }
     }
@@ -69,6 +71,8 @@ pub enum StopReason {
     Converged,
     SpaceExhausted,
     Interrupted,
+    /// The machine kept candidates from being timed.
+    Disturbed,
 }
 
 /// What [`tune`] found.
@@ -77,8 +81,12 @@ pub struct TuneReport {
     pub default: Finalist,
     /// The default, unless another beat it by more than the noise.
     pub best: Finalist,
-    /// Absent where the default failed.
+    /// Absent where the default failed, or where the finals were disturbed.
     pub speedup: Option<Speedup>,
+    /// Why the finals gave no figures. The best is then verified, and chosen by the search's clean trials alone.
+    pub disturbance: Option<String>,
+    /// For each candidate that the machine kept from being timed, why. Those are not among the trials.
+    pub disturbed: Vec<Failure>,
     /// What this run measured, in the order proposed.
     pub trials: Vec<Trial>,
     /// The steps of the search: each measures a batch, which the strategy proposed at once.
@@ -116,6 +124,9 @@ pub fn tune(
     mut observe: impl FnMut(Event<'_>),
 ) -> Result<TuneReport, Error> {
     let started = Instant::now();
+    if let Some(time) = options.time {
+        ensure_reference_fits(workload, time.saturating_add(FIRST_GRACE), "--time")?;
+    }
     let rivals = options.compare.then(|| compare::rivals(workload)).transpose()?;
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
@@ -128,6 +139,7 @@ pub fn tune(
         environment,
         &TuneOptions { model: trained.as_ref().or(options.model), ..*options },
         stored,
+        ATTENDED_DISTURBANCES,
         &mut observe,
     )?;
     let (search_time, steps) = (started.elapsed(), run.search.batches);
@@ -136,7 +148,9 @@ pub fn tune(
         suspects(run.search.known.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
     observe(Event::Finals);
     let verdict = run.on_one_worker(|run| finals::decide(run, &environment.stop, search_time));
-    let winner = verdict.as_ref().ok().map(|verdict| &verdict.best.config);
+    // A machine that was too busy for the finals is too busy for the bound and the comparison.
+    let timed = verdict.as_ref().ok().filter(|verdict| verdict.disturbance.is_none());
+    let winner = timed.map(|verdict| &verdict.best.config);
     let is_wanted = stop_reason != StopReason::Interrupted;
     let bound =
         winner.filter(|_| is_wanted).map_or(Ok(None), |winner| run.on_one_worker(|run| compare::bound(run, winner)));
@@ -144,13 +158,16 @@ pub fn tune(
         .zip(winner)
         .map(|(rivals, winner)| run.on_one_worker(|run| compare::compare(run, &rivals, winner)))
         .transpose();
+    let disturbed = std::mem::take(&mut run.search.disturbed);
     let (trials, comparison, bound) = (run.close()?, comparison?, bound?);
-    let finals::Verdict { default, best, speedup, general, disqualified } = verdict?;
+    let finals::Verdict { default, best, speedup, general, disqualified, disturbance } = verdict?;
     let finals_time = started.elapsed() - search_time;
     Ok(TuneReport {
         default,
         best,
         speedup,
+        disturbance,
+        disturbed,
         trials,
         steps,
         disqualified,
@@ -166,28 +183,29 @@ pub fn tune(
     })
 }
 
-/// Goes on from the stored trials, with the options' model as it is.
+/// Goes on from the stored trials, with the options' model as it is. See [`Limits::disturbances`].
 pub(crate) fn search<'a>(
     workload: &'a Workload,
     environment: &'a Environment,
     options: &TuneOptions<'_>,
     stored: Vec<(Config, Trial)>,
+    disturbances: usize,
     observe: &mut dyn FnMut(Event<'_>),
 ) -> Result<(Run<'a>, StopReason), Error> {
     let mut run = Run::open(workload, environment, options.seed, false)?;
     run.search.calls = options.calls.or(Some(DEFAULT_CALLS));
     observe(Event::Started { workload, stored: stored.len(), wanted: None });
-    stored.into_iter().for_each(|(config, trial)| run.search.adopt(config, trial.outcome));
+    stored.into_iter().for_each(|(config, trial)| run.reuse(config, trial));
 
     let least_batch = if options.model.is_some() && options.strategy.uses_model() { INFORMED_BATCH } else { 1 };
-    let limits = Limits { least_batch, ..options.limits() };
+    let limits = Limits { least_batch, disturbances, ..options.limits() };
     let mut strategy = options.strategy.start(workload.space(), options.seed);
     let mut model = surrogate(workload.subject(), options.model, options.strategy.uses_model());
     let stop_reason = run.search(Some(workload.default_config()), &mut *strategy, &mut *model, limits, observe)?;
     Ok((run, stop_reason))
 }
 
-/// A busy machine, or one short of memory, causes these too. So they are tried again.
+/// Another deadline gives another verdict, and a user's kernel may crash for lack of memory. So these are tried again.
 pub(crate) fn is_doubtful(trial: &Trial) -> bool {
     trial.outcome.failure().is_some_and(|own| matches!(own.kind, FailureKind::Timeout | FailureKind::RuntimeError))
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foretune_compiler::Design;
 use foretune_core::{
@@ -101,6 +102,12 @@ impl Workload {
     /// What the user should know about how a kernel's file was read.
     pub fn notes(&self) -> &[String] {
         if let Code::Written(kernel) = &self.code { &kernel.notes } else { &[] }
+    }
+
+    /// About how long an expression's reference takes, before anything can be measured.
+    pub fn reference_time(&self) -> Option<Duration> {
+        let threads = if self.task.threads > 0 { self.task.threads } else { usize::MAX };
+        Some(self.design()?.reference_time(threads.min(self.device.host.default_threads())))
     }
 
     /// What results are compared with.

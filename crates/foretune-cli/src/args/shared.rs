@@ -91,6 +91,9 @@ pub struct Measuring {
     /// The longest that one trial may take, such as 30s [default: 10s, and more on large inputs]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
+    /// Take a sample again if other processes took more than this share of it. 1 accepts every sample
+    #[arg(long, value_name = "SHARE", value_parser = share, env = "FORETUNE_MAX_INTERFERENCE", default_value_t = foretune::DEFAULT_MOST_INTERFERENCE)]
+    pub max_interference: f64,
     #[command(flatten)]
     pub farm: FarmArgs,
     /// Only the farm's workers whose class begins so, or whose device has this in its name
@@ -165,4 +168,11 @@ fn assignment<T: FromStr<Err: Display>>(text: &str) -> Result<(String, T), Strin
 /// A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
     humantime::parse_duration(&if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() })
+}
+
+fn share(text: &str) -> Result<f64, String> {
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or_else(|| "expected a number from 0 to 1".to_owned())
 }

@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 use serde_json::json;
 
 use crate::args::Collect;
-use crate::output::{drawing_on, headline, merge, print, print_json, trial_json};
+use crate::output::{drawing_on, headline, merge, passed_over, print, print_json, trial_json};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -54,6 +54,7 @@ fn collect_on(
             note_above(bar, format!("error: {error}"));
             done += 1;
         }
+        Event::Disturbed(disturbance) => note_above(bar, passed_over(disturbance)),
         Event::Finished => done += 1,
         Event::Learned(_) | Event::Finals | Event::Contest { .. } => {}
     })?;

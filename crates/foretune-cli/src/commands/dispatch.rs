@@ -4,7 +4,7 @@ use foretune::{DeviceChoice, DispatchOptions, DispatchReport, Event, Learned, No
 use serde_json::json;
 
 use crate::args::Dispatch;
-use crate::output::{caveat, drawing_on, headline, merge, note, print, print_json, table};
+use crate::output::{caveat, drawing_on, headline, merge, note, passed_over, print, print_json, table};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -66,6 +66,7 @@ pub fn dispatch(
             }
             restart(count, 0, "timing the winners".to_owned());
         }
+        Event::Disturbed(disturbance) => note_above(&bar, passed_over(disturbance)),
         Event::Trial(_) => bar.inc(1),
         _ => {}
     });

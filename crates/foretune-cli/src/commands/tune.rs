@@ -7,7 +7,9 @@ use foretune::{
 use serde_json::json;
 
 use crate::args::Tune;
-use crate::output::{caveat, drawing_on, gaps, headline, print, print_json, table, time, trial_json, workload_json};
+use crate::output::{
+    caveat, drawing_on, gaps, headline, passed_over, print, print_json, table, time, trial_json, workload_json,
+};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -70,6 +72,7 @@ pub fn tune(
             }
             bar.inc(1);
         }
+        Event::Disturbed(disturbance) => note_above(&bar, passed_over(disturbance)),
         Event::Finals => bar.set_message("timing the finalists"),
         _ => {}
     })?;
@@ -85,6 +88,8 @@ pub fn tune(
         "best": report.best,
         "speedup": report.speedup.map(|speedup| speedup.factor),
         "speedup_error": report.speedup.map(|speedup| speedup.standard_error),
+        "disturbance": report.disturbance,
+        "disturbed": report.disturbed.len(),
         "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
         "disqualified": report.disqualified.iter().map(trial_json).collect::<Vec<_>>(),
         "comparison": report.comparison.as_ref().map(|own| own.as_ref().map_or_else(|failure| json!(failure), |own| json!(own))),
@@ -116,6 +121,7 @@ pub fn explain(reason: StopReason) -> &'static str {
         StopReason::Converged => "further gain is unlikely",
         StopReason::SpaceExhausted => "every configuration has been tried",
         StopReason::Interrupted => "it was interrupted",
+        StopReason::Disturbed => "the machine kept candidates from being timed",
     }
 }
 
@@ -127,7 +133,7 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
             .map(|(median, spread)| format!("{} ± {}", time(median), time(spread)));
         [
             role.to_owned(),
-            timed.unwrap_or_else(|| "failed".to_owned()),
+            timed.unwrap_or_else(|| if report.disturbance.is_some() { "not timed" } else { "failed" }.to_owned()),
             finalist.samples.to_string(),
             finalist.config.to_string(),
         ]
@@ -137,6 +143,16 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
         [row("default", &report.default), row("best", &report.best)],
     )];
     lines.push(match report.speedup {
+        None if let Some(why) = &report.disturbance => {
+            let choice = if report.best.config == report.default.config {
+                "The default is kept, and is verified"
+            } else {
+                "The best is verified, and was the fastest of the undisturbed trials"
+            };
+            format!(
+                "\nThere is no time or speed-up to report: {why}.\n{choice}. Run this again when the machine is idle."
+            )
+        }
         None => "\nThe default failed, so there is no speed-up to report.".to_owned(),
         Some(_) if report.best.config == report.default.config => {
             "\nNothing beat the default by more than the noise.".to_owned()
@@ -189,6 +205,9 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
         "Measured {} configurations in {seconds:.1} s, and stopped because {reason}.",
         report.trials.len()
     ));
+    lines.extend(report.disturbed.last().map(|last| {
+        format!("  {} more could not be timed, and are not stored: {}", report.disturbed.len(), last.message)
+    }));
     let failures = count_failures(report.trials.iter().filter_map(|trial| trial.outcome.failure()));
     lines.extend(failures.iter().map(|count| format!("  {count}")));
     lines.extend(report.suspects.iter().map(ToString::to_string));

@@ -2,9 +2,11 @@
 
 mod expr;
 mod prune;
+mod unscale;
 mod validate;
 
 pub(crate) use self::expr::{Expr, Operator, Position};
+pub(crate) use self::unscale::sign;
 pub use self::validate::IrError;
 pub(crate) use self::validate::Validated;
 

@@ -40,6 +40,13 @@ impl Validated {
         Ok(Self { program, used })
     }
 
+    /// The same loops with each coefficient replaced by its sign, which changes no type.
+    pub fn unscaled(&self) -> Self {
+        let mut unscaled = self.clone();
+        unscaled.program.unscale();
+        unscaled
+    }
+
     pub fn program(&self) -> &Program {
         &self.program
     }

@@ -14,6 +14,14 @@ use crate::names::argument_name;
 use crate::packing::{input_arguments, unpacked};
 use crate::support::real;
 
+/// What one core of a current server manages in [`reference`], within a small factor. `long double` has no vectors.
+pub(crate) fn reference_products_per_second(dtype: DType) -> f64 {
+    match dtype {
+        DType::F32 => 2e9,
+        DType::F64 => 3e8,
+    }
+}
+
 /// Fills `expected` and `magnitude`, in a wider type than the kernel's.
 pub(crate) fn reference(instance: &Instance, symbols: &Symbols) -> CFunction {
     let (plain, kernel) = (Plain { instance, symbols }, &instance.kernel);

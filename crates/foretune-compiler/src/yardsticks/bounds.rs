@@ -65,6 +65,7 @@ pub fn probes(design: &Design, processor: Processor) -> [Probe; 2] {
         let (work, mut options) = (elements.div_ceil(vector).max(1), vec![0; 2]);
         options[option] = work.min(most) as i64;
         let variant = |entry| Stages {
+            unscaled: None,
             prepare: Some(Prepare { function: own("ft_bounds_prepare", Vec::new()), options: options.clone() }),
             body: Body::C(own(entry, vec!["state".to_owned(), "data".to_owned()])),
         };

@@ -56,7 +56,8 @@ fn blas_name(call: &BlasCall) -> String {
 
 /// cuBLAS's routine, or cuSPARSE's algorithms for CSR. There are none unless the expression is a plain product.
 pub fn nvidia(instance: &Instance) -> Vec<Rival> {
-    let rival = |name, body| Rival { name, stages: Stages { prepare: None, body }, needs_new_worker: false };
+    let rival =
+        |name, body| Rival { name, stages: Stages { unscaled: None, prepare: None, body }, needs_new_worker: false };
     let Some(matrix) = plain_product(instance) else {
         return Vec::from_iter(
             blas::call(instance).map(|call| rival(format!("cuBLAS {}", blas_name(&call)), Body::Blas(call))),
@@ -89,7 +90,11 @@ pub fn mkl(instance: &Instance, processor: Processor, library: &Path) -> Vec<Riv
             function(&prelude, kernels_file!("support/mkl.c"), &format!("ft_{family}_{stage}"), arguments)
         };
         let prepare = Some(Prepare { function: own("prepare", given), options });
-        Rival { name, stages: Stages { prepare, body: Body::C(own("run", operands)) }, needs_new_worker: true }
+        Rival {
+            name,
+            stages: Stages { unscaled: None, prepare, body: Body::C(own("run", operands)) },
+            needs_new_worker: true,
+        }
     };
     let paths = MKL_PATHS.into_iter().zip(0..).filter(|((bytes, _), _)| *bytes <= processor.vector_bytes);
 
@@ -128,7 +133,11 @@ pub fn plain_loops(design: &Design) -> Vec<Rival> {
     let (instance, symbols) = (design.instance(), design.instance().symbols(design.sparse()));
     let rival = |name, mut function: CFunction, rows: &str| {
         function.arguments.iter_mut().filter(|name| *name == "control_rows").for_each(|name| rows.clone_into(name));
-        Rival { name, stages: Stages { prepare: None, body: Body::C(function) }, needs_new_worker: false }
+        Rival {
+            name,
+            stages: Stages { unscaled: None, prepare: None, body: Body::C(function) },
+            needs_new_worker: false,
+        }
     };
     if let Some(own) = MatrixInstance::of(instance) {
         return vec![rival("the plain loop".to_owned(), matrix::control(&own), "rows")];

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::local::Local;
 pub(crate) use self::station::Station;
 use crate::bench::Blob;
-use crate::{Bench, Forfeit, MeasureError, Race};
+use crate::{Bench, Forfeit, MeasureError, Race, RaceOptions};
 
 /// The caller's number for a candidate.
 pub type Ticket = u64;
@@ -32,7 +32,8 @@ pub struct Assignment<'a> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Errand {
     Measure { stages: Box<Stages>, losing_ratio: Option<f64> },
-    Race { rivals: Box<[Stages; 2]>, first_is_probe: bool },
+    Verify(Box<Stages>),
+    Race { rivals: Box<[Stages; 2]>, options: RaceOptions },
     Survey(CFunction),
 }
 
@@ -47,6 +48,7 @@ pub(crate) struct Order {
 pub(crate) enum Answer {
     Timed(Timing),
     Failed(Failure),
+    Verified(Result<(), Failure>),
     Raced(Result<Race, Forfeit>),
     Surveyed(BTreeMap<String, i64>),
     /// Why nothing of the problem can be measured.
@@ -92,9 +94,13 @@ impl Errand {
                     Outcome::Failed(failure) => Answer::Failed(failure),
                 }
             }
-            Self::Race { rivals, first_is_probe } => {
+            Self::Verify(stages) => {
+                let built = bench.workshop().build([&**stages], stop)?;
+                Answer::Verified(bench.verify(&built[0], stop)?)
+            }
+            Self::Race { rivals, options } => {
                 let built = bench.workshop().build(&**rivals, stop)?;
-                Answer::Raced(bench.race([&built[0], &built[1]], *first_is_probe, stop)?)
+                Answer::Raced(bench.race([&built[0], &built[1]], *options, stop)?)
             }
             Self::Survey(function) => Answer::Surveyed(bench.survey(function, stop)?),
         })

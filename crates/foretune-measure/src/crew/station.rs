@@ -15,8 +15,7 @@ pub(crate) struct Station {
 }
 
 impl Station {
-    pub fn new(mut bench: Bench<'static>) -> Self {
-        bench.trust_first_control();
+    pub fn new(bench: Bench<'static>) -> Self {
         Self { bench, generation: 0, orders: 0 }
     }
 

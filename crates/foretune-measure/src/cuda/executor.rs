@@ -138,6 +138,11 @@ impl Executor for CudaExecutor {
     fn timer(&self) -> Timer {
         Timer::Device
     }
+
+    fn upload_again(&self, name: &str, operands: &Operands) -> Result<(), Failure> {
+        let inputs = self.shared.inputs.borrow();
+        inputs.get(name).map_or(Ok(()), |input| input.reset(&self.shared.stream, POISON, Some(operands.input(name)?)))
+    }
 }
 
 enum Work {

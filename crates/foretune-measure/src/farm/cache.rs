@@ -174,7 +174,7 @@ impl Headers {
 
     pub fn lead_errand(&self, errand: &mut Errand) {
         match errand {
-            Errand::Measure { stages, .. } => self.lead(stages),
+            Errand::Measure { stages, .. } | Errand::Verify(stages) => self.lead(stages),
             Errand::Race { rivals, .. } => rivals.iter_mut().for_each(|stages| self.lead(stages)),
             Errand::Survey(_) => {}
         }

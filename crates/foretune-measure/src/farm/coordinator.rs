@@ -84,6 +84,7 @@ impl Class {
             threads: options.threads,
             cache: options.cache,
             timeout: options.timeout,
+            most_interference: options.most_interference,
         };
         let brief = serde_json::to_vec(&brief)
             .map_err(|cause| MeasureError::Unable(format!("the job cannot be sent: {cause}")))?;

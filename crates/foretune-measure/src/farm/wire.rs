@@ -12,7 +12,7 @@ use super::{FarmError, Link};
 use crate::crew::{Answer, Order, Ticket};
 
 /// It goes up with any change to a message.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 /// Every worker answers here with its record. This subject, and that record's `version` and `host`, never change.
 pub(super) const ROLL_CALL: &str = "foretune.workers";
 /// A job whose worker has been silent for so long goes to another. Workers report much more often.
@@ -53,6 +53,7 @@ pub(super) struct Brief {
     pub threads: usize,
     pub cache: CacheMode,
     pub timeout: Option<Duration>,
+    pub most_interference: f64,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -263,7 +263,8 @@ impl Worker {
     }
 
     fn engage(&self, brief: String) -> Result<Engagement, MeasureError> {
-        let Brief { mut problem, blobs, headers, threads, cache, timeout } = decode(&self.object(&brief)?)?;
+        let Brief { mut problem, blobs, headers, threads, cache, timeout, most_interference } =
+            decode(&self.object(&brief)?)?;
         let blobs = blobs.iter().map(|hash| self.object(hash).map(|bytes| Arc::new(bytes) as Blob<'static>));
         let (blobs, headers) = (blobs.collect::<Result<_, _>>()?, self.shelf.unpack(&headers)?);
         headers.lead_problem(&mut problem);
@@ -273,6 +274,7 @@ impl Worker {
             threads,
             cache,
             timeout,
+            most_interference,
         };
         let bench = Bench::open(&self.details.device, &self.toolchain, options, &problem, blobs, &self.stop)?;
         Ok(Engagement { brief, station: Station::new(bench), headers, jobs: 0, used: Instant::now() })

@@ -148,6 +148,13 @@ impl Executor for WgpuExecutor {
     fn timer(&self) -> Timer {
         self.shared.context.timer()
     }
+
+    fn upload_again(&self, name: &str, operands: &Operands) -> Result<(), Failure> {
+        if let Some(buffer) = self.inputs.borrow().get(name) {
+            self.shared.context.queue.write_buffer(buffer, 0, operands.input(name)?);
+        }
+        Ok(())
+    }
 }
 
 struct WgpuPlan {

@@ -40,12 +40,18 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// A buffer that `fill` writes once, and that faults on any later write.
+    /// A buffer that `fill` writes, and that faults on a candidate's writes.
     pub fn read_only(bytes: usize, fill: impl FnOnce(&mut [u8])) -> io::Result<Self> {
         let mut buffer = Self::poisoned(bytes)?;
-        fill(&mut buffer.mapping[buffer.data.clone()]);
-        buffer.protect(buffer.accessible.clone(), libc::PROT_READ)?;
+        buffer.rewrite(fill)?;
         Ok(buffer)
+    }
+
+    /// Lets `write` change the contents, and leaves the buffer read-only.
+    pub fn rewrite(&mut self, write: impl FnOnce(&mut [u8])) -> io::Result<()> {
+        self.protect(self.accessible.clone(), libc::PROT_READ | libc::PROT_WRITE)?;
+        write(&mut self.mapping[self.data.clone()]);
+        self.protect(self.accessible.clone(), libc::PROT_READ)
     }
 
     /// Not for a read-only buffer.

@@ -61,6 +61,11 @@ impl Executor for Host {
     fn timer(&self) -> Timer {
         Timer::Host
     }
+
+    /// More threads would disturb the candidate's own.
+    fn spare_threads(&self) -> usize {
+        1
+    }
 }
 
 struct HostPlan {

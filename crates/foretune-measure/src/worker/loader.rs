@@ -11,6 +11,9 @@ use super::operands::unbound;
 use super::stopwatch::milliseconds;
 use crate::protocol::Symbol;
 
+/// What the packers and the reference return where an allocation fails.
+const OUT_OF_MEMORY: &str = "out of memory";
+
 /// The addresses of buffers and scalars, by name.
 pub(super) type Bindings = BTreeMap<String, *mut c_void>;
 type Entry = unsafe extern "C" fn(*const *mut c_void) -> *const c_char;
@@ -48,7 +51,10 @@ impl Call {
         };
         let (entry, library) = loaded.map_err(|error| {
             let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            FailureKind::RuntimeError.because(format!("cannot load {}: {cause}", symbol.library.display()))
+            // Any other cause, such as a lack of memory or of a library, lies with the machine.
+            let kind =
+                if cause.contains("undefined symbol") { FailureKind::RuntimeError } else { FailureKind::Disturbed };
+            kind.because(format!("cannot load {}: {cause}", symbol.library.display()))
         })?;
         keep_openmp_loaded();
         Ok(Self { entry, arguments, library })
@@ -86,7 +92,10 @@ impl Call {
         unsafe {
             match (self.entry)(self.arguments.as_ptr()) {
                 refusal if refusal.is_null() => Ok(()),
-                refusal => Err(FailureKind::RuntimeError.because(CStr::from_ptr(refusal).to_string_lossy())),
+                refusal => Err(match CStr::from_ptr(refusal).to_string_lossy() {
+                    why if why == OUT_OF_MEMORY => FailureKind::Disturbed.because("there is not enough free memory"),
+                    why => FailureKind::RuntimeError.because(why),
+                }),
             }
         }
     }
@@ -142,7 +151,8 @@ impl Packed {
         let unnamed = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
         let call = Call::new(symbol, bindings, &unnamed, Lifetime::Resident)?;
         let started = Instant::now();
-        call.run().map_err(|failure| Failure::refusal(&failure.message))?;
+        call.run()
+            .map_err(|failure| if failure.is_disturbance() { failure } else { Failure::refusal(&failure.message) })?;
         let prepare_ms = milliseconds(started);
         let own = |item: &RawItem| {
             // SAFETY: `prepare` names each item with a string literal, in a library that stays loaded.

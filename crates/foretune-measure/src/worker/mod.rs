@@ -1,13 +1,15 @@
 //! The worker process: it holds one problem's operands, and runs candidates on them.
 
 mod buffer;
-mod comparison;
 mod fence;
 mod host;
 mod loader;
+mod monitor;
 mod operands;
+mod runner;
 mod session;
 mod stopwatch;
+mod verification;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -40,6 +42,21 @@ pub(crate) trait Executor {
 
     /// The clock that samples come from now.
     fn timer(&self) -> Timer;
+
+    /// What else is using the device now, in words.
+    fn interference(&self) -> Option<String> {
+        None
+    }
+
+    /// Copies an input to the device again, after it has changed on the host.
+    fn upload_again(&self, _name: &str, _operands: &Operands) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The threads that may compare an output.
+    fn spare_threads(&self) -> usize {
+        std::thread::available_parallelism().map_or(1, usize::from)
+    }
 }
 
 /// A candidate that is ready to run.
@@ -80,10 +97,13 @@ fn answer_requests() -> io::Result<()> {
         libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
     }
     let descriptor = replies.as_raw_fd();
+    let mut delays = replies.try_clone()?;
+    // A parent that has gone ends this process through the other pipe.
+    let report_delay = Box::new(move |delay| _ = send(&mut delays, &Reply::Delayed(delay)));
     let mut reply = |reply: Reply| {
         // SAFETY: with NULL it flushes every stream, so that what one candidate printed is not blamed on the next.
         unsafe { libc::fflush(std::ptr::null_mut()) };
-        replies.write_all((serde_json::to_string(&reply)? + "\n").as_bytes())
+        send(&mut replies, &reply)
     };
 
     let setup: Setup = read_line()?;
@@ -102,26 +122,38 @@ fn answer_requests() -> io::Result<()> {
         unsafe { libc::_exit(0) }
     });
 
-    let mut session = match Session::open(setup, blobs, descriptor) {
+    let mut session = match Session::open(setup, blobs, descriptor, report_delay) {
         Ok(session) => session,
         Err(refusal) => return reply(refusal),
     };
     reply(Reply::Ready { reference_ms: session.reference_ms })?;
     for request in requests {
+        session.start_request();
         reply(match request {
+            Request::ProbeReference => {
+                session.probe_reference().map_or_else(Reply::Failed, |reference_ms| Reply::Ready { reference_ms })
+            }
             Request::Control(candidate) => {
                 session.adopt_control(&candidate).map_or_else(Reply::Failed, |call_ms| Reply::Controlled { call_ms })
             }
+            Request::Verify(candidate) => session.verify(&candidate).map_or_else(Reply::Failed, |()| Reply::Verified),
+            Request::Pack(candidate) => session
+                .pack_timed(&candidate)
+                .map_or_else(Reply::Failed, |(_, prepare_ms)| Reply::Packed { prepare_ms }),
             Request::Measure { candidate, losing_ratio, starts_batch } => {
                 session.measure(&candidate, losing_ratio, starts_batch).map_or_else(Reply::Failed, Reply::Measured)
             }
-            Request::Race { candidates, first_is_probe } => {
-                session.race(&candidates, first_is_probe).map_or_else(Reply::Forfeited, Reply::Raced)
+            Request::Race { candidates, options } => {
+                session.race(&candidates, options).map_or_else(Reply::Forfeited, Reply::Raced)
             }
             Request::Survey(symbol) => session.survey(&symbol).map_or_else(Reply::Failed, Reply::Surveyed),
         })?;
     }
     Ok(())
+}
+
+fn send(replies: &mut File, reply: &Reply) -> io::Result<()> {
+    replies.write_all((serde_json::to_string(reply)? + "\n").as_bytes())
 }
 
 fn read_line<T: DeserializeOwned>() -> io::Result<T> {

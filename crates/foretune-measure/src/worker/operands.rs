@@ -35,7 +35,10 @@ impl Operands {
         let (mut inputs, mut blobs) = (BTreeMap::new(), blobs.into_iter());
         for operand in problem.operands.iter().filter(|operand| operand.content != Content::Poison) {
             let fill = |bytes: &mut [u8]| match operand.content {
-                Content::Random { seed } => randomize(bytes, operand.element, seed),
+                Content::Random { seed } => randomize(bytes, operand.element, seed, Content::random_value),
+                Content::Whole { seed, largest } => {
+                    randomize(bytes, operand.element, seed, |share| Content::whole_value(share, largest))
+                }
                 _ => bytes.copy_from_slice(&blobs.next().unwrap_or_default()),
             };
             inputs.insert(operand.name.clone(), Buffer::read_only(operand.bytes(), fill).map_err(no_memory)?);
@@ -88,6 +91,10 @@ impl Operands {
         self.inputs.get(name).map(Buffer::bytes).ok_or_else(|| unbound(name))
     }
 
+    pub(super) fn input_mut(&mut self, name: &str) -> Result<&mut Buffer, Failure> {
+        self.inputs.get_mut(name).ok_or_else(|| unbound(name))
+    }
+
     /// The problem's scalars, and those that `prepare` returned.
     pub fn scalars(&self, packed: &Packed) -> Scalars {
         Scalars(self.scalars.clone().into_iter().chain(packed.scalars()).collect())
@@ -118,9 +125,10 @@ impl Scalars {
     }
 }
 
-fn randomize(bytes: &mut [u8], element: Element, seed: u64) {
+/// `value` turns a uniform draw from 0 to 1 into an element.
+fn randomize(bytes: &mut [u8], element: Element, seed: u64, value: impl Fn(f64) -> f64) {
     let mut rng = SeededRng::seed_from_u64(seed);
-    let mut draw = || Content::random_value(rng.random());
+    let mut draw = || value(rng.random());
     match element {
         Element::F32 => bytemuck::cast_slice_mut(bytes).fill_with(|| draw() as f32),
         Element::F64 => bytemuck::cast_slice_mut(bytes).fill_with(draw),

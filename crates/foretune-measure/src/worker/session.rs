@@ -1,21 +1,22 @@
-//! One problem on one device, and the checks that every candidate goes through.
+//! One problem on one device, and the steps that every candidate goes through.
 
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
-use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use foretune_core::{Check, Expectation, Failure, FailureKind, Operand, Reference, Timing};
+use foretune_core::{Check, Failure, FailureKind, Timing};
 
-use super::buffer::{Buffer, OTHER_POISON, POISON};
-use super::comparison::{Expected, objection};
+use super::buffer::{OTHER_POISON, POISON};
 use super::host::Host;
-use super::loader::{Call, Lifetime, Packed};
+use super::loader::Packed;
+use super::monitor::Monitor;
 use super::operands::Operands;
-use super::stopwatch::{self, Control, milliseconds};
+use super::runner::Runner;
+use super::stopwatch::{Control, Stopwatch, milliseconds};
+use super::verification::{GeneratedVerifier, HandwrittenVerifier, Verifier};
 use super::{Executor, Plan, fence, misplaced};
 use crate::device::Address;
-use crate::protocol::{Candidate, Forfeit, Race, Reply, Runnable, Setup, Side, Symbol, failed};
+use crate::protocol::{Candidate, Forfeit, Race, RaceOptions, Reply, Setup, Side, Symbol};
 use crate::{cuda, webgpu};
 
 /// A short `prepare` is repeated and its fastest time counts, since the first also wakes threads and loads code.
@@ -23,23 +24,27 @@ const MOST_PREPARES: usize = 3;
 const PREPARING_MS: f64 = 4.0;
 
 pub(super) struct Session {
+    /// What all the runs of the reference took.
     pub reference_ms: f64,
+    /// These two come first, so that their plans are dropped before the operands that they point to.
     control: Option<Control>,
+    verifier: Box<dyn Verifier>,
     control_share: f64,
-    executor: Box<dyn Executor>,
-    operands: Operands,
-    /// Both follow the order of the operands' outputs.
-    outputs: Vec<Buffer>,
-    expected: Vec<Expected>,
-    /// The threads that compare an output. On the CPU there is one, since more would disturb the candidate's own.
-    threads: usize,
+    runner: Runner,
+    monitor: Monitor,
+    is_on_host: bool,
 }
 
 impl Session {
-    pub fn open(setup: Setup, blobs: Vec<Vec<u8>>, replies: RawFd) -> Result<Self, Reply> {
-        let Setup { problem, address, reference, evicted_bytes, evictor } = setup;
+    pub fn open(
+        setup: Setup,
+        blobs: Vec<Vec<u8>>,
+        replies: RawFd,
+        report_delay: Box<dyn FnMut(Duration)>,
+    ) -> Result<Self, Reply> {
+        let Setup { problem, address, reference, evicted_bytes, evictor, cores, most_interference, may_probe } = setup;
         let (operands, outputs) = Operands::new(&problem, blobs).map_err(Reply::Failed)?;
-        let threads = if address == Address::Host { 1 } else { thread::available_parallelism().map_or(1, usize::from) };
+        let is_on_host = address == Address::Host;
         let open = || -> Result<Box<dyn Executor>, Failure> {
             Ok(match address {
                 Address::Host => Box::new(Host::new(evictor.zip(evicted_bytes))?),
@@ -48,157 +53,145 @@ impl Session {
                 Address::Absent => return Err(FailureKind::RuntimeError.because("the device is only a description")),
             })
         };
-        let executor = open().map_err(Reply::Failed)?;
-        let mut session = Self {
-            reference_ms: 0.0,
-            control: None,
-            control_share: problem.control.share,
-            executor,
-            operands,
-            outputs,
-            expected: Vec::new(),
-            threads,
-        };
-        match &problem.check {
-            Check::Bounded { tolerance, .. } => session.expect_bounded(reference, *tolerance).map_err(Reply::Failed)?,
-            Check::Alike { reference: kind, outputs } => {
-                let named = session.operands.outputs.iter().map(|output| &output.name).zip(&session.outputs);
-                fence::watch(session.operands.buffers().chain(named), replies);
-                session
-                    .expect_alike(reference, *kind == Reference::Control, outputs)
-                    .map_err(Reply::UnusableReference)?;
-                session.ensure_change_shows().map_err(Reply::Unverifiable)?;
-                fence::candidates_follow();
+        let mut runner = Runner { executor: open().map_err(Reply::Failed)?, operands, outputs };
+
+        let started = Instant::now();
+        let verifier: Box<dyn Verifier> = match &problem.check {
+            Check::Bounded { tolerance, exact, .. } => {
+                let reference = reference.ok_or_else(misplaced).map_err(Reply::Failed)?;
+                let verifier = GeneratedVerifier::new(&mut runner, &reference, *tolerance, exact.as_ref());
+                Box::new(verifier.map_err(Reply::Failed)?)
             }
-        }
-        Ok(session)
-    }
-
-    fn expect_bounded(&mut self, reference: Option<Candidate>, tolerance: f64) -> Result<(), Failure> {
-        let Some(Candidate { body: Runnable::C(reference), .. }) = reference else { return Err(misplaced()) };
-        let length = self.operands.outputs[0].length;
-        let (mut values, mut allowed) = (vec![0.0; length], vec![0.0; length]);
-        let results = [values.as_mut_ptr().cast(), allowed.as_mut_ptr().cast()];
-        let reference = Call::new(&reference, &self.operands.bindings, &results, Lifetime::Brief)?;
-        let started = Instant::now();
-        reference.run()?;
-        self.reference_ms = milliseconds(started);
-        allowed.iter_mut().for_each(|magnitude| *magnitude *= tolerance);
-        self.expected = vec![Expected::Bounded { values, allowed }];
-        Ok(())
-    }
-
-    fn expect_alike(
-        &mut self,
-        reference: Option<Candidate>,
-        is_default: bool,
-        expectations: &[Expectation],
-    ) -> Result<(), String> {
-        if let Some(reference) = reference {
-            self.run_reference(&reference, OTHER_POISON).map_err(|failure| failed(&failure))?;
-            let earlier: Vec<Vec<u8>> = self.outputs.iter().map(|output| output.bytes().to_vec()).collect();
-            self.run_reference(&reference, POISON).map_err(|failure| failed(&failure))?;
-            let runs = earlier.iter().zip(&self.outputs).map(|(earlier, output)| [&earlier[..], output.bytes()]);
-            let computed =
-                self.operands.outputs.iter().zip(runs).zip(expectations).filter(|(_, own)| own.operand.is_none());
-            objection(computed.map(|(result, _)| result), is_default).map_or(Ok(()), Err)?;
-        }
-        for ((output, buffer), expectation) in self.operands.outputs.iter().zip(&self.outputs).zip(expectations) {
-            let bytes = expectation.operand.as_ref().map_or(Ok(buffer.bytes()), |name| self.operands.input(name));
-            self.expected.push(Expected::alike(
-                output.element,
-                bytes.map_err(|failure| failure.message)?.to_vec(),
-                expectation,
-            ));
-        }
-        Ok(())
-    }
-
-    /// Otherwise a kernel that does nothing would be right, and win.
-    fn ensure_change_shows(&self) -> Result<(), String> {
-        let passes = |(output, expected): (&Operand, &Expected)| {
-            self.operands.input(&output.name).is_ok_and(|first| expected.compare(output, first, self.threads).is_ok())
+            Check::Alike { reference: kind, outputs } => {
+                let named = runner.operands.outputs.iter().map(|output| &output.name).zip(&runner.outputs);
+                fence::watch(runner.operands.buffers().chain(named), replies);
+                let verifier =
+                    HandwrittenVerifier::new(&mut runner, &problem, kind, outputs, reference.as_ref(), may_probe)
+                        .map_err(Reply::UnusableReference)?;
+                verifier.ensure_change_shows(&runner).map_err(Reply::Unverifiable)?;
+                fence::candidates_follow();
+                Box::new(verifier)
+            }
         };
-        let advice = "the outputs pass as they are before the kernel runs, so a kernel that does nothing would too. Give them a smaller `tolerance`, or other data";
-        if self.operands.outputs.iter().zip(&self.expected).all(passes) { Err(advice.to_owned()) } else { Ok(()) }
+        Ok(Self {
+            reference_ms: milliseconds(started),
+            control: None,
+            verifier,
+            control_share: problem.control.share,
+            runner,
+            monitor: Monitor::new(cores, most_interference, report_delay),
+            is_on_host,
+        })
     }
 
-    fn run_reference(&mut self, reference: &Candidate, poison: u8) -> Result<(), Failure> {
-        self.operands.poison = poison;
-        let host = Host::new(None)?;
-        let executor = if matches!(reference.body, Runnable::C(_)) { &host } else { &*self.executor };
-        let (plan, _) = plan(executor, &self.operands, reference)?;
+    pub fn start_request(&mut self) {
+        self.monitor.start_request();
+    }
+
+    /// Returns how long it took.
+    pub fn probe_reference(&mut self) -> Result<f64, Failure> {
         let started = Instant::now();
-        plan.run_into(&self.operands, &mut self.outputs)?;
-        self.reference_ms = milliseconds(started);
-        Ok(())
+        self.verifier.probe_reference(&mut self.runner).map(|()| milliseconds(started))
     }
 
-    /// Returns the time of a call.
+    /// Returns a rough time of a call, which is good enough for deadlines.
     pub fn adopt_control(&mut self, control: &Candidate) -> Result<f64, Failure> {
-        let (plan, _) = plan(&*self.executor, &self.operands, control)?;
-        if self.operands.are_users {
-            self.verify(&*plan, POISON)?;
+        let plan = self.plan_untimed(control)?;
+        if self.runner.operands.are_users {
+            self.verifier.verify(&mut self.runner, &*plan, POISON)?;
         }
-        self.control.insert(Control::new(plan, self.control_share)?).sample()
+        self.control.insert(Control::new(plan, self.control_share)).rough_ms()
     }
 
+    pub fn verify(&mut self, candidate: &Candidate) -> Result<(), Failure> {
+        let plan = self.plan_untimed(candidate)?;
+        self.verifier.verify(&mut self.runner, &*plan, POISON)?;
+        self.verify_fully(&*plan, candidate, OTHER_POISON)
+    }
+
+    /// On a GPU the result has no `prepare_ms`, which is timed apart.
     pub fn measure(
         &mut self,
         candidate: &Candidate,
         losing_ratio: Option<f64>,
         starts_batch: bool,
     ) -> Result<Timing, Failure> {
-        let (plan, prepare_ms) = plan(&*self.executor, &self.operands, candidate)?;
-        self.verify(&*plan, POISON)?;
-        if let Some(timing) = stopwatch::hopeless(&*plan, self.control.as_ref(), losing_ratio) {
-            return Ok(Timing { prepare_ms, ..timing });
-        }
-        let timing = stopwatch::time(&*plan, self.control.as_mut(), losing_ratio, starts_batch)?;
-        // A candidate that keeps state, or has a race, may be right only at first.
-        self.verify(&*plan, OTHER_POISON)?;
-        Ok(Timing { timer: self.executor.timer(), prepare_ms, ..timing })
+        // A wrong result or a refusal is known even on a machine that is too busy for any timing.
+        let (packed, prepare_ms) = match self.is_on_host.then(|| self.pack_timed(candidate)).transpose() {
+            Ok(Some(timed)) => timed,
+            Ok(None) => (self.pack_untimed(candidate)?, None),
+            Err(failure) if failure.is_disturbance() => return self.verify(candidate).and(Err(failure)),
+            Err(failure) => return Err(failure),
+        };
+        let plan = self.runner.plan(&candidate.body, packed)?;
+        let (verdict, first_call) = self.monitor.watch(|| self.verifier.verify(&mut self.runner, &*plan, POISON));
+        verdict?;
+
+        let mut stopwatch = Stopwatch::new(&mut self.monitor, &*self.runner.executor);
+        let hopeless = first_call.ok().and_then(|()| stopwatch.hopeless(&*plan, self.control.as_ref(), losing_ratio));
+        let timing = match hopeless {
+            Some(timing) => {
+                self.verifier.verify_long_sums(&mut self.runner, &*plan, candidate)?;
+                timing
+            }
+            None => {
+                let timing = stopwatch.time(&*plan, self.control.as_mut(), losing_ratio, starts_batch)?;
+                // A candidate that keeps state, or has a race, may be right only at first.
+                self.verify_fully(&*plan, candidate, OTHER_POISON)?;
+                timing
+            }
+        };
+        Ok(Timing { prepare_ms, ..timing })
     }
 
-    pub fn race(&mut self, [first, second]: &[Candidate; 2], first_is_probe: bool) -> Result<Race, Forfeit> {
-        let (first, first_ms) = plan(&*self.executor, &self.operands, first).map_err(Side::First.forfeits())?;
-        let (second, second_ms) = plan(&*self.executor, &self.operands, second).map_err(Side::Second.forfeits())?;
-        let race = stopwatch::race(&*first, &*second).map_err(|failure| Forfeit { side: None, failure })?;
-        if !first_is_probe {
-            self.verify(&*first, POISON).map_err(Side::First.forfeits())?;
+    pub fn race(&mut self, [first, second]: &[Candidate; 2], options: RaceOptions) -> Result<Race, Forfeit> {
+        let mut plan = |candidate: &Candidate| {
+            let (packed, prepare_ms) = self.pack_timed(candidate)?;
+            Ok((self.runner.plan(&candidate.body, packed)?, prepare_ms))
+        };
+        let (first_plan, first_prepare_ms) = plan(first).map_err(Side::First.forfeits())?;
+        let (second_plan, second_prepare_ms) = plan(second).map_err(Side::Second.forfeits())?;
+        let control = self.control.as_ref().filter(|_| options.times_control);
+        let race = Stopwatch::new(&mut self.monitor, &*self.runner.executor)
+            .race([&*first_plan, &*second_plan], control)
+            .map_err(|failure| Forfeit { side: None, failure })?;
+        if options.verifies_first {
+            self.verify_fully(&*first_plan, first, POISON).map_err(Side::First.forfeits())?;
         }
-        self.verify(&*second, POISON).map_err(Side::Second.forfeits())?;
-        Ok(Race { prepares_ms: [first_ms, second_ms].map(Vec::from_iter), ..race })
+        self.verify_fully(&*second_plan, second, POISON).map_err(Side::Second.forfeits())?;
+        Ok(Race { prepares_ms: [first_prepare_ms, second_prepare_ms].map(Vec::from_iter), ..race })
     }
 
     pub fn survey(&self, symbol: &Symbol) -> Result<BTreeMap<String, i64>, Failure> {
-        Ok(Packed::prepare(symbol, &[], &self.operands.bindings)?.0.scalars().collect())
+        Ok(Packed::prepare(symbol, &[], &self.runner.operands.bindings)?.0.scalars().collect())
     }
 
-    fn verify(&mut self, plan: &dyn Plan, poison: u8) -> Result<(), Failure> {
-        self.operands.poison = poison;
-        plan.run_into(&self.operands, &mut self.outputs)?;
-        let mut results = self.operands.outputs.iter().zip(&self.outputs).zip(&self.expected);
-        results.try_for_each(|((output, found), expected)| expected.compare(output, found.bytes(), self.threads))
-    }
-}
-
-/// With the time that `prepare` took, if there is one.
-fn plan(
-    executor: &dyn Executor,
-    operands: &Operands,
-    Candidate { prepare, body }: &Candidate,
-) -> Result<(Box<dyn Plan>, Option<f64>), Failure> {
-    let Some((symbol, options)) = prepare else {
-        return Ok((executor.plan(body, operands, Packed::default())?, None));
-    };
-    let mut times_ms = Vec::new();
-    let packed = loop {
-        let (packed, prepare_ms) = Packed::prepare(symbol, options, &operands.bindings)?;
-        times_ms.push(prepare_ms);
-        if times_ms.len() == MOST_PREPARES || times_ms.iter().sum::<f64>() >= PREPARING_MS {
-            break packed;
+    /// With the time that `prepare` took, if there is one.
+    pub fn pack_timed(&mut self, candidate: &Candidate) -> Result<(Packed, Option<f64>), Failure> {
+        let Some((symbol, options)) = &candidate.prepare else { return Ok((Packed::default(), None)) };
+        let bindings = &self.runner.operands.bindings;
+        let mut times_ms = Vec::new();
+        loop {
+            let (packed, prepare_ms) = self.monitor.undisturbed(|| Packed::prepare(symbol, options, bindings))?;
+            times_ms.push(prepare_ms);
+            if times_ms.len() == MOST_PREPARES || times_ms.iter().sum::<f64>() >= PREPARING_MS {
+                return Ok((packed, times_ms.into_iter().reduce(f64::min)));
+            }
         }
-    };
-    Ok((executor.plan(body, operands, packed)?, times_ms.into_iter().reduce(f64::min)))
+    }
+
+    /// It waits out a passing lack of memory.
+    fn pack_untimed(&mut self, candidate: &Candidate) -> Result<Packed, Failure> {
+        self.monitor.retry(|_| self.runner.pack(candidate))
+    }
+
+    fn plan_untimed(&mut self, candidate: &Candidate) -> Result<Box<dyn Plan>, Failure> {
+        let packed = self.pack_untimed(candidate)?;
+        self.runner.plan(&candidate.body, packed)
+    }
+
+    fn verify_fully(&mut self, plan: &dyn Plan, candidate: &Candidate, poison: u8) -> Result<(), Failure> {
+        self.verifier.verify(&mut self.runner, plan, poison)?;
+        self.verifier.verify_long_sums(&mut self.runner, plan, candidate)
+    }
 }

@@ -6,9 +6,10 @@ use std::num::NonZeroU64;
 use foretune_compiler::Variant;
 use foretune_core::{Config, Failure, FailureKind, Job, Outcome, Settings, Trial, stats};
 use foretune_data::Dataset;
+use foretune_measure::Entered;
 
 use crate::run::Run;
-use crate::search::LOSING_FACTOR;
+use crate::search::{LOSING_FACTOR, UNATTENDED_DISTURBANCES};
 use crate::tune::is_doubtful;
 use crate::workload::Code;
 use crate::{Environment, Error, Event, Workload};
@@ -100,6 +101,27 @@ impl Entry {
 
 fn best(entries: &[Entry]) -> Option<f64> {
     entries.iter().filter_map(Entry::ratio).reduce(f64::min)
+}
+
+/// The contest needs every entry, so a candidate that the machine kept from being timed is entered again.
+fn undisturbed_trial(
+    run: &mut Run<'_>,
+    mut entered: Entered,
+    job: (Settings, Job),
+    losing_ratio: Option<f64>,
+    observe: &mut dyn FnMut(Event<'_>),
+) -> Result<Trial, Error> {
+    let mut attempts = 0;
+    loop {
+        let trial = run.trial_of(&entered, losing_ratio)?;
+        let Some(disturbance) = trial.outcome.disturbance() else { return Ok(trial) };
+        observe(Event::Disturbed(disturbance));
+        attempts += 1;
+        if attempts == UNATTENDED_DISTURBANCES {
+            return Err(Error::Disturbed(disturbance.message.clone()));
+        }
+        entered = run.enter_foreign(vec![job.clone()], losing_ratio)?.remove(0);
+    }
 }
 
 /// The narrowed space's default, unless it does not fit every input.
@@ -194,8 +216,9 @@ impl Contest {
             let (places, jobs): (Vec<_>, Vec<_>) =
                 due.into_iter().map(|(place, job)| (place, (self.candidates[place].settings.clone(), job))).unzip();
             let losing_ratio = |entries: &[Entry]| best(entries).map(|best| LOSING_FACTOR * best);
-            for (place, entered) in places.into_iter().zip(run.enter_foreign(jobs, losing_ratio(entries))?) {
-                let trial = run.trial_of(&entered, losing_ratio(entries))?;
+            let entered = run.enter_foreign(jobs.clone(), losing_ratio(entries))?;
+            for ((place, job), entered) in places.into_iter().zip(jobs).zip(entered) {
+                let trial = undisturbed_trial(run, entered, job, losing_ratio(entries), observe)?;
                 observe(Event::Trial(&trial));
                 entries[place].add(&self.candidates[place], &trial.outcome, calls);
                 self.new_timings += 1;

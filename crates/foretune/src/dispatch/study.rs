@@ -14,6 +14,7 @@ use super::{DispatchOptions, DispatchReport, Rejected, SampleReport, Slowdown, V
 use crate::finals::no_winner;
 use crate::prior::{Setting, learn};
 use crate::run::Run;
+use crate::search::UNATTENDED_DISTURBANCES;
 use crate::tune::{reusable, search};
 use crate::{Environment, Error, Event, StopReason, TuneOptions, Workload, count_failures};
 
@@ -128,11 +129,15 @@ impl<'a> Study<'a> {
         self.searches += usize::from(budget > Some(0));
         self.stored_trials += stored.len();
         let options = TuneOptions { model: self.learned.as_ref().or(model), ..options };
-        let (mut run, reason) = search(workload, self.environment, &options, stored, observe)?;
+        let (mut run, reason) = search(workload, self.environment, &options, stored, UNATTENDED_DISTURBANCES, observe)?;
+        let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed);
         let known = std::mem::take(&mut run.search.known);
         self.new_trials += run.close()?.len();
         if reason == StopReason::Interrupted {
             return Err(MeasureError::Interrupted.into());
+        }
+        if let Some(disturbance) = disturbance {
+            return Err(Error::Disturbed(disturbance.message));
         }
         if known.iter().all(|(_, outcome)| outcome.timing().is_none()) {
             return Err(no_winner(known.iter().map(|(_, outcome)| outcome)));

@@ -5,7 +5,7 @@ use std::thread;
 
 use foretune_core::{Element, Expectation, Failure, FailureKind, Operand};
 
-use super::buffer::{OTHER_POISON, POISON};
+use crate::worker::buffer::{OTHER_POISON, POISON};
 
 /// Fewer outputs than this are not worth a thread of their own.
 const LEAST_SHARE: usize = 1 << 18;
@@ -18,11 +18,22 @@ pub(super) enum Expected {
     /// Each element has its own allowance. NaN, which an output that was never written holds, is within none.
     Bounded { values: Vec<f64>, allowed: Vec<f64> },
     /// Elements of the output's own type. Where one is not finite, the output must be the same.
-    Alike { bytes: Vec<u8>, relative: f64, absolute: f64 },
+    Alike {
+        bytes: Vec<u8>,
+        relative: f64,
+        absolute: f64,
+        /// For each element, what the rounding of its sum may come to. It is empty until a candidate needs it.
+        rounding: Vec<f64>,
+    },
+    /// Elements of the output's own type, whose absolute differences may add up to `total`.
+    Near { bytes: Vec<u8>, total: f64 },
 }
 
 impl Expected {
     pub fn alike(element: Element, bytes: Vec<u8>, expectation: &Expectation) -> Self {
+        if let Some(total) = expectation.total {
+            return Self::Near { bytes, total };
+        }
         let values = bytes.chunks_exact(element.bytes()).map(|one| element.read(one).abs());
         let magnitudes = values.filter(|value| value.is_finite() && *value > 0.0);
         let step = (magnitudes.clone().count() / MAGNITUDE_SAMPLES) | 1;
@@ -32,12 +43,35 @@ impl Expected {
         magnitudes.dedup();
         let typical = magnitudes.get(magnitudes.len() / 4).copied().unwrap_or(0.0);
         let Expectation { relative, absolute, .. } = *expectation;
-        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical) }
+        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical), rounding: Vec::new() }
+    }
+
+    /// From now on each element may also differ by its allowance.
+    pub fn allow_rounding(&mut self, allowances: Vec<f64>) {
+        if let Self::Alike { rounding, .. } = self {
+            *rounding = allowances;
+        }
+    }
+
+    /// An element's expected value, and how far from it a result may be.
+    fn bounds(&self, element: Element, index: usize) -> (f64, f64) {
+        let read = |bytes: &[u8]| element.read(&bytes[index * element.bytes()..][..element.bytes()]);
+        match self {
+            Self::Bounded { values, allowed } => (values[index], allowed[index]),
+            Self::Alike { bytes, relative, absolute, rounding } => {
+                let usual = absolute + relative * read(bytes).abs();
+                (read(bytes), rounding.get(index).map_or(usual, |allowance| usual.max(*allowance)))
+            }
+            Self::Near { bytes, total } => (read(bytes), *total),
+        }
     }
 
     pub fn compare(&self, output: &Operand, found: &[u8], threads: usize) -> Result<(), Failure> {
         let (element, width) = (output.element, output.element.bytes());
         let at = |bytes: &'_ [u8], index: usize| element.read(&bytes[index * width..][..width]);
+        let distance_at = |expected: &[u8], n: usize| {
+            distance(element, &found[n * width..][..width], &expected[n * width..][..width])
+        };
         let wrong = match self {
             Self::Bounded { values, allowed } if element == Element::F32 => {
                 let found: &[f32] = bytemuck::cast_slice(found);
@@ -47,24 +81,24 @@ impl Expected {
                 let found: &[f64] = bytemuck::cast_slice(found);
                 find_wrong(found.len(), threads, |n| (found[n] - values[n]).abs() <= allowed[n])
             }
-            Self::Alike { bytes, .. } if bytes == found => None,
-            Self::Alike { bytes, relative, absolute } => find_wrong(output.length, threads, |n| {
-                let [found, expected] = [found, bytes].map(|side| &side[n * width..][..width]);
-                let exact = element.read_whole(found).zip(element.read_whole(expected));
-                let (found, expected) = (element.read(found), element.read(expected));
-                match exact.map_or(found - expected, |(found, expected)| (found - expected) as f64) {
-                    distance if expected.is_finite() => distance.abs() <= absolute + relative * expected.abs(),
-                    _ => found == expected || (found.is_nan() && expected.is_nan()),
-                }
+            Self::Alike { bytes, .. } | Self::Near { bytes, .. } if bytes == found => None,
+            Self::Alike { bytes, .. } | Self::Near { bytes, .. } => find_wrong(output.length, threads, |n| {
+                let distance = distance_at(bytes, n);
+                distance == 0.0 || (distance.is_finite() && distance <= self.bounds(element, n).1)
             }),
         };
-        let Some((count, first)) = wrong else { return Ok(()) };
-        let (name, expected, allowed) = match self {
-            Self::Bounded { values, allowed } => (String::new(), values[first], allowed[first]),
-            Self::Alike { bytes, relative, absolute } => {
-                (format!(" in `{}`", output.name), at(bytes, first), absolute + relative * at(bytes, first).abs())
-            }
+        let Some((count, first)) = wrong else {
+            let Self::Near { bytes, total } = self else { return Ok(()) };
+            return match (0..output.length).map(|n| distance_at(bytes, n)).sum::<f64>() {
+                sum if sum <= *total => Ok(()),
+                sum => Err(FailureKind::WrongResult.because(format!(
+                    "the absolute differences in `{}` add up to {sum:.3e}, and should add up to at most {total:e}",
+                    output.name
+                ))),
+            };
         };
+        let (expected, allowed) = self.bounds(element, first);
+        let name = if matches!(self, Self::Bounded { .. }) { String::new() } else { format!(" in `{}`", output.name) };
         let is_poison = found[first * width..][..width].iter().all(|byte| *byte == POISON) && at(found, first).is_nan();
         let state = if is_poison { "was not written".to_owned() } else { format!("is {:e}", at(found, first)) };
         let is_near = |bytes: &[u8]| {
@@ -80,6 +114,18 @@ impl Expected {
         Err(FailureKind::WrongResult.because(format!(
             "{count} of {length} outputs{name} are wrong; element {first} {state}, and should be within {allowed:.1e} of {expected:e}{hint}"
         )))
+    }
+}
+
+/// The absolute difference of two elements. Where the expected one is not finite, it is zero or infinite.
+fn distance(element: Element, found: &[u8], expected: &[u8]) -> f64 {
+    if let Some((found, expected)) = element.read_whole(found).zip(element.read_whole(expected)) {
+        return found.abs_diff(expected) as f64;
+    }
+    match (element.read(found), element.read(expected)) {
+        (found, expected) if expected.is_finite() => (found - expected).abs(),
+        (found, expected) if found == expected || (found.is_nan() && expected.is_nan()) => 0.0,
+        _ => f64::INFINITY,
     }
 }
 
@@ -143,7 +189,7 @@ mod tests {
 
     fn agree<T: bytemuck::Pod>(element: Element, relative: f64, expected: [T; 3], found: [T; 3]) -> bool {
         let output = Operand { name: "y".into(), element, length: 3, content: Content::Poison, access: Access::Out };
-        let expectation = Expectation { operand: None, relative, absolute: None };
+        let expectation = Expectation { operand: None, relative, absolute: None, total: None, is_default: true };
         let expected = Expected::alike(element, bytemuck::cast_slice(&expected).to_vec(), &expectation);
         expected.compare(&output, bytemuck::cast_slice(&found), 1).is_ok()
     }

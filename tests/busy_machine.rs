@@ -1,0 +1,155 @@
+//! What the machine does to a trial is never stored, ranked or reported as a fact about the configuration.
+//!
+//! The disturbances here are made by the candidates themselves, so that they happen at known moments.
+
+use foretune::{Dataset, Outcome};
+use serde_json::Value;
+
+use crate::harness::*;
+
+/// While the file `busy` exists, each call waits for its core while a child process, which is pinned there too, spins.
+const KERNEL: &str = r#"#define _GNU_SOURCE
+#include <sched.h>
+#include <time.h>
+#include <unistd.h>
+#include <sys/wait.h>
+static void spin(long microseconds) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    long end = now.tv_sec * 1000000 + now.tv_nsec / 1000 + microseconds;
+    while (clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now), now.tv_sec * 1000000 + now.tv_nsec / 1000 < end);
+}
+void work(float *y) {
+    *y = 1;
+    spin(COST);
+    if (access("busy", F_OK)) return;
+    cpu_set_t here;
+    CPU_ZERO(&here);
+    CPU_SET(sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof here, &here);
+    pid_t rival = fork();
+    if (!rival) spin(20000), _exit(0);
+    while (!waitpid(rival, 0, WNOHANG)) sched_yield();
+}
+"#;
+
+fn with_costs(costs: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("work.c", KERNEL);
+    let arguments = "[{ name = 'y', type = 'f32', length = 1, access = 'out' }]";
+    let manifest = format!("source = 'work.c'\nentry = 'work'\nparameters.COST = [{costs}]\narguments = {arguments}");
+    sandbox.write("kernel.toml", manifest);
+    sandbox
+}
+
+const WATCHFUL_TUNE: &str = "tune kernel.toml --threads 1 --max-interference 0.1 --export out";
+
+fn claims_no_figure(report: &Value) -> bool {
+    let figures = [&report["speedup"], &report["best"]["time_ms"], &report["default"]["time_ms"], &report["bound"]];
+    figures.into_iter().all(Value::is_null) && report["disturbance"].as_str().unwrap().contains("other processes")
+}
+
+#[test]
+fn a_tune_with_no_clean_sample_claims_nothing_stores_nothing_and_keeps_the_default() {
+    let sandbox = with_costs("900, 100");
+    sandbox.write("busy", "");
+    let report = sandbox.json(WATCHFUL_TUNE);
+    assert!(
+        claims_no_figure(&report) && report["stop_reason"] == "disturbed" && report["disturbed"] == 2,
+        "{report:#}"
+    );
+    assert!(outcomes(&report).is_empty() && sandbox.trials().is_empty());
+    assert!(sandbox.read("out/work.c").contains("#define COST 900\n"));
+}
+
+#[test]
+fn disturbed_finals_go_by_the_stored_trials_and_leave_them_as_they_are() {
+    let sandbox = with_costs("9000, 100");
+    sandbox.run("collect kernel.toml --threads 1 --samples 2");
+    let stored = sandbox.trials();
+    sandbox.write("busy", "");
+    let report = sandbox.json(WATCHFUL_TUNE);
+    assert!(claims_no_figure(&report) && report["best"]["config"]["COST"] == 100, "{report:#}");
+    assert_eq!(sandbox.trials(), stored);
+}
+
+#[test]
+fn the_finals_samples_replace_the_searchs_for_every_reader() {
+    let sandbox = with_costs("2000, 100");
+    sandbox.run("collect kernel.toml --threads 1 --samples 2");
+    // The search is made to have seen the winner as the slowest by far.
+    let mut records = Dataset::at(sandbox.path("data/foretune/dataset")).read().unwrap();
+    let winner = records.trials.iter_mut().find(|trial| trial.settings.to_string() == "COST=100").unwrap();
+    let Outcome::Measured(timing) = &mut winner.outcome else { panic!("{winner:?}") };
+    timing.samples_ms = vec![1e6];
+    let dataset = Dataset::at(sandbox.path("misled"));
+    dataset.add(&records).unwrap();
+
+    let report = sandbox.json("tune kernel.toml --threads 1 --dataset misled");
+    assert_eq!(report["best"]["config"]["COST"], 100);
+    for _ in ["as written", "compacted"] {
+        let task = &sandbox.json("data show --dataset misled")["tasks"][0];
+        assert!(task["trials"] == 2 && task["best_config"] == report["best"]["config"], "{task:#}");
+        assert_eq!(task["best_time_ms"], report["best"]["time_ms"]);
+        dataset.compact().unwrap();
+    }
+}
+
+#[test]
+fn every_finalist_of_a_slow_kernel_runs() {
+    // The first heat alone takes longer than the second that a search of stored trials grants to the finals.
+    let sandbox = with_costs("40000, 40001, 40002, 40003, 40004");
+    sandbox.run("collect kernel.toml --threads 1 --samples 5");
+    let mut records = Dataset::at(sandbox.path("data/foretune/dataset")).read().unwrap();
+    records.trials.iter_mut().for_each(|trial| trial.outcome = Outcome::Measured(foretune::Timing::single(40.0, 40.0)));
+    let dataset = Dataset::at(sandbox.path("level"));
+    dataset.add(&records).unwrap();
+
+    sandbox.run("tune kernel.toml --threads 1 --dataset level");
+    let trials = dataset.read().unwrap().trials;
+    assert!(trials.iter().all(|trial| trial.outcome.timing().unwrap().remeasured_at_ms.is_some()), "{trials:#?}");
+}
+
+#[test]
+fn a_packers_lack_of_memory_is_waited_out_and_never_stored() {
+    let mut sandbox = Sandbox::new();
+    // The control has no packer. Each failure uses up one link to the file `short`, and a folder of that name lasts.
+    let shortage = r#"extern int access(const char *, int), unlink(const char *); if (!access("short", 0)) { unlink("short"); return "out of memory"; }"#;
+    sandbox.sabotage(&format!(r"/^const char \*ft_[a-z]+_entry\(/ s/\{{$/{{ {shortage}/"));
+    let measure = format!("measure spmv --input {SMALL}");
+
+    std::fs::create_dir(sandbox.path("short")).unwrap();
+    assert!(sandbox.error(&measure).contains("not enough free memory") && sandbox.trials().is_empty());
+    std::fs::remove_dir(sandbox.path("short")).unwrap();
+    sandbox.write("short", "");
+    assert_eq!(sandbox.json(&measure)["outcome"], "measured");
+    assert!(!sandbox.path("short").exists());
+}
+
+#[test]
+fn an_input_beyond_the_address_space_limit_is_refused() {
+    let sandbox = Sandbox::new();
+    for work in ["spmv --input A=uniform:rows=30000000,degree=8", "matmul --size M=20000 --size N=20000 --size K=4"] {
+        let script = format!("ulimit -v 2000000; exec \"$0\" tune {work} --budget 1");
+        let output =
+            sandbox.program("sh".as_ref(), "-c").args([&script, env!("CARGO_BIN_EXE_foretune")]).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && error.contains("it is too large"), "{output:?}");
+    }
+}
+
+#[test]
+fn a_reference_that_cannot_end_in_time_is_refused_with_its_estimate() {
+    let sandbox = Sandbox::new();
+    for option in ["--time", "--timeout"] {
+        let error = sandbox.error(&format!("tune {} --threads 2 {option} 5s", fixture("cases/chain.ft").display()));
+        assert!(error.contains("takes about") && error.contains(&format!("which {option} does not allow")), "{error}");
+    }
+}
+
+#[test]
+fn a_trial_in_flight_does_not_outlast_the_time() {
+    let sandbox = with_costs("100, 3000000000");
+    let report = sandbox.json("tune kernel.toml --threads 1 --time 5s --timeout 1h");
+    assert!(report["stop_reason"] == "time" && outcomes(&report) == ["measured"], "{report:#}");
+}

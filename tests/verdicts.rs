@@ -1,0 +1,184 @@
+//! No right sum is called wrong, and none that lacks a term is called right, at any length.
+
+use foretune_core::SeededRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::harness::*;
+
+/// A `sed` script under which every candidate reads a zero for the element of `x` that the variable `LOSE` names.
+const LOSES_A_TERM: &str = r#"/^static void ft_[0-9a-f]{32}\(.*op_x/ s/\{$/{ \
+    extern char *getenv(const char *); extern long atol(const char *); static ft_real *copy; \
+    if (getenv("LOSE")) { \
+        long bytes = atol(getenv("ELEMENTS")) * sizeof *copy; \
+        if (!copy) copy = __builtin_malloc(bytes); \
+        __builtin_memcpy(copy, op_x, bytes); \
+        copy[atol(getenv("LOSE"))] = 0; \
+        op_x = copy; \
+    }/"#;
+
+/// Random schedules must all verify, and must all be wrong once they lose a term at a random place.
+fn generated_sum_is_judged_rightly(seed: u64, work: &str, elements: u64, files: &[(&str, &str)]) {
+    let mut sandbox = Sandbox::new();
+    sandbox.sabotage(LOSES_A_TERM);
+    files.iter().for_each(|(name, text)| sandbox.write(name, text));
+    let line =
+        |dataset: &str| format!("collect {work} --sampling uniform --samples 2 --seed {seed} --dataset {dataset}");
+    let report = sandbox.json(&line("right"));
+    assert!(report["new_trials"] == 2 && report["failures"][0].is_null(), "{work}: {report:#}");
+
+    let lost = SeededRng::seed_from_u64(seed).random_range(0..elements);
+    sandbox.set("ELEMENTS", elements.to_string());
+    sandbox.set("LOSE", lost.to_string());
+    let output = sandbox.command(&line("wrong")).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains("2 wrong_result"), "{work} without element {lost}: {output:?}");
+}
+
+/// The sums of vectors, at lengths that are drawn from half of `longest` up to it.
+fn vector_sums_are_judged_rightly(first_seed: u64, options: &str, sums: &[(&str, u64)]) {
+    let cases = sums.iter().cycle().take(sums.len() * crate::exported::rounds() as usize);
+    for (seed, (sum, longest)) in (first_seed << 32..).zip(cases) {
+        let length = SeededRng::seed_from_u64(seed).random_range(longest / 2..*longest);
+        let second = if sum.contains('y') { "dense y[N]\n" } else { "" };
+        let text = format!("dense x[N]\n{second}output s\ns = {sum}");
+        generated_sum_is_judged_rightly(
+            seed,
+            &format!("sum.ft --size N={length} {options}"),
+            length,
+            &[("sum.ft", &text)],
+        );
+    }
+}
+
+#[test]
+fn generated_sums_of_one_sign_are_judged_rightly() {
+    vector_sums_are_judged_rightly(
+        1,
+        "",
+        &[("x[i] * x[i]", 1000), ("x[i] * x[i]", 100_000), ("0.1 * x[i] * x[i]", 3_000_000)],
+    );
+    vector_sums_are_judged_rightly(2, "--dtype f64", &[("x[i] * x[i]", 1_000_000)]);
+    let gram = std::fs::read_to_string(fixture("cases/gram.ft")).unwrap().replace('A', "x");
+    generated_sum_is_judged_rightly(3, "gram.ft", 4096 * 32, &[("gram.ft", &gram)]);
+}
+
+#[test]
+fn generated_sums_that_cancel_are_judged_rightly() {
+    let sums = [("x[i] * x[i] - y[i] * y[i]", 1_000_000), ("0.3 * x[i] * y[i] - 0.7 * y[i] * y[i]", 500_000)];
+    vector_sums_are_judged_rightly(4, "", &sums);
+}
+
+#[test]
+fn very_long_generated_sums_are_judged_rightly() {
+    generated_sum_is_judged_rightly(5, "reduce", 4_194_304, &[]);
+    // One after the other, the squares would stop adding up long before their end.
+    generated_sum_is_judged_rightly(
+        6,
+        "sum.ft",
+        17_000_001,
+        &[("sum.ft", "dense x[N]\noutput s\nsize N = 17000001\ns = x[i] * x[i]")],
+    );
+    let columns = 1_500_000;
+    let entries: String = (1..=columns).map(|column| format!("1 {column}\n")).collect();
+    let matrix = format!("%%MatrixMarket matrix coordinate pattern general\n2 {columns} {columns}\n{entries}");
+    generated_sum_is_judged_rightly(7, "spmv --input A=row.mtx", columns, &[("row.mtx", &matrix)]);
+}
+
+#[test]
+fn the_default_verifies_on_a_gram_matrix() {
+    let report = Sandbox::new().json(&format!("tune {} --budget 1", fixture("cases/gram.ft").display()));
+    assert_eq!(outcomes(&report), ["measured"]);
+}
+
+/// `TERM` and `FINISH` make the sum. `LANES` and `BLOCK` give its order, and `LOST` is the place of a term that it skips.
+const SUM: &str = "#include <math.h>
+void sum(float *y, const float *x, const float *w, int n) {
+    float total = 0;
+    for (int first = 0; first < n; first += BLOCK) {
+        float lanes[LANES] = {0};
+        for (int i = first; i < n && i - first < BLOCK; i++) if (i != LOST) lanes[i % LANES] += TERM;
+        for (int lane = 0; lane < LANES; lane++) total += lanes[lane];
+    }
+    *y = FINISH(total);
+}
+void plain(float *y, const float *x, const float *w, int n) {
+    double total = 0;
+    for (int i = 0; i < n; i++) total += TERM;
+    *y = FINISH(total);
+}
+";
+
+fn handwritten_sum_is_judged_rightly(seed: u64, term: &str, finish: &str, longest: u64) {
+    let mut rng = SeededRng::seed_from_u64(seed);
+    let length = rng.random_range(longest / 2..longest);
+    let lost = rng.random_range(0..length);
+    let sandbox = Sandbox::new();
+    sandbox.write("sum.c", format!("#define TERM ({term})\n#define FINISH(total) ({finish})\n{SUM}"));
+    let manifest = format!(
+        "source = 'sum.c'\nentry = 'sum'\nreference = 'plain'
+        parameters = {{ LANES = [1, 16], BLOCK = [1000000000, 4096], LOST = [-1, {lost}] }}
+        constraints = ['(LANES == 1) == (BLOCK > 4096)']
+        arguments = [
+          {{ name = 'y', type = 'f32', length = 1, access = 'out' }},
+          {{ name = 'x', type = 'f32', length = {length}, range = [0.1, 1] }},
+          {{ name = 'w', type = 'f32', length = {length}, range = [0.1, 1] }},
+          {{ name = 'n', type = 'i32', value = {length} }}]"
+    );
+    sandbox.write("kernel.toml", manifest);
+    let report = sandbox.json("collect kernel.toml --samples 4 --sampling uniform --list-trials");
+    assert_eq!(outcomes(&report).len(), 4);
+    for trial in report["trials"].as_array().unwrap() {
+        let right = if trial["config"]["LOST"] == -1 { "measured" } else { "wrong_result" };
+        assert_eq!(trial["outcome"], right, "{finish} of {length} times {term}: {trial:#}");
+    }
+}
+
+#[test]
+fn handwritten_sums_of_one_sign_that_cancel_or_are_very_long_are_judged_rightly() {
+    let sums = [
+        ("x[i] * w[i]", "total", 40_000),
+        ("x[i] * x[i]", "total", 6_000_000),
+        ("x[i] * x[i]", "sqrtf(total)", 1_000_000),
+        ("x[i] * w[i]", "total / n", 1_000_000),
+        ("(i < n / 2 ? x[i] : -x[i]) * w[i]", "total", 1_000_000),
+        ("(i % 2 ? x[i] : -x[i]) * w[i]", "total", 300_000),
+    ];
+    let cases = sums.iter().cycle().take(sums.len() * crate::exported::rounds() as usize);
+    for (seed, (term, finish, longest)) in (0..).zip(cases) {
+        handwritten_sum_is_judged_rightly(seed, term, finish, *longest);
+    }
+}
+
+#[test]
+fn a_handwritten_sum_that_cancels_to_almost_nothing_verifies_in_every_order() {
+    let report = Sandbox::new().json(&format!("tune {}", fixture("cases/cancelling-sum/kernel.toml").display()));
+    assert_eq!(outcomes(&report), ["measured"; 3]);
+}
+
+#[test]
+fn a_reference_that_takes_only_the_given_inputs_still_serves() {
+    let sandbox = Sandbox::new();
+    let refusal = "for (int i = 0; i < n; i++) if (x[i] == 0) __builtin_trap(); double total = 0;";
+    sandbox.write("sum.c", format!("#define TERM x[i]\n#define FINISH\n{}", SUM.replace("double total = 0;", refusal)));
+    let arguments =
+        "[{ name = 'y', type = 'f32', length = 1, access = 'out' }, { name = 'x', type = 'f32', length = 9000 },
+        { name = 'w', type = 'f32', length = 1 }, { name = 'n', type = 'i32', value = 9000 }]";
+    let parameters = "{ LANES = [1, 16], BLOCK = [4096], LOST = [-1] }";
+    let manifest = format!(
+        "source = 'sum.c'\nentry = 'sum'\nreference = 'plain'\nparameters = {parameters}\narguments = {arguments}"
+    );
+    sandbox.write("kernel.toml", manifest);
+    assert_eq!(outcomes(&sandbox.json("tune kernel.toml")), ["measured"; 2]);
+}
+
+#[test]
+fn a_default_that_the_others_outvote_is_not_exported_and_they_are_not_blamed() {
+    let sandbox = Sandbox::new();
+    let kernel = fixture("cases/wrong-default/kernel.toml");
+    for command in ["tune --export out", "tune --export out --budget 2", "collect --samples 4"] {
+        let error = sandbox.error(&format!("{command} {}", kernel.display()));
+        assert!(error.contains("the default configuration is the odd one out") && error.contains("TILE=4"), "{error}");
+    }
+    assert!(!sandbox.path("out/double.c").exists());
+    assert!(sandbox.trials().iter().all(|trial| trial.outcome.failure().is_none()));
+}
