@@ -130,6 +130,11 @@ impl<'a> Run<'a> {
         reason
     }
 
+    /// Whether the user wants figures however busy the machine is.
+    pub fn accepts_every_sample(&self) -> bool {
+        self.environment.most_interference >= 1.0
+    }
+
     pub fn stages(&self, config: &Config) -> Result<Stages, Error> {
         Ok(self.workload.job(config)?.stages)
     }

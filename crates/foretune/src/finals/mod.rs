@@ -244,7 +244,7 @@ impl Finals<'_, '_> {
         // The reported times of the baseline are those that took turns with the winner's.
         let reported = winner.as_ref().unwrap_or(&baseline);
         let speedup = winner.as_ref().map_or(Speedup::NONE, Entrant::speedup);
-        if !speedup.is_settled() {
+        if !(speedup.is_settled() || self.run.accepts_every_sample()) {
             return self.untimed_verdict("the samples of the final round scatter too widely".to_owned());
         }
 
