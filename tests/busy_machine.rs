@@ -2,7 +2,7 @@
 //!
 //! The disturbances here are made by the candidates themselves, so that they happen at known moments.
 
-use foretune::{Dataset, Outcome};
+use foretune::{Dataset, Outcome, Timing};
 use serde_json::Value;
 
 use crate::harness::*;
@@ -42,6 +42,18 @@ fn with_costs(costs: &str) -> Sandbox {
     sandbox
 }
 
+/// Measures every configuration, and stores it in the dataset `rewritten` with the timing that is given for its cost.
+fn rewritten(sandbox: &Sandbox, timing: impl Fn(f64) -> Timing) -> Dataset {
+    sandbox.run("collect kernel.toml --threads 1 --samples 99");
+    let mut records = Dataset::at(sandbox.path("data/foretune/dataset")).read().unwrap();
+    for trial in &mut records.trials {
+        trial.outcome = Outcome::Measured(timing(trial.settings.get("COST").unwrap().number().unwrap()));
+    }
+    let dataset = Dataset::at(sandbox.path("rewritten"));
+    dataset.add(&records).unwrap();
+    dataset
+}
+
 const WATCHFUL_TUNE: &str = "tune kernel.toml --threads 1 --max-interference 0.1 --export out";
 
 fn claims_no_figure(report: &Value) -> bool {
@@ -65,30 +77,36 @@ fn a_tune_with_no_clean_sample_claims_nothing_stores_nothing_and_keeps_the_defau
 #[test]
 fn disturbed_finals_go_by_the_stored_trials_and_leave_them_as_they_are() {
     let sandbox = with_costs("9000, 100");
-    sandbox.run("collect kernel.toml --threads 1 --samples 2");
-    let stored = sandbox.trials();
+    let stored = rewritten(&sandbox, |cost| Timing { interference: Some(0.0), ..Timing::single(cost, 9000.0) });
+    let before = stored.read().unwrap().trials;
     sandbox.write("busy", "");
-    let report = sandbox.json(WATCHFUL_TUNE);
+    let report = sandbox.json(&format!("{WATCHFUL_TUNE} --dataset rewritten"));
     assert!(claims_no_figure(&report) && report["best"]["config"]["COST"] == 100, "{report:#}");
-    assert_eq!(sandbox.trials(), stored);
+    assert_eq!(stored.read().unwrap().trials, before);
+}
+
+#[test]
+fn a_trial_that_was_accepted_in_spite_of_a_disturbance_serves_no_stricter_run() {
+    let sandbox = with_costs("900, 100");
+    let interference = |cost| if cost == 100.0 { 0.5 } else { 0.0 };
+    rewritten(&sandbox, |cost| Timing { interference: Some(interference(cost)), ..Timing::single(cost, 900.0) });
+    for (limit, stored) in [(1.0, 2), (0.1, 1)] {
+        let line = format!("tune kernel.toml --threads 1 --dataset rewritten --budget 0 --max-interference {limit}");
+        let copy = format!("copy-{limit}");
+        succeeds(&mut sandbox.program("cp".as_ref(), &format!("-r rewritten {copy}")));
+        assert_eq!(sandbox.json(&line.replace("rewritten", &copy))["stored_trials"], stored);
+    }
 }
 
 #[test]
 fn the_finals_samples_replace_the_searchs_for_every_reader() {
     let sandbox = with_costs("2000, 100");
-    sandbox.run("collect kernel.toml --threads 1 --samples 2");
     // The search is made to have seen the winner as the slowest by far.
-    let mut records = Dataset::at(sandbox.path("data/foretune/dataset")).read().unwrap();
-    let winner = records.trials.iter_mut().find(|trial| trial.settings.to_string() == "COST=100").unwrap();
-    let Outcome::Measured(timing) = &mut winner.outcome else { panic!("{winner:?}") };
-    timing.samples_ms = vec![1e6];
-    let dataset = Dataset::at(sandbox.path("misled"));
-    dataset.add(&records).unwrap();
-
-    let report = sandbox.json("tune kernel.toml --threads 1 --dataset misled");
+    let dataset = rewritten(&sandbox, |cost| Timing { interference: Some(1.0), ..Timing::single(1e6 / cost, 500.0) });
+    let report = sandbox.json("tune kernel.toml --threads 1 --dataset rewritten");
     assert_eq!(report["best"]["config"]["COST"], 100);
     for _ in ["as written", "compacted"] {
-        let task = &sandbox.json("data show --dataset misled")["tasks"][0];
+        let task = &sandbox.json("data show --dataset rewritten")["tasks"][0];
         assert!(task["trials"] == 2 && task["best_config"] == report["best"]["config"], "{task:#}");
         assert_eq!(task["best_time_ms"], report["best"]["time_ms"]);
         dataset.compact().unwrap();
@@ -99,13 +117,8 @@ fn the_finals_samples_replace_the_searchs_for_every_reader() {
 fn every_finalist_of_a_slow_kernel_runs() {
     // The first heat alone takes longer than the second that a search of stored trials grants to the finals.
     let sandbox = with_costs("40000, 40001, 40002, 40003, 40004");
-    sandbox.run("collect kernel.toml --threads 1 --samples 5");
-    let mut records = Dataset::at(sandbox.path("data/foretune/dataset")).read().unwrap();
-    records.trials.iter_mut().for_each(|trial| trial.outcome = Outcome::Measured(foretune::Timing::single(40.0, 40.0)));
-    let dataset = Dataset::at(sandbox.path("level"));
-    dataset.add(&records).unwrap();
-
-    sandbox.run("tune kernel.toml --threads 1 --dataset level");
+    let dataset = rewritten(&sandbox, |_| Timing { interference: Some(1.0), ..Timing::single(40.0, 40.0) });
+    sandbox.run("tune kernel.toml --threads 1 --dataset rewritten");
     let trials = dataset.read().unwrap().trials;
     assert!(trials.iter().all(|trial| trial.outcome.timing().unwrap().remeasured_at_ms.is_some()), "{trials:#?}");
 }
@@ -145,6 +158,17 @@ fn a_reference_that_cannot_end_in_time_is_refused_with_its_estimate() {
         let error = sandbox.error(&format!("tune {} --threads 2 {option} 5s", fixture("cases/chain.ft").display()));
         assert!(error.contains("takes about") && error.contains(&format!("which {option} does not allow")), "{error}");
     }
+}
+
+#[test]
+fn a_hang_of_more_threads_than_cores_is_a_timeout() {
+    let sandbox = with_costs("1, 0");
+    sandbox.edit(
+        "work.c",
+        "    spin(COST);",
+        "#pragma omp parallel num_threads(COST ? 1 : 32)\n    while (!COST) spin(1000);",
+    );
+    assert_eq!(outcomes(&sandbox.json("tune kernel.toml --threads 1 --timeout 1s")), ["measured", "timeout"]);
 }
 
 #[test]

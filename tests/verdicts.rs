@@ -90,63 +90,110 @@ fn the_default_verifies_on_a_gram_matrix() {
     assert_eq!(outcomes(&report), ["measured"]);
 }
 
-/// `TERM` and `FINISH` make the sum. `LANES` and `BLOCK` give its order, and `LOST` is the place of a term that it skips.
+/// `TERM` and `FINISH` make the sum. `LANES` and `BLOCK` give its order, and it skips the terms for which `IS_LOST` holds.
 const SUM: &str = "#include <math.h>
-void sum(float *y, const float *x, const float *w, int n) {
+void sum(const float *x, const float *w, int n, float *y) {
     float total = 0;
     for (int first = 0; first < n; first += BLOCK) {
         float lanes[LANES] = {0};
-        for (int i = first; i < n && i - first < BLOCK; i++) if (i != LOST) lanes[i % LANES] += TERM;
+        for (int i = first; i < n && i - first < BLOCK; i++) if (!(IS_LOST)) lanes[i % LANES] += TERM;
         for (int lane = 0; lane < LANES; lane++) total += lanes[lane];
     }
     *y = FINISH(total);
 }
-void plain(float *y, const float *x, const float *w, int n) {
+void plain(const float *x, const float *w, int n, float *y) {
     double total = 0;
     for (int i = 0; i < n; i++) total += TERM;
     *y = FINISH(total);
 }
 ";
 
-fn handwritten_sum_is_judged_rightly(seed: u64, term: &str, finish: &str, longest: u64) {
-    let mut rng = SeededRng::seed_from_u64(seed);
-    let length = rng.random_range(longest / 2..longest);
-    let lost = rng.random_range(0..length);
-    let sandbox = Sandbox::new();
-    sandbox.write("sum.c", format!("#define TERM ({term})\n#define FINISH(total) ({finish})\n{SUM}"));
+/// A sum, at a length that is drawn from half of `longest` up to it.
+#[derive(Clone, Copy)]
+struct Sum {
+    term: &'static str,
+    finish: &'static str,
+    range: &'static str,
+    longest: u64,
+}
+
+const POSITIVE: Sum = Sum { term: "x[i] * w[i]", finish: "total", range: "[0.1, 1]", longest: 1_000_000 };
+
+/// Two orders of summing must verify, and must be wrong once they lose terms. `judge` ends the manifest's output.
+fn handwritten_sum_is_judged_rightly(
+    sandbox: &Sandbox,
+    Sum { term, finish, range, .. }: Sum,
+    length: u64,
+    loss: &str,
+    judge: &str,
+) {
+    sandbox.write(
+        "sum.c",
+        format!("#define TERM ({term})\n#define FINISH(total) ({finish})\n#define IS_LOST LOSES && {loss}\n{SUM}"),
+    );
     let manifest = format!(
-        "source = 'sum.c'\nentry = 'sum'\nreference = 'plain'
-        parameters = {{ LANES = [1, 16], BLOCK = [1000000000, 4096], LOST = [-1, {lost}] }}
+        "source = 'sum.c'\nentry = 'sum'
+        parameters = {{ LANES = [1, 16], BLOCK = [1000000000, 4096], LOSES = [0, 1] }}
         constraints = ['(LANES == 1) == (BLOCK > 4096)']
         arguments = [
-          {{ name = 'y', type = 'f32', length = 1, access = 'out' }},
-          {{ name = 'x', type = 'f32', length = {length}, range = [0.1, 1] }},
-          {{ name = 'w', type = 'f32', length = {length}, range = [0.1, 1] }},
-          {{ name = 'n', type = 'i32', value = {length} }}]"
+          {{ name = 'x', type = 'f32', length = {length}, range = {range} }},
+          {{ name = 'w', type = 'f32', length = {length}, range = {range} }},
+          {{ name = 'n', type = 'i32', value = {length} }},
+          {{ name = 'y', type = 'f32', length = 1, access = 'out'{judge}"
     );
     sandbox.write("kernel.toml", manifest);
     let report = sandbox.json("collect kernel.toml --samples 4 --sampling uniform --list-trials");
     assert_eq!(outcomes(&report).len(), 4);
     for trial in report["trials"].as_array().unwrap() {
-        let right = if trial["config"]["LOST"] == -1 { "measured" } else { "wrong_result" };
-        assert_eq!(trial["outcome"], right, "{finish} of {length} times {term}: {trial:#}");
+        let right = if trial["config"]["LOSES"] == 0 { "measured" } else { "wrong_result" };
+        assert_eq!(trial["outcome"], right, "{finish} of {length} times {term}, without {loss}: {trial:#}");
     }
 }
+
+const BY_REFERENCE: &str = " }]\nreference = 'plain'";
 
 #[test]
 fn handwritten_sums_of_one_sign_that_cancel_or_are_very_long_are_judged_rightly() {
     let sums = [
-        ("x[i] * w[i]", "total", 40_000),
-        ("x[i] * x[i]", "total", 6_000_000),
-        ("x[i] * x[i]", "sqrtf(total)", 1_000_000),
-        ("x[i] * w[i]", "total / n", 1_000_000),
-        ("(i < n / 2 ? x[i] : -x[i]) * w[i]", "total", 1_000_000),
-        ("(i % 2 ? x[i] : -x[i]) * w[i]", "total", 300_000),
+        Sum { longest: 40_000, ..POSITIVE },
+        Sum { term: "x[i] * x[i]", longest: 6_000_000, ..POSITIVE },
+        Sum { term: "x[i] * x[i]", finish: "sqrtf(total)", ..POSITIVE },
+        Sum { finish: "total / n", ..POSITIVE },
+        Sum { range: "[-1, 1]", ..POSITIVE },
+        Sum { term: "(i < n / 2 ? x[i] : -x[i]) * w[i]", ..POSITIVE },
+        Sum { term: "(i % 2 ? x[i] : -x[i]) * w[i]", longest: 300_000, ..POSITIVE },
     ];
-    let cases = sums.iter().cycle().take(sums.len() * crate::exported::rounds() as usize);
-    for (seed, (term, finish, longest)) in (0..).zip(cases) {
-        handwritten_sum_is_judged_rightly(seed, term, finish, *longest);
+    for (seed, sum) in (0..).zip(sums.iter().cycle().take(sums.len() * crate::exported::rounds() as usize)) {
+        let mut rng = SeededRng::seed_from_u64(seed);
+        let length = rng.random_range(sum.longest / 2..sum.longest);
+        let loss = format!("i == {}", rng.random_range(0..length));
+        handwritten_sum_is_judged_rightly(&Sandbox::new(), *sum, length, &loss, BY_REFERENCE);
     }
+}
+
+#[test]
+fn handwritten_sums_that_lose_many_terms_are_wrong() {
+    for loss in ["i % 1024 == 1023", "i / 256 == 999", "i >= 64 && i < n - 64"] {
+        for sum in [POSITIVE, Sum { range: "[-1, 1]", ..POSITIVE }] {
+            handwritten_sum_is_judged_rightly(&Sandbox::new(), sum, 1 << 19, loss, BY_REFERENCE);
+        }
+    }
+    let exponentials = Sum { term: "expf(x[i] + w[i])", ..POSITIVE };
+    handwritten_sum_is_judged_rightly(&Sandbox::new(), exponentials, 100_000, "i == n - 1", BY_REFERENCE);
+}
+
+#[test]
+fn a_long_sum_is_judged_rightly_by_a_file() {
+    // Each addition of 0.1 rounds the same way, so that the serial sum is off by several percent.
+    let tenths = Sum { term: "x[i]", range: "[0.1, 0.1]", ..POSITIVE };
+    let length = 1 << 20;
+    let sandbox = Sandbox::new();
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }\n";
+    let total = (f64::from(0.1f32) * f64::from(length)) as f32;
+    let npy =
+        [&b"\x93NUMPY\x01\x00"[..], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &total.to_le_bytes()];
+    sandbox.write("total.npy", npy.concat());
+    handwritten_sum_is_judged_rightly(&sandbox, tenths, length.into(), "i == 77777", ", expected = 'total.npy' }]");
 }
 
 #[test]
@@ -159,11 +206,13 @@ fn a_handwritten_sum_that_cancels_to_almost_nothing_verifies_in_every_order() {
 fn a_reference_that_takes_only_the_given_inputs_still_serves() {
     let sandbox = Sandbox::new();
     let refusal = "for (int i = 0; i < n; i++) if (x[i] == 0) __builtin_trap(); double total = 0;";
-    sandbox.write("sum.c", format!("#define TERM x[i]\n#define FINISH\n{}", SUM.replace("double total = 0;", refusal)));
-    let arguments =
-        "[{ name = 'y', type = 'f32', length = 1, access = 'out' }, { name = 'x', type = 'f32', length = 9000 },
-        { name = 'w', type = 'f32', length = 1 }, { name = 'n', type = 'i32', value = 9000 }]";
-    let parameters = "{ LANES = [1, 16], BLOCK = [4096], LOST = [-1] }";
+    sandbox.write(
+        "sum.c",
+        format!("#define TERM x[i]\n#define FINISH\n#define IS_LOST 0\n{}", SUM.replace("double total = 0;", refusal)),
+    );
+    let arguments = "[{ name = 'x', type = 'f32', length = 9000 }, { name = 'w', type = 'f32', length = 1 },
+        { name = 'n', type = 'i32', value = 9000 }, { name = 'y', type = 'f32', length = 1, access = 'out' }]";
+    let parameters = "{ LANES = [1, 16], BLOCK = [4096] }";
     let manifest = format!(
         "source = 'sum.c'\nentry = 'sum'\nreference = 'plain'\nparameters = {parameters}\narguments = {arguments}"
     );

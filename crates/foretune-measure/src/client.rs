@@ -42,6 +42,8 @@ pub(crate) struct Client {
     replies: Receiver<String>,
     log: File,
     threads: Threads,
+    /// Those that its threads may run on.
+    cores: u32,
 }
 
 impl Client {
@@ -69,7 +71,9 @@ impl Client {
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Ok(Self { threads: Threads::of(child.id()), child, requests, replies, log })
+        let cores =
+            if threads > 0 { places.len() } else { std::thread::available_parallelism().map_or(1, usize::from) };
+        Ok(Self { threads: Threads::of(child.id()), cores: cores as u32, child, requests, replies, log })
     }
 
     pub fn ask(
@@ -107,7 +111,9 @@ impl Client {
             if elapsed <= deadline {
                 continue;
             }
-            if elapsed.saturating_sub(self.threads.snapshot().since(&before).longest_wait) > deadline {
+            // Threads that outnumber the cores wait for each other, and then their CPU time tells how far they have come.
+            let activity = self.threads.snapshot().since(&before);
+            if elapsed.saturating_sub(activity.longest_wait).max(activity.running / self.cores) > deadline {
                 return Err(Silence::Failed(FailureKind::Timeout.because(format!("no result within {deadline:.1?}"))));
             }
             if elapsed > deadline.saturating_mul(MOST_DEADLINES) {

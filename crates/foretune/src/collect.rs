@@ -10,6 +10,7 @@ use foretune_model::Model;
 use foretune_search::{Exhaustive, Guided, Mixed, Proposal, Strategy, StrategyKind};
 use foretune_tensor::Source;
 
+use crate::disturbed::was_disturbed;
 use crate::input::Input;
 use crate::prior::{ensure_applies, surrogate};
 use crate::run::{Run, in_space};
@@ -157,7 +158,8 @@ fn fill(
     observe: &mut dyn FnMut(Event<'_>),
 ) -> Result<(usize, Vec<Trial>), Error> {
     ensure_applies(options.model, workload.subject())?;
-    let earlier = environment.dataset.trials_of(&workload.task)?;
+    let mut earlier = environment.dataset.trials_of(&workload.task)?;
+    earlier.retain(|trial| !was_disturbed(trial, environment.most_interference));
     let distinct = earlier.iter().map(|trial| trial.settings.key()).collect::<HashSet<_>>().len();
     let earlier = in_space(workload, earlier);
     let known: HashSet<Config> = earlier.iter().map(|(config, _)| config.clone()).collect();

@@ -10,7 +10,7 @@ use foretune_model::{Aim, Model, OnlineModel, Subject, TrainError, TrainOptions,
 use serde::Serialize;
 
 use crate::export::is_same_file;
-use crate::{Dataset, Error, ImportOptions, KernelName, TuneOptions};
+use crate::{DEFAULT_MOST_INTERFERENCE, Environment, Error, ImportOptions, KernelName, TuneOptions, discard_disturbed};
 
 /// What keeps learning that nobody asked for within a few seconds: the trials read, and each network's steps.
 const MOST_STORED: usize = 60_000;
@@ -60,7 +60,7 @@ pub struct Learned {
 pub(crate) enum Setting<'a> {
     /// With the stored trials that the search takes as its own.
     Device {
-        dataset: &'a Dataset,
+        environment: &'a Environment,
         reused: HashSet<&'a str>,
     },
     Replay(&'a Path),
@@ -127,11 +127,11 @@ pub(crate) fn learn(
     let ids: HashSet<String> = records.trials.iter().map(|trial| trial.id.clone()).collect();
     learned.prior_trials = records.trials.len();
 
-    if let Setting::Device { dataset, reused } = setting
+    if let Setting::Device { environment, reused } = setting
         && !(options.isolated || options.learns_only_during_run)
     {
         let is_new = |trial: &Trial| !reused.contains(&*trial.id) && !ids.contains(&trial.id);
-        match stored(dataset, subject, options.model, is_new) {
+        match stored(environment, subject, options.model, is_new) {
             Ok(found) => records.extend(found),
             Err(cause) => learned.notes.push(format!("the dataset's other trials were not learned from: {cause}")),
         }
@@ -168,6 +168,11 @@ fn usable(
     if records.trials.is_empty() {
         return Err(Error::EmptyPrior(prior.path.clone()));
     }
+    let most_interference = match setting {
+        Setting::Device { environment, .. } => environment.most_interference,
+        Setting::Replay(_) => DEFAULT_MOST_INTERFERENCE,
+    };
+    discard_disturbed(&mut records, most_interference);
     keep_tasks(&mut records, |trials| bears_on(trials, subject));
     if records.trials.is_empty() {
         let kernels = prior.records.trials.iter().map(|trial| trial.task.kernel.clone()).collect();
@@ -197,7 +202,7 @@ fn usable(
 
 /// The dataset's trials of the kernel that are `new`, and of no task that the model knows. None if they are too few.
 fn stored(
-    dataset: &Dataset,
+    environment: &Environment,
     subject: Subject<'_>,
     model: Option<&Model>,
     new: impl Fn(&Trial) -> bool,
@@ -205,7 +210,9 @@ fn stored(
     let task = subject.task;
     let most = if model.is_some() { MOST_STORED_FOR_FINE_TUNING } else { MOST_STORED };
     // Results that were imported without `--kernel` have only the name.
-    let mut records = dataset.sample_of(&[&task.kernel_id, &KernelName::bare(&task.kernel).id], task, most)?;
+    let mut records =
+        environment.dataset.sample_of(&[&task.kernel_id, &KernelName::bare(&task.kernel).id], task, most)?;
+    discard_disturbed(&mut records, environment.most_interference);
     records.trials.retain(new);
     keep_tasks(&mut records, |trials| {
         let Trial { task: other, verification, .. } = trials[0];

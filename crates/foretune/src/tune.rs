@@ -10,6 +10,7 @@ use foretune_search::StrategyKind;
 use serde::Serialize;
 
 use crate::compare::{self, Bound, Comparison};
+use crate::disturbed::was_disturbed;
 use crate::finals::{self, Finalist, Speedup};
 use crate::prior::{Setting, learn, surrogate};
 use crate::run::{Run, in_space};
@@ -131,7 +132,7 @@ pub fn tune(
     let stored = if options.isolated { Vec::new() } else { reusable(workload, environment)? };
     let stored_trials = stored.len();
     let reused = stored.iter().map(|(_, trial)| trial.id.as_str()).collect();
-    let setting = Setting::Device { dataset: &environment.dataset, reused };
+    let setting = Setting::Device { environment, reused };
     let (trained, learned) = learn(workload.subject(), options, &setting, &environment.stop)?;
     observe(Event::Learned(&learned));
     let (mut run, stop_reason) = search(
@@ -214,6 +215,7 @@ pub(crate) fn is_doubtful(trial: &Trial) -> bool {
 pub(crate) fn reusable(workload: &Workload, environment: &Environment) -> Result<Vec<(Config, Trial)>, Error> {
     let toolchain = workload.device.toolchain_id(&environment.toolchain);
     let mut stored = environment.dataset.trials_of(&workload.task)?;
+    stored.retain(|trial| !was_disturbed(trial, environment.most_interference));
     if stored.len() > MOST_REUSED {
         let cost = |trial: &Trial| trial.outcome.timing().map_or(f64::INFINITY, |timing| timing.ratio());
         stored.retain(|trial| trial.toolchain == toolchain);

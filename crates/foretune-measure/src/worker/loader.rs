@@ -13,6 +13,8 @@ use crate::protocol::Symbol;
 
 /// What the packers and the reference return where an allocation fails.
 const OUT_OF_MEMORY: &str = "out of memory";
+/// What the dynamic loader says where memory is short, or a file has gone from the cache.
+const UNLOADABLE: [&str; 3] = ["failed to map segment", "Cannot allocate memory", "cannot open shared object"];
 
 /// The addresses of buffers and scalars, by name.
 pub(super) type Bindings = BTreeMap<String, *mut c_void>;
@@ -51,9 +53,8 @@ impl Call {
         };
         let (entry, library) = loaded.map_err(|error| {
             let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-            // Any other cause, such as a lack of memory or of a library, lies with the machine.
-            let kind =
-                if cause.contains("undefined symbol") { FailureKind::RuntimeError } else { FailureKind::Disturbed };
+            let is_machines = UNLOADABLE.iter().any(|words| cause.contains(words));
+            let kind = if is_machines { FailureKind::Disturbed } else { FailureKind::RuntimeError };
             kind.because(format!("cannot load {}: {cause}", symbol.library.display()))
         })?;
         keep_openmp_loaded();

@@ -16,6 +16,8 @@ const FEWEST_ATTEMPTS: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// Threads that have ended are not listed. With more CPU time than this share of a sample, some have come and gone.
 const UNLISTED_SHARE: f64 = 0.1;
+/// Any process that is waiting for a core takes it when it is offered for this long.
+const OFFER: Duration = Duration::from_millis(3);
 
 /// Watches the worker's threads while a request is served.
 pub(super) struct Monitor {
@@ -58,6 +60,14 @@ struct Interval {
 }
 
 impl Interval {
+    /// Whether the kernel ran more threads than it has cores, or threads that have ended. Their waits then say nothing.
+    fn is_crowded(&self, cores: usize) -> bool {
+        self.activity.is_some_and(|activity| {
+            let unlisted = self.process_cpu.saturating_sub(activity.running);
+            activity.threads > cores || unlisted > self.wall.mul_f64(UNLISTED_SHARE)
+        })
+    }
+
     /// How much of the sample went to other processes, or to the hypervisor.
     fn lost(&self, cores: usize) -> Duration {
         let off_core = self.sleepless_cpu.map_or(Duration::ZERO, |cpu| self.wall.saturating_sub(cpu));
@@ -65,10 +75,8 @@ impl Interval {
             return if self.was_preempted { self.wall } else { off_core };
         };
         let lost = activity.longest_wait.max(off_core);
-        // A kernel with more threads than cores waits for itself. Only time in which none of its threads ran is then lost.
-        let unlisted = self.process_cpu.saturating_sub(activity.running);
-        let crowds_itself = activity.threads > cores || unlisted > self.wall.mul_f64(UNLISTED_SHARE);
-        if crowds_itself { lost.min(self.wall.saturating_sub(self.process_cpu)) } else { lost }
+        // Of a kernel that waits for itself, only time in which none of its threads ran is surely lost.
+        if self.is_crowded(cores) { lost.min(self.wall.saturating_sub(self.process_cpu)) } else { lost }
     }
 
     fn interference(&self, cores: usize) -> f64 {
@@ -103,10 +111,12 @@ impl Monitor {
 
     /// Runs `work` once, and says whether other processes kept its threads from their cores.
     pub fn watch<T>(&mut self, work: impl FnOnce() -> T) -> (T, Result<(), Failure>) {
-        let before = Reading::opening(&mut self.threads);
-        let result = work();
-        let interval = Reading::closing(&mut self.threads).since(&before);
-        let share = interval.interference(self.cores);
+        let (result, interval) = self.observe(work);
+        let mut share = interval.interference(self.cores);
+        if interval.is_crowded(self.cores) && interval.was_preempted && !self.accepts_all() {
+            // Its own threads may have preempted each other. Whether others want the core shows once it is offered to them.
+            share = share.max(self.observe(offer_core).1.interference(self.cores));
+        }
         if share <= self.most_interference {
             self.largest_accepted = self.largest_accepted.max(share);
             return (result, Ok(()));
@@ -117,6 +127,12 @@ impl Monitor {
             format!("other processes are using the cores, and took {:.0}% of the last sample", 100.0 * share)
         };
         (result, Err(FailureKind::Disturbed.because(why)))
+    }
+
+    fn observe<T>(&mut self, work: impl FnOnce() -> T) -> (T, Interval) {
+        let before = Reading::opening(&mut self.threads);
+        let result = work();
+        (result, Reading::closing(&mut self.threads).since(&before))
     }
 
     /// Repeats `work` on the host's cores until one run of it is undisturbed.
@@ -187,6 +203,13 @@ impl Reading {
             was_preempted: self.involuntary_switches > earlier.involuntary_switches,
             was_paged_in: self.major_faults > earlier.major_faults,
         }
+    }
+}
+
+fn offer_core() {
+    let started = Instant::now();
+    while started.elapsed() < OFFER {
+        thread::yield_now();
     }
 }
 

@@ -11,6 +11,7 @@ use super::export::Exporter;
 use super::samples::{Sample, Sampler};
 use super::traits::{Trait, traits};
 use super::{DispatchOptions, DispatchReport, Rejected, SampleReport, Slowdown, VariantReport};
+use crate::disturbed::was_disturbed;
 use crate::finals::no_winner;
 use crate::prior::{Setting, learn};
 use crate::run::Run;
@@ -89,7 +90,7 @@ impl<'a> Study<'a> {
             let mut stored =
                 if options.isolated { Vec::new() } else { environment.dataset.trials_of(&workload.task)? };
             let toolchain = workload.device.toolchain_id(&environment.toolchain);
-            stored.retain(|trial| trial.toolchain == toolchain);
+            stored.retain(|trial| trial.toolchain == toolchain && !was_disturbed(trial, environment.most_interference));
             let mut run = Run::open(&workload, &environment, options.seed, false)?;
             if sample == self.traits.len() {
                 let function = workload.design().and_then(|design| design.statistics());
@@ -121,7 +122,7 @@ impl<'a> Study<'a> {
         // Learning takes seconds, so it is done again only when there is twice as much to learn from.
         if budget > Some(0) && (self.searches == 0 || (self.searches >= 4 && self.searches.is_power_of_two())) {
             let reused = stored.iter().map(|(_, trial)| trial.id.as_str()).collect();
-            let setting = Setting::Device { dataset: &self.environment.dataset, reused };
+            let setting = Setting::Device { environment: self.environment, reused };
             let learned;
             (self.learned, learned) = learn(workload.subject(), &options, &setting, &self.environment.stop)?;
             observe(Event::Learned(&learned));

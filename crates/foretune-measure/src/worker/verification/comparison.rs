@@ -18,13 +18,7 @@ pub(super) enum Expected {
     /// Each element has its own allowance. NaN, which an output that was never written holds, is within none.
     Bounded { values: Vec<f64>, allowed: Vec<f64> },
     /// Elements of the output's own type. Where one is not finite, the output must be the same.
-    Alike {
-        bytes: Vec<u8>,
-        relative: f64,
-        absolute: f64,
-        /// For each element, what the rounding of its sum may come to. It is empty until a candidate needs it.
-        rounding: Vec<f64>,
-    },
+    Alike { bytes: Vec<u8>, relative: f64, absolute: f64 },
     /// Elements of the output's own type, whose absolute differences may add up to `total`.
     Near { bytes: Vec<u8>, total: f64 },
 }
@@ -43,25 +37,15 @@ impl Expected {
         magnitudes.dedup();
         let typical = magnitudes.get(magnitudes.len() / 4).copied().unwrap_or(0.0);
         let Expectation { relative, absolute, .. } = *expectation;
-        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical), rounding: Vec::new() }
-    }
-
-    /// From now on each element may also differ by its allowance.
-    pub fn allow_rounding(&mut self, allowances: Vec<f64>) {
-        if let Self::Alike { rounding, .. } = self {
-            *rounding = allowances;
-        }
+        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical) }
     }
 
     /// An element's expected value, and how far from it a result may be.
-    fn bounds(&self, element: Element, index: usize) -> (f64, f64) {
+    pub fn bounds(&self, element: Element, index: usize) -> (f64, f64) {
         let read = |bytes: &[u8]| element.read(&bytes[index * element.bytes()..][..element.bytes()]);
         match self {
             Self::Bounded { values, allowed } => (values[index], allowed[index]),
-            Self::Alike { bytes, relative, absolute, rounding } => {
-                let usual = absolute + relative * read(bytes).abs();
-                (read(bytes), rounding.get(index).map_or(usual, |allowance| usual.max(*allowance)))
-            }
+            Self::Alike { bytes, relative, absolute } => (read(bytes), absolute + relative * read(bytes).abs()),
             Self::Near { bytes, total } => (read(bytes), *total),
         }
     }

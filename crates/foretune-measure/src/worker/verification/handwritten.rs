@@ -4,9 +4,8 @@ use foretune_core::{Expectation, Failure, Operand, Problem, Reference};
 
 use super::Verifier;
 use super::comparison::{Expected, objection};
-use super::lost_terms::{self, Subjects, TermSearch};
 use super::probe::Probe;
-use super::rounding::Magnitudes;
+use super::sums::Sums;
 use crate::protocol::{Candidate, failed};
 use crate::worker::Plan;
 use crate::worker::buffer::{OTHER_POISON, POISON};
@@ -16,17 +15,6 @@ pub(in crate::worker) struct HandwrittenVerifier {
     /// In the order of the outputs.
     expected: Vec<Expected>,
     sums: Option<Sums>,
-}
-
-/// What is needed to judge sums, which takes runs on other inputs.
-struct Sums {
-    probe: Probe,
-    /// Where files give every expected value, this is the default configuration, and serves only to measure magnitudes.
-    reference: Box<dyn Plan>,
-    is_reference_trusted: bool,
-    /// The expected values have been given allowances for rounding.
-    is_widened: bool,
-    search: Option<TermSearch>,
 }
 
 impl HandwrittenVerifier {
@@ -54,12 +42,11 @@ impl HandwrittenVerifier {
         }
         let probe = Probe::of(problem, expectations).filter(|_| may_probe);
         let is_reference_trusted = expectations.iter().all(|output| output.operand.is_none());
-        let sums = probe.zip(plan).map(|(probe, reference)| Sums {
-            probe,
-            reference,
-            is_reference_trusted,
-            is_widened: false,
-            search: None,
+        let sums = probe.zip(plan).map(|(probe, reference)| {
+            let bounds =
+                probe.elements().map(|(output, index)| expected[output.place].bounds(output.operand.element, index));
+            let bounds = bounds.collect();
+            Sums::new(probe, reference, is_reference_trusted, bounds)
         });
         Ok(Self { expected, sums })
     }
@@ -74,43 +61,11 @@ impl HandwrittenVerifier {
         if runner.operands.outputs.iter().zip(&self.expected).all(passes) { Err(advice.to_owned()) } else { Ok(()) }
     }
 
-    fn compare(&self, runner: &Runner) -> Result<(), Failure> {
+    /// Compares the outputs whose positions are `wanted`.
+    fn compare(&self, runner: &Runner, wanted: impl Fn(usize) -> bool) -> Result<(), Failure> {
         let threads = runner.executor.spare_threads();
-        let mut results = runner.operands.outputs.iter().zip(&runner.outputs).zip(&self.expected);
-        results.try_for_each(|((output, found), expected)| expected.compare(output, found.bytes(), threads))
-    }
-
-    /// Allows for the rounding of sums, which takes several runs of the reference. Returns whether anything has changed.
-    fn widen(&mut self, runner: &mut Runner) -> Result<bool, Failure> {
-        let Some(sums) = self.sums.as_mut().filter(|sums| !sums.is_widened) else { return Ok(false) };
-        let (probe, reference) = (&sums.probe, &*sums.reference);
-        let allowances = probe.session(runner, |runner, given| {
-            let magnitudes = Magnitudes::measure(probe, runner, reference, given)?;
-            let are_searched = sums.is_reference_trusted
-                && lost_terms::zeros_add_nothing(probe, runner, reference, given, &magnitudes)?;
-            Ok(magnitudes.allowances(probe, are_searched))
-        })?;
-        let mut allowances = allowances.into_iter();
-        for output in &probe.outputs {
-            self.expected[output.place].allow_rounding(allowances.by_ref().take(output.operand.length).collect());
-        }
-        sums.is_widened = true;
-        Ok(true)
-    }
-
-    /// Without a candidate, the reference stands in for one.
-    fn search(&mut self, runner: &mut Runner, candidate: Option<&dyn Plan>) -> Result<(), Failure> {
-        let Some(Sums { probe, reference, is_reference_trusted: true, is_widened, search }) = &mut self.sums else {
-            return Ok(());
-        };
-        if !(*is_widened || lost_terms::may_hide_a_term(probe)) {
-            return Ok(());
-        }
-        let (probe, reference) = (&*probe, &**reference);
-        probe.session(runner, |runner, given| {
-            let mut subjects = Subjects { probe, runner, reference, candidate: candidate.unwrap_or(reference), given };
-            search.get_or_insert_with(|| TermSearch::new(probe, given)).run(&mut subjects)?;
-            if *is_widened || candidate.is_none() { lost_terms::judge_ends(&mut subjects) } else { Ok(()) }
+        (0..self.expected.len()).filter(|place| wanted(*place)).try_for_each(|place| {
+            self.expected[place].compare(&runner.operands.outputs[place], runner.outputs[place].bytes(), threads)
         })
     }
 }
@@ -118,20 +73,19 @@ impl HandwrittenVerifier {
 impl Verifier for HandwrittenVerifier {
     fn verify(&mut self, runner: &mut Runner, plan: &dyn Plan, poison: u8) -> Result<(), Failure> {
         runner.run(plan, poison)?;
-        let Err(mismatch) = self.compare(runner) else { return Ok(()) };
-        if !self.widen(runner).is_ok_and(|is_wider| is_wider) {
-            return Err(mismatch);
-        }
-        runner.run(plan, poison)?;
-        self.compare(runner)
+        let Err(mismatch) = self.compare(runner, |_| true) else { return Ok(()) };
+        let summed = self.sums.iter().flat_map(|sums| &sums.probe.outputs);
+        self.compare(runner, |place| summed.clone().all(|output| output.place != place))?;
+        let is_rounding = self.sums.as_mut().is_some_and(|sums| sums.is_only_rounding(runner, plan) == Ok(true));
+        if is_rounding { Ok(()) } else { Err(mismatch) }
     }
 
     fn verify_long_sums(&mut self, runner: &mut Runner, plan: &dyn Plan, _: &Candidate) -> Result<(), Failure> {
-        self.search(runner, Some(plan))
+        self.sums.as_mut().map_or(Ok(()), |sums| sums.find_lost_terms(runner, Some(plan)))
     }
 
     fn probe_reference(&mut self, runner: &mut Runner) -> Result<(), Failure> {
-        self.search(runner, None)
+        self.sums.as_mut().map_or(Ok(()), |sums| sums.find_lost_terms(runner, None))
     }
 }
 

@@ -1,51 +1,49 @@
-//! Searching the long sums of a user's kernel for a term that is missing, which rounding would hide.
+//! Searching the long sums of a user's kernel for terms that are missing, which rounding would hide.
 //!
 //! The candidate and the reference run on coarse inputs, on which sums of products are exact, with zeros outside a window.
-//! Where they differ, the window is halved again and again, towards the half in which they differ more. Rounding fades as
-//! the window shrinks, and a lost term does not. The verdict always comes from a few elements of the given inputs, whose
-//! sum is too short for rounding to explain a difference. So a kernel that is not exact on coarse inputs is never blamed.
+//! Where they differ by about a term or more, the window is halved again and again, towards the half in which they differ
+//! more. Rounding fades as the window shrinks, and a lost term does not. The verdict always comes from a few elements of the
+//! given inputs, whose sum is too short for rounding to matter. So a kernel is never blamed for being inexact.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use foretune_core::{Failure, FailureKind};
 
-use super::probe::{Inputs, Probe, Results};
+use super::probe::{Inputs, Probe, Results, SummedOutput};
 use super::rounding::Magnitudes;
+use super::window::{Window, largest};
 use crate::worker::Plan;
 use crate::worker::runner::Runner;
 
-/// Where a tolerance is this share of a typical term or more, it may hide one.
+/// Where a tolerance is this share of a typical term or more, it may hide one. A smaller difference is no lost term.
 const HIDING_SHARE: f64 = 0.1;
 /// So many terms leave one of them visible in an f32 even after a root or a division, and so many are still summed exactly.
 const VISIBLE_TERMS: f64 = (1 << 18) as f64;
 const EXACT_TERMS: f64 = (1 << 22) as f64;
-/// The first windows are at most so many, unless exact sums need more.
-const MOST_PARTS: f64 = 16.0;
-/// The first windows are made of scattered blocks of so many elements, so that they shorten the sums of rows and of columns.
-const BLOCK: usize = 1024;
-/// A difference that has fallen to this share of what it was is rounding.
-const FADED: f64 = 1.0 / 8.0;
+/// The search starts from at most so many shares of an input, unless exact sums need more.
+const MOST_SHARES: f64 = 16.0;
 /// A window of at most so many elements is judged, and its results may differ by this share of their magnitude.
 const SHORT_WINDOW: usize = 16;
 const SHORT_TOLERANCE: f64 = 2e-3;
-/// Results on zeros up to this share of the summed magnitudes are an offset, and no terms of the sum.
-const NEGLIGIBLE: f64 = 1e-3;
+/// An element's effect on a result is surely no rounding once it is so many epsilons of the magnitudes that were summed.
+const VISIBLE_EPSILONS: f64 = 4.0;
 
-/// The elements of the longest inputs that are not zeroed.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Window {
-    /// Which share of the blocks it takes, if not all.
-    part: Option<usize>,
-    range: Range<usize>,
+/// What a difference on a short window is taken for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scrutiny {
+    /// The candidate was right on the given inputs. Zeros may be far from the inputs that its algorithm is meant for, so it is
+    /// blamed only where it leaves an element out, or counts it twice.
+    LostTerms,
+    /// The candidate was off on the given inputs. That passes for rounding only if it has no difference on short sums.
+    AnyDifference,
 }
 
 pub(super) struct TermSearch {
     coarse: Inputs,
-    /// Into so many shares the blocks are divided.
-    parts: usize,
-    /// The reference's results on the coarse inputs.
-    expected: HashMap<Window, Results>,
+    /// The reference's results on the coarse inputs, and on the given ones.
+    expected_on_coarse: HashMap<Window, Results>,
+    expected_on_given: HashMap<Window, Results>,
 }
 
 /// The code that a search runs, and what it runs on.
@@ -57,23 +55,33 @@ pub(super) struct Subjects<'a> {
     pub given: &'a [Vec<u8>],
 }
 
-/// Whether the default tolerance of some output may hide one of its terms.
-pub(super) fn may_hide_a_term(probe: &Probe) -> bool {
-    probe.outputs.iter().any(|output| output.terms * output.relative >= HIDING_SHARE)
+/// The lengths of the inputs whose sums are so long that the tolerance of some output, or its rounding, may hide a term.
+pub(super) fn long_lengths(probe: &Probe) -> Vec<usize> {
+    let hides = |length: usize, output: &SummedOutput| {
+        let terms = length as f64 / output.operand.length as f64;
+        terms * output.relative.max(terms * output.epsilon() / 2.0) >= HIDING_SHARE
+    };
+    let mut lengths = Vec::from_iter(probe.inputs.iter().map(|input| input.length));
+    lengths.retain(|length| probe.outputs.iter().any(|output| hides(*length, output)));
+    lengths.sort_unstable();
+    lengths.dedup();
+    lengths
 }
 
-/// Whether zeros add nothing to the sums, so that a window does shorten them. That fails for a sum of `exp(x)`.
-pub(super) fn zeros_add_nothing(
-    probe: &Probe,
-    runner: &mut Runner,
-    reference: &dyn Plan,
-    given: &[Vec<u8>],
-    magnitudes: &Magnitudes,
-) -> Result<bool, Failure> {
-    load(probe, runner, given, &Window { part: None, range: 0..0 }, 1)?;
-    let on_zeros = probe.run(runner, reference)?;
-    let is_finite = on_zeros.iter().all(|value| value.is_finite());
-    Ok(is_finite && largest(on_zeros.into_iter()) <= NEGLIGIBLE * largest(magnitudes.summed.iter().copied()))
+impl Subjects<'_> {
+    /// The reference's results and the candidate's, with zeros outside the window.
+    fn run_both(
+        &mut self,
+        inputs: &[Vec<u8>],
+        window: &Window,
+        known: &mut HashMap<Window, Results>,
+    ) -> Result<[Results; 2], Failure> {
+        window.load(self.probe, self.runner, inputs)?;
+        if !known.contains_key(window) {
+            known.insert(window.clone(), self.probe.run(self.runner, self.reference)?);
+        }
+        Ok([known[window].clone(), self.probe.run(self.runner, self.candidate)?])
+    }
 }
 
 impl TermSearch {
@@ -88,131 +96,91 @@ impl TermSearch {
             magnitude if magnitude < 2.0 * steps[input] => steps[input].copysign(value),
             _ => (2.0 * steps[input]).copysign(value),
         };
-        let terms = most_terms(probe);
-        let parts = (terms / VISIBLE_TERMS).min(MOST_PARTS).max(terms / EXACT_TERMS).ceil() as usize;
-        Self { coarse: probe.changed(given, coarsen), parts, expected: HashMap::new() }
+        let coarse = probe.changed(given, coarsen);
+        Self { coarse, expected_on_coarse: HashMap::new(), expected_on_given: HashMap::new() }
     }
 
-    pub fn run(&mut self, subjects: &mut Subjects<'_>) -> Result<(), Failure> {
-        let probe = subjects.probe;
-        let first_windows = (0..self.parts).map(|part| Window { part: Some(part), range: 0..probe.longest });
-        let (mut window, first_difference) = self.worst_of(subjects, first_windows)?;
-        let typical_term = largest(self.expected[&window].iter().copied()) * self.parts as f64 / most_terms(probe);
-        if first_difference <= HIDING_SHARE * typical_term {
-            return Ok(());
+    /// Searches the sums over the inputs of this length.
+    pub fn run(&mut self, subjects: &mut Subjects<'_>, length: usize, scrutiny: Scrutiny) -> Result<(), Failure> {
+        // Terms are most often lost at the ends, where they are found even if the coarse sums are not exact.
+        let end = if scrutiny == Scrutiny::LostTerms { 1 } else { SHORT_WINDOW.min(length) };
+        let mut suspects = vec![0..end, length - end..length];
+
+        let terms = subjects.probe.terms(length);
+        let shares = Window::shares(length, (terms / VISIBLE_TERMS).min(MOST_SHARES).max(terms / EXACT_TERMS));
+        let terms_in_share = terms / shares.len() as f64;
+        let (mut window, mut difference) = self.worst_of(subjects, shares)?;
+        let typical_term = largest(self.expected_on_coarse[&window].iter().copied()) / terms_in_share;
+        while difference > HIDING_SHARE * typical_term {
+            suspects.extend((window.range.len() <= SHORT_WINDOW).then(|| window.range.clone()));
+            let Some(halves) = window.halves() else { break };
+            (window, difference) = self.worst_of(subjects, halves)?;
         }
-        while window.range.len() > 1 {
-            let Range { start, end } = window.range;
-            let middle = start.midpoint(end);
-            let halves = [start..middle, middle..end].map(|range| Window { range, ..window });
-            let (half, difference) = self.worst_of(subjects, halves.into_iter())?;
-            if difference <= FADED * first_difference {
-                break;
-            }
-            window = half;
-            if window.range.len() <= SHORT_WINDOW {
-                judge(subjects, window.range.clone())?;
-            }
-        }
-        Ok(())
+
+        let on_zeros = subjects.run_both(subjects.given, &Window::of(length, 0..0), &mut self.expected_on_given)?;
+        suspects.into_iter().rev().try_for_each(|range| self.judge(subjects, length, range, &on_zeros, scrutiny))
     }
 
     /// The window in which the candidate differs most from the reference, and by how much.
     fn worst_of(
         &mut self,
         subjects: &mut Subjects<'_>,
-        windows: impl Iterator<Item = Window>,
+        windows: impl IntoIterator<Item = Window>,
     ) -> Result<(Window, f64), Failure> {
-        let Subjects { probe, runner, reference, candidate, .. } = subjects;
         let mut differences = Vec::new();
         for window in windows {
-            load(probe, runner, &self.coarse, &window, self.parts)?;
-            if !self.expected.contains_key(&window) {
-                self.expected.insert(window.clone(), probe.run(runner, *reference)?);
-            }
-            let found = probe.run(runner, *candidate)?;
-            let difference = largest(found.iter().zip(&self.expected[&window]).map(|(found, right)| found - right));
-            differences.push((window, difference));
+            let [expected, found] = subjects.run_both(&self.coarse, &window, &mut self.expected_on_coarse)?;
+            differences.push((window, largest(found.iter().zip(expected).map(|(found, expected)| found - expected))));
         }
         Ok(differences.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("there is a window"))
     }
-}
 
-/// Judges the first and the last few elements, where terms are most often lost.
-pub(super) fn judge_ends(subjects: &mut Subjects<'_>) -> Result<(), Failure> {
-    let length = subjects.probe.longest;
-    judge(subjects, 0..SHORT_WINDOW.min(length))?;
-    judge(subjects, length.saturating_sub(SHORT_WINDOW)..length)
-}
-
-/// Fails if the candidate is wrong on the given inputs, with zeros outside this short range.
-fn judge(subjects: &mut Subjects<'_>, range: Range<usize>) -> Result<(), Failure> {
-    let Subjects { probe, runner, reference, candidate, given } = subjects;
-    let mut run_both = |range: Range<usize>| {
-        load(probe, runner, given, &Window { part: None, range }, 1)?;
-        Ok::<_, Failure>([probe.run(runner, *reference)?, probe.run(runner, *candidate)?])
-    };
-    let [expected_on_zeros, found_on_zeros] = run_both(0..0)?;
-    let [expected, found] = run_both(range.clone())?;
-    // A difference that is there without the window, from rounding or from the breaking of ties, is not the window's.
-    let first_wrong = |magnitudes: &[f64]| {
-        probe.elements().enumerate().find(|(at, (output, _))| {
-            let on_zeros = expected_on_zeros[*at];
-            let background = output.terms * output.epsilon() * on_zeros.abs() + (found_on_zeros[*at] - on_zeros).abs();
-            let allowed = SHORT_TOLERANCE.max(output.relative) * magnitudes[*at].abs() + 2.0 * background;
-            (found[*at] - expected[*at]).abs() > allowed
-        })
-    };
-    if first_wrong(&expected).is_none() {
-        return Ok(());
-    }
-    // Even a short sum may cancel.
-    let copies = probe.inputs.iter().map(|input| runner.operands.input(&input.name).map(<[u8]>::to_vec));
-    let windowed: Inputs = copies.collect::<Result<_, _>>()?;
-    let magnitudes = Magnitudes::measure(probe, runner, *reference, &windowed)?;
-    let Some((at, (output, index))) = first_wrong(&magnitudes.summed) else { return Ok(()) };
-    let longest = probe.inputs.iter().filter(|input| input.length == probe.longest);
-    let names = Vec::from_iter(longest.map(|input| format!("`{}`", input.name))).join(" and ");
-    Err(FailureKind::WrongResult.because(format!(
-        "a long sum has a term that is missing or wrong: with zeros in all but elements {} to {} of {names}, element {index} of `{}` is {:e}, and should be {:e}",
-        range.start,
-        range.end - 1,
-        output.operand.name,
-        found[at],
-        expected[at]
-    )))
-}
-
-/// Loads the inputs, with zeros outside the window in the longest ones.
-fn load(probe: &Probe, runner: &mut Runner, inputs: &[Vec<u8>], window: &Window, parts: usize) -> Result<(), Failure> {
-    let Range { start, end } = window.range;
-    let is_taken = |block: &usize| window.part.is_none_or(|part| scatter(*block) % parts == part);
-    for (input, contents) in probe.inputs.iter().zip(inputs) {
-        runner.rewrite(&input.name, |bytes| {
-            if input.length < probe.longest {
-                return bytes.copy_from_slice(contents);
+    /// Fails if the candidate is wrong on the given inputs, with zeros outside this short range.
+    fn judge(
+        &mut self,
+        subjects: &mut Subjects<'_>,
+        length: usize,
+        range: Range<usize>,
+        [expected_on_zeros, found_on_zeros]: &[Results; 2],
+        scrutiny: Scrutiny,
+    ) -> Result<(), Failure> {
+        let window = Window::of(length, range.clone());
+        let [expected, found] = subjects.run_both(subjects.given, &window, &mut self.expected_on_given)?;
+        let Subjects { probe, runner, reference, .. } = subjects;
+        let is_wrong = |at: usize, output: &SummedOutput, magnitude: f64| {
+            let tolerance = SHORT_TOLERANCE.max(output.relative);
+            // A sum that zeros add to has its rounding without the window too.
+            let background = output.terms * output.epsilon() * expected_on_zeros[at].abs();
+            if scrutiny == Scrutiny::AnyDifference {
+                return (found[at] - expected[at]).abs() > tolerance * magnitude + background;
             }
-            bytes.fill(0);
-            let width = input.element.bytes();
-            for block in (start / BLOCK..end.div_ceil(BLOCK)).filter(is_taken) {
-                let kept = (block * BLOCK).max(start) * width..((block + 1) * BLOCK).min(end) * width;
-                bytes[kept.clone()].copy_from_slice(&contents[kept]);
-            }
-        })?;
+            let effect = expected[at] - expected_on_zeros[at];
+            let times_counted = (found[at] - found_on_zeros[at]) / effect;
+            (found_on_zeros[at] - expected_on_zeros[at]).abs() <= background
+                && effect.abs() > VISIBLE_EPSILONS * output.resolution() * magnitude
+                && [0.0, 2.0].iter().any(|times| (times_counted - times).abs() <= tolerance)
+        };
+        let first_wrong = |magnitudes: &[f64]| {
+            probe.elements().enumerate().find(|(at, (output, _))| is_wrong(*at, output, magnitudes[*at].abs()))
+        };
+        if first_wrong(&expected).is_none() {
+            return Ok(());
+        }
+        // Even a short sum may cancel.
+        let copies = probe.inputs.iter().map(|input| runner.operands.input(&input.name).map(<[u8]>::to_vec));
+        let windowed: Inputs = copies.collect::<Result<_, _>>()?;
+        let magnitudes = Magnitudes::measure(probe, runner, *reference, &windowed)?;
+        let Some((at, (output, index))) = first_wrong(&magnitudes.summed) else { return Ok(()) };
+
+        let zeroed = probe.inputs.iter().filter(|input| input.length == length);
+        let names = Vec::from_iter(zeroed.map(|input| format!("`{}`", input.name))).join(" and ");
+        let elements = match range.len() {
+            1 => format!("element {}", range.start),
+            _ => format!("elements {} to {}", range.start, range.end - 1),
+        };
+        Err(FailureKind::WrongResult.because(format!(
+            "a long sum loses a term, or counts it twice: with zeros in all but {elements} of {names}, element {index} of `{}` is {:e}, and should be {:e}",
+            output.operand.name, found[at], expected[at]
+        )))
     }
-    Ok(())
-}
-
-/// Fibonacci hashing, so that no stride of the kernel's meets only one share of the blocks.
-fn scatter(block: usize) -> usize {
-    ((block as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize
-}
-
-fn most_terms(probe: &Probe) -> f64 {
-    probe.outputs.iter().map(|output| output.terms).fold(1.0, f64::max)
-}
-
-/// The largest finite magnitude, or zero.
-fn largest(values: impl Iterator<Item = f64>) -> f64 {
-    values.map(f64::abs).filter(|value| value.is_finite()).fold(0.0, f64::max)
 }

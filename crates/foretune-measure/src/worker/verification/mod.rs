@@ -1,7 +1,8 @@
 //! Judging a candidate's results.
 //!
 //! `generated` judges the code of an expression, whose arithmetic is known. `handwritten` judges a user's kernel, which is a
-//! black box: `rounding` works out how much rounding its sums may have, and `lost_terms` searches them for missing terms.
+//! black box. Its `sums` are judged by running it on other inputs: `rounding` works out how much rounding they may have, and
+//! `lost_terms` searches them for missing terms.
 
 mod comparison;
 mod generated;
@@ -9,6 +10,8 @@ mod handwritten;
 mod lost_terms;
 mod probe;
 mod rounding;
+mod sums;
+mod window;
 
 use foretune_core::Failure;
 

@@ -5,6 +5,9 @@ use foretune_core::{Access, Body, Element, Expectation, Failure, Operand, Passin
 use crate::worker::runner::Runner;
 use crate::worker::{POISON, Plan};
 
+const F16_EPSILON: f64 = 1.0 / 1024.0;
+const BF16_EPSILON: f64 = 1.0 / 128.0;
+
 /// Contents for each of a probe's inputs.
 pub(super) type Inputs = Vec<Vec<u8>>;
 /// The elements of all of a probe's outputs, one output after the other.
@@ -16,8 +19,6 @@ pub(super) struct Probe {
     pub inputs: Vec<Operand>,
     /// The outputs of reals that have no tolerance of the user's.
     pub outputs: Vec<SummedOutput>,
-    /// The elements in the longest argument.
-    pub longest: usize,
 }
 
 pub(super) struct SummedOutput {
@@ -34,6 +35,15 @@ impl SummedOutput {
     /// Of the type that its sums are taken in. Narrower types than f32 are summed in f32.
     pub fn epsilon(&self) -> f64 {
         if self.operand.element == Element::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+    }
+
+    /// The distance from 1 to the next value of its own type.
+    pub fn resolution(&self) -> f64 {
+        match self.operand.element {
+            Element::F16 => F16_EPSILON,
+            Element::Bf16 => BF16_EPSILON,
+            _ => self.epsilon(),
+        }
     }
 }
 
@@ -63,7 +73,12 @@ impl Probe {
             (expectation.is_default && is_real(operand)).then_some(output)
         });
         let outputs = Vec::from_iter(summed);
-        (!outputs.is_empty()).then_some(Self { inputs, outputs, longest })
+        (!outputs.is_empty()).then_some(Self { inputs, outputs })
+    }
+
+    /// The most terms that an element has, if the outputs are sums over an input of this length.
+    pub fn terms(&self, length: usize) -> f64 {
+        self.outputs.iter().map(|output| length as f64 / output.operand.length as f64).fold(1.0, f64::max)
     }
 
     /// The output that each of the [`Results`] belongs to, and its index there.
@@ -88,12 +103,16 @@ impl Probe {
 
     /// Runs on the inputs that were last loaded.
     pub fn run(&self, runner: &mut Runner, plan: &dyn Plan) -> Result<Results, Failure> {
-        runner.run(plan, POISON)?;
+        runner.run(plan, POISON).map(|()| self.results(runner))
+    }
+
+    /// Those of the last run.
+    pub fn results(&self, runner: &Runner) -> Results {
         let read = |(output, index): (&SummedOutput, usize)| {
             let element = output.operand.element;
             element.read(&runner.outputs[output.place].bytes()[index * element.bytes()..][..element.bytes()])
         };
-        Ok(self.elements().map(read).collect())
+        self.elements().map(read).collect()
     }
 
     /// A copy of the inputs with each value changed. `change` gets the input's position, the index and the value.

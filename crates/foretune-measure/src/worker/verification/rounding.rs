@@ -16,6 +16,8 @@ const NUDGE: f64 = 1.0 / 16.0;
 const FEW_ROUNDINGS: f64 = 8.0;
 /// The first so many quarters of the inputs stand for the partial sums of a loop.
 const QUARTERS: [usize; 3] = [1, 2, 3];
+/// Half of every so many elements stand for the partial sums of a vector's lanes.
+const LANES: [usize; 3] = [2, 4, 16];
 
 /// Estimates for each element of the results.
 pub(super) struct Magnitudes {
@@ -50,8 +52,10 @@ impl Magnitudes {
         for quarters in QUARTERS {
             include_part(&|input, index| 4 * index < quarters * probe.inputs[input].length)?;
         }
-        // A vector's lanes sum every other element, and one array may cancel another.
-        include_part(&|_, index| index.is_multiple_of(2))?;
+        for lanes in LANES {
+            include_part(&|_, index| index % lanes < lanes / 2)?;
+        }
+        // One array may cancel another.
         for chosen in 0..probe.inputs.len() {
             include_part(&|input, _| input == chosen)?;
         }
@@ -62,14 +66,16 @@ impl Magnitudes {
 
     /// The error that rounding may cause in each element.
     ///
-    /// Errors of random sign grow with the root of a sum's length. Once a partial sum dwarfs its terms, every addition may
-    /// round the same way. That can hide many terms, so it is allowed for only where lost terms `are_searched` for.
-    pub fn allowances(&self, probe: &Probe, are_searched: bool) -> Results {
+    /// Each addition errs by a share of a partial sum, and errors of random sign grow with the root of a sum's length. Where
+    /// most terms have one sign, every addition may round the same way. That can hide many terms, so it is allowed for only
+    /// `with_bias`.
+    pub fn allowances(&self, probe: &Probe, with_bias: bool) -> Results {
         let elements = probe.elements().zip(self.summed.iter().zip(&self.peak));
         let allowances = elements.map(|((output, _), (summed, peak))| {
-            let random = (FEW_ROUNDINGS + 2.0 * output.terms.sqrt()) * summed;
-            let one_sided = if are_searched { output.terms / 2.0 * peak } else { 0.0 };
-            output.epsilon() * (random + one_sided)
+            let root = output.terms.sqrt();
+            let of_terms = FEW_ROUNDINGS * summed * (FEW_ROUNDINGS / root).min(1.0);
+            let one_sided_share = if with_bias && *summed > 0.0 { peak / summed } else { 0.0 };
+            output.epsilon() * (of_terms + (2.0 * root + one_sided_share * output.terms / 2.0) * peak)
         });
         allowances.collect()
     }

@@ -1,0 +1,42 @@
+//! Stored trials that say more about the machine than about their configuration.
+//!
+//! A run stores none of these by default. They come from a run with a raised `--max-interference`, or from a version that
+//! did not watch for disturbances.
+
+use std::collections::HashMap;
+
+use foretune_core::{FailureKind, Outcome, Records, Trial, Verification, stats};
+
+/// A control that nothing watched was disturbed if it took so many times the lower quartile of its task's.
+const DISTURBED_CONTROL: f64 = 5.0;
+
+/// Whether a trial's own record shows a disturbance.
+pub(crate) fn was_disturbed(trial: &Trial, most_interference: f64) -> bool {
+    match &trial.outcome {
+        Outcome::Measured(timing) => timing.interference.is_some_and(|share| share > most_interference),
+        Outcome::Failed(failure) => match failure.kind {
+            _ if trial.verification == Verification::Imported => false,
+            FailureKind::RuntimeError => failure.is_refusal() && failure.message.ends_with("out of memory"),
+            FailureKind::Disturbed => true,
+            FailureKind::CompileError | FailureKind::WrongResult | FailureKind::Timeout => false,
+        },
+    }
+}
+
+/// Drops the trials that lost more than this share of a sample to other processes, or that the machine made fail. It returns
+/// how many that were. Call it on records before a model is trained or judged on them.
+pub fn discard_disturbed(records: &mut Records, most_interference: f64) -> usize {
+    let usual_control_ms = |trials: Vec<&Trial>| {
+        let timings = trials.into_iter().filter_map(|trial| trial.outcome.timing());
+        stats::quantile(&Vec::from_iter(timings.map(|timing| timing.control_ms)), 0.25)
+    };
+    let usual_ms: HashMap<_, _> =
+        records.by_task().into_iter().map(|(task, trials)| (task.clone(), usual_control_ms(trials))).collect();
+    let has_disturbed_control = |trial: &Trial| {
+        let unwatched = trial.outcome.timing().filter(|timing| timing.interference.is_none());
+        unwatched.is_some_and(|timing| timing.control_ms > DISTURBED_CONTROL * usual_ms[&*trial.task])
+    };
+    let before = records.trials.len();
+    records.trials.retain(|trial| !(was_disturbed(trial, most_interference) || has_disturbed_control(trial)));
+    before - records.trials.len()
+}
