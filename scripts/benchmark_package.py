@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Measures the installed wheel, for docs/python.md and docs/report.md. Run it on an idle machine, with its Python.
 
-solver     conjugate gradients on a 2-D Poisson matrix of a million rows, against SciPy's products
+solver     conjugate gradients on a 2-D Poisson matrix of a million rows, against SciPy's products,
+           with an operator that was tuned in float64 and one that is promoted from float32
 call       what a call from Python adds, and the time of `foretune --help`
 report     a report on 100,000 trials, which needs polars
 """
@@ -57,14 +58,19 @@ def solver() -> None:
     right, started = np.random.default_rng(0).standard_normal(SIDE * SIDE), time.perf_counter()
     op = foretune.tune("spmv", A=matrix, budget=10)
     print(f"Tuned in {time.perf_counter() - started:.1f} s: {op.variant}")
+    promoted = foretune.tune("spmv", A=matrix.astype(np.float32), budget=10)
+    started = time.perf_counter()
+    promoted @ right
+    print(f"A float32 operator's first float64 product takes {time.perf_counter() - started:.1f} s")
     answers = []
-    for name, own in (("SciPy", matrix), ("Foretune", op)):
-        alone = seconds_of(lambda own=own: own @ right, 20)  # type: ignore[misc]
-        answer, times, whole = solve(own, right)
+    for name, operator in (("SciPy", matrix), ("Foretune", op), ("Foretune, promoted", promoted)):
+        alone = seconds_of(lambda operator=operator: operator @ right, 20)  # type: ignore[misc]
+        answer, times, whole = solve(operator, right)
         answers.append(answer)
         within = f"{1e3 * np.mean(times):.2f} ms in the solver, which takes {len(times)} in {whole:.1f} s"
         print(f"{name}: a product takes {1e3 * alone:.2f} ms alone, and {within}")
-    print(f"The answers differ by {np.linalg.norm(answers[0] - answers[1]) / np.linalg.norm(answers[0]):.1e}")
+    difference = max(np.linalg.norm(answers[0] - answer) for answer in answers[1:]) / np.linalg.norm(answers[0])
+    print(f"The answers differ by {difference:.1e}")
 
 
 def call() -> None:
@@ -73,8 +79,8 @@ def call() -> None:
     spmv, spmm = foretune.tune("spmv", A=matrix, budget=3), foretune.tune("spmm", A=matrix, N=4, budget=3)
     out = np.empty((8, 4))
     calls = {"op @ x": lambda: spmv @ x, "op.matvec(x)": lambda: spmv.matvec(x), "op(B)": lambda: spmm(B)}
-    for name, own in (calls | {"op(B, out=C)": lambda: spmm(B, out=out)}).items():
-        print(f"{name}: {1e6 * seconds_of(own, 20_000):.1f} µs")
+    for name, product in (calls | {"op(B, out=C)": lambda: spmm(B, out=out)}).items():
+        print(f"{name}: {1e6 * seconds_of(product, 20_000):.1f} µs")
     print(f"--help: {1e3 * seconds_of(lambda: subprocess.check_output([BINARY, '--help']), 10):.1f} ms")
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import files
@@ -88,9 +89,15 @@ def run(command: str, arguments: Iterable[StrPath], options: Mapping[str, Any], 
             raise Error(_complaint("".join(notes)) or f"foretune ended with status {process.returncode}")
         for note in notes:
             if note.startswith("warning: "):
-                warnings.warn(note.removeprefix("warning: ").rstrip(), stacklevel=3)
+                warnings.warn(note.removeprefix("warning: ").rstrip(), stacklevel=_stack_level_of_user())
         result.seek(0)
         return json.load(result)
+
+
+def _stack_level_of_user() -> int:
+    """Returns the `stacklevel` at which a warning of the caller's points at the first frame outside this package."""
+    modules = (frame.f_globals.get("__package__") for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return next((level for level, package in enumerate(modules, 1) if package != __package__), 1)
 
 
 def _stop(process: "subprocess.Popen[str]") -> None:

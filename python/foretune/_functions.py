@@ -7,8 +7,9 @@ from typing import Any, Literal, overload
 
 from . import _plan
 from ._command import StrPath, run
+from ._kernel import is_expression, text_of
 from ._operator import MatrixOperator, Operator, operator_of
-from ._request import is_expression, request
+from ._request import request
 from ._results import TRIAL_FIELDS, Row, Tuning, rows
 
 
@@ -32,22 +33,34 @@ def tune(
     Name the sparse operand and the sizes, as in `tune("spmm", A=matrix, N=64)`. A dense array in the place of a size
     gives its shape. `device` is "cpu" or "cuda[:I]". Without a `budget` of new measurements, the search ends when
     further gain is unlikely. The type is float32 where every operand's fits that, and else float64, or `dtype`.
+    A keyword that names one of the kernel's sizes or operands is that, even if an option has the same name.
     """
     if not is_expression(kernel):
         raise ValueError(f"{os.fspath(kernel)} is no expression, and so gives no operator; use foretune.tune_kernel")
-    device = str(device)
-    _plan.ensure_buildable(device)
+    named |= {"budget": budget, "device": device, "verbose": verbose}
     with tempfile.TemporaryDirectory() as folder:
         asked = request("tune", kernel, named, Path(folder), needs_values=True)
+        text = text_of(kernel)
+        device = str(asked.options.get("device", "cpu"))
+        _plan.ensure_buildable(device)
         export = asked.options.get("export")
-        found = run(
-            "tune", [kernel], asked.options | {"budget": budget, "device": device, "export": export or folder}, verbose
-        )
-        source = Path(found["exported"][0])
-        code = _plan.Code(source.stem, source.read_text(encoding="utf-8"))
+        found = run("tune", [kernel], asked.options | {"device": device, "export": export or folder}, asked.verbose)
+        code = _plan.Code.read(Path(found["exported"][0]))
     found["exported"] = found["exported"] if export else []
-    about = {"tuning": found, "is_linear": kernel == "spmv", "has_sparse_output": "sparse_output" in asked.roles}
+    about = {
+        "tuning": found,
+        "text": text,
+        "is_linear": kernel == "spmv",
+        "has_sparse_output": asked.has_sparse_output,
+        "dtype_is_given": asked.dtype_is_given,
+    }
     return operator_of(about, code, asked.sparse, device)
+
+
+def _run_on_kernel(command: str, kernel: StrPath, named: dict[str, Any], **fixed_options: Any) -> Any:
+    with tempfile.TemporaryDirectory() as folder:
+        asked = request(command, kernel, named, Path(folder))
+        return run(command, [kernel], asked.options | fixed_options, asked.verbose)
 
 
 def tune_kernel(
@@ -60,26 +73,20 @@ def tune_kernel(
     named["budget"] = budget
     if kernel is None:
         return Tuning(run("tune", [], named, verbose))
-    with tempfile.TemporaryDirectory() as folder:
-        return Tuning(run("tune", [kernel], request("tune", kernel, named, Path(folder)).options, verbose))
+    return Tuning(_run_on_kernel("tune", kernel, named | {"verbose": verbose}))
 
 
 def collect(kernel: StrPath, /, *, samples: int | None = None, verbose: bool = False, **named: Any) -> list[Row]:
     """Measures until each input has so many trials, and returns all their trials, stored ones too."""
-    with tempfile.TemporaryDirectory() as folder:
-        options = request("collect", kernel, named, Path(folder)).options
-        found = run("collect", [kernel], options | {"samples": samples, "list_trials": True}, verbose)
+    found = _run_on_kernel("collect", kernel, named | {"samples": samples, "verbose": verbose}, list_trials=True)
     return rows(found["trials"], {"input": None, "device": None} | TRIAL_FIELDS)
 
 
 def predict(kernel: StrPath, /, *, top: int | None = None, verbose: bool = False, **named: Any) -> list[Row]:
     """The configurations that are expected to be fastest, with their times and intervals. It measures nothing."""
-    with tempfile.TemporaryDirectory() as folder:
-        found = run(
-            "predict", [kernel], request("predict", kernel, named, Path(folder)).options | {"top": top}, verbose
-        )
-    for own in found["predictions"]:
-        own["low_time_ms"], own["high_time_ms"] = own["interval_ms"] or (None, None)
+    found = _run_on_kernel("predict", kernel, named | {"top": top, "verbose": verbose})
+    for prediction in found["predictions"]:
+        prediction["low_time_ms"], prediction["high_time_ms"] = prediction["interval_ms"] or (None, None)
     return rows(found["predictions"], dict.fromkeys(["time_ms", "low_time_ms", "high_time_ms", "speedup_over_default"]))
 
 

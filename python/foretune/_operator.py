@@ -14,12 +14,14 @@ from scipy.sparse.linalg import LinearOperator
 from . import _plan, _sparse
 from ._command import Error, StrPath
 from ._cuda import CudaCaller
-from ._host import HostCaller
+from ._cuda_plan import CudaPlan
+from ._kernel import text_of_export
+from ._promotion import PromotingCaller
 from ._request import FLOATS
 from ._results import Tuning
 
-# Of a saved operator.
-FORMAT = 1
+# The version of a saved operator. From 2 on, its values may be wider than its kernel's type.
+FORMAT = 2
 
 
 class Operator:
@@ -28,31 +30,39 @@ class Operator:
     tuning: Tuning
     """The winning configuration, its time, and the trials that led to it."""
     device: str
+    dtype: np.dtype[Any]
+    """The narrowest type of a result. On the CPU a wider operand gives a wider result, as in SciPy."""
     shapes: dict[str, tuple[int, ...]]
-    """Of the dense operands, in their order."""
+    """The shapes of the dense operands, in their order."""
 
     def __init__(self, about: dict[str, Any], code: _plan.Code, sparse: _sparse.Entries | None, device: str) -> None:
         self._about, self._code, self._sparse = about, code, sparse
         self.tuning, self.device = Tuning(about["tuning"]), device
         report = self.tuning.report
-        parameters = [(own["name"], tuple(own["shape"])) for own in report["arrays"]]
-        self.dtype, self.shapes = FLOATS[report["dtype"]], dict(parameters[:-1])
-        self._caller: HostCaller | CudaCaller
+        parameters = [(array["name"], tuple(array["shape"])) for array in report["arrays"]]
+        self.shapes = dict(parameters[:-1])
+        self._caller: PromotingCaller | CudaCaller
         if device == "cpu":
-            plan = _plan.HostPlan(code, sparse, len(parameters), report["threads"])
-            self._caller = HostCaller(plan, parameters, self.dtype)
+            self._caller = PromotingCaller(about, code, sparse, parameters)
         else:
             number = int(device.partition(":")[2] or 0)
-            self._caller = CudaCaller(_plan.CudaPlan(code, sparse, len(parameters), number), parameters, self.dtype)
+            plan = CudaPlan(code, sparse, FLOATS[report["dtype"]], len(parameters), number)
+            self._caller = CudaCaller(plan, parameters)
+        self.dtype = self._caller.dtype
         self._wraps_output = about["has_sparse_output"] and device == "cpu"
 
     def __call__(self, /, *operands: Any, out: Any = None, stream: Any = None, **named: Any) -> Any:
         """Takes the dense operands in the order declared, or by name, and returns the result, which `out` may hold.
 
         An output that is `like` the sparse operand is a SciPy array. In `out`, and on CUDA, it is only the values.
+        An operand that is called `out` or `stream` takes that keyword, unless it is given by position.
         """
         if named or len(operands) != len(self.shapes):
             rest = list(self.shapes)[len(operands) :]
+            if "out" in rest and out is not None:
+                named["out"], out = out, None
+            if "stream" in rest and stream is not None:
+                named["stream"], stream = stream, None
             if len(operands) > len(self.shapes) or set(rest) != named.keys():
                 raise TypeError(f"this operator takes {', '.join(self.shapes) or 'no operand'}")
             operands += tuple(named[name] for name in rest)
@@ -67,15 +77,22 @@ class Operator:
     @property
     def variant(self) -> str:
         """It begins with "tuned", or with "general" where the tuned format did not fit."""
-        return self._caller.plan.variant()
+        return self._caller.variant()
 
     def update(self, array: Any) -> None:
-        """Takes the values of a sparse array with the same entries, in the same order. Nothing is tuned again."""
-        new = _sparse.Entries.of("the array", _sparse.read("the array", array), self.dtype)
-        if self._sparse is None or not self._sparse.has_pattern_of(new):
-            raise ValueError("update needs the pattern that the operator was tuned with, in the same order")
-        self._caller.plan.update(new.values)
-        self._sparse = new
+        """Takes the values of a sparse array that has the same entries, in any format and order.
+
+        On the CPU, values that need float64 make that the operator's `dtype`, unless `tune` was given one.
+        """
+        if self._sparse is None:
+            raise ValueError("update needs the pattern of a sparse operand, and this kernel has none")
+        array = _sparse.read("the array", array)
+        entries = self._sparse.with_values_of(_sparse.Entries.of("the array", array, self._caller.plan.dtype))
+        if entries is None:
+            raise ValueError("update needs the pattern that the operator was tuned with, stored zeros included")
+        with self._caller.plan.lock:
+            self._caller.update(entries, array.dtype)
+            self._sparse, self.dtype = entries, self._caller.dtype
 
     def save(self, path: StrPath) -> None:
         """Writes one file, with the kernel's source and the sparse operand. It is whole or not there."""
@@ -83,7 +100,7 @@ class Operator:
         arrays: dict[str, Any] = {"operator": np.frombuffer(json.dumps(fields).encode(), np.uint8)}
         if self._sparse is not None:
             arrays |= {"shape": self._sparse.shape, "values": self._sparse.values}
-            arrays |= {f"indices{mode}": own for mode, own in enumerate(self._sparse.indices)}
+            arrays |= {f"indices{mode}": index for mode, index in enumerate(self._sparse.indices)}
         target = Path(path).resolve()
         if target.exists() and not target.is_file():
             raise Error(f"cannot write {os.fspath(path)}: it is not a regular file")
@@ -122,14 +139,22 @@ class MatrixOperator(Operator, LinearOperator):  # type: ignore[misc, type-arg, 
         return self._caller((operand,), None, None)
 
     def _matvec(self, x: Any) -> Any:
-        return self._caller((np.asarray(x).reshape(-1),), None, None)
+        return self._caller((np.ravel(x),), None, None)
 
     def _rmatvec(self, x: Any) -> Any:
         assert self._sparse is not None
-        return self._sparse.with_values(self._sparse.values).T @ x
+        values = self._sparse.values.astype(np.finfo(np.promote_types(self.dtype, x.dtype)).dtype, copy=False)
+        return self._sparse.with_values(values).T @ x
 
 
 def operator_of(about: dict[str, Any], code: _plan.Code, sparse: _sparse.Entries | None, device: str) -> Operator:
+    """Pickles refer to this function by name."""
+    about = dict(about)
+    if "text" not in about:
+        # Format 1 lacks these fields, and its sparse operand may repeat entries.
+        about |= {"text": None if about["is_linear"] else text_of_export(code.source), "dtype_is_given": False}
+        if sparse is not None:
+            sparse = _sparse.Entries.of("the saved operand", sparse.with_values(sparse.values), sparse.values.dtype)
     if about["is_linear"] and device == "cpu" and sparse is not None:
         return MatrixOperator(about, code, sparse, device)
     return Operator(about, code, sparse, device)

@@ -1,5 +1,6 @@
 """An export, compiled and loaded, with the plan that its `prepare` made."""
 
+import contextlib
 import ctypes
 import os
 import re
@@ -9,12 +10,13 @@ import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
-from ctypes import c_char_p, c_int, c_int64, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import c_char_p, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ._command import Error
@@ -27,13 +29,17 @@ class Code:
     """The prefix of its functions."""
     source: str
 
+    @classmethod
+    def read(cls, path: Path) -> "Code":
+        return cls(path.stem, path.read_text(encoding="utf-8"))
+
 
 def ensure_buildable(device: str) -> None:
     """Before any time goes into tuning."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise ValueError(f'an operator runs on "cpu" or "cuda[:I]"; for {device!r} use foretune.tune_kernel')
     if device != "cpu":
-        _nvcc()
+        nvcc()
 
 
 def _cc() -> tuple[list[str], list[str]]:
@@ -44,7 +50,7 @@ def _cc() -> tuple[list[str], list[str]]:
     return [*command, "-O3", "-march=native", "-fopenmp", "-fPIC"], libraries
 
 
-def _nvcc() -> tuple[list[str], list[str]]:
+def nvcc() -> tuple[list[str], list[str]]:
     folders = [os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin"), *os.get_exec_path()]
     found = shutil.which("nvcc", path=os.pathsep.join(folders))
     if found is None:
@@ -53,7 +59,7 @@ def _nvcc() -> tuple[list[str], list[str]]:
     return [found, "-O3", "-arch=native", "-Xcompiler=-fPIC"], [f"-L{Path(found).parent.parent / 'lib'}"]
 
 
-def _workshop() -> Path | None:
+def _build_folder() -> Path | None:
     """The temporary folder, unless that forbids running what it holds."""
     if not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
         return None
@@ -62,10 +68,10 @@ def _workshop() -> Path | None:
     return cache
 
 
-def _build(compiler: list[str], libraries: list[str], code: Code, helpers: str) -> ctypes.CDLL:
+def build(compiler: list[str], libraries: list[str], code: Code, helpers: str) -> ctypes.CDLL:
     """Compiles the export together with one of this package's files."""
     # On NFS a library that is loaded cannot be deleted.
-    with tempfile.TemporaryDirectory(dir=_workshop(), ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(dir=_build_folder(), ignore_cleanup_errors=True) as folder:
         source, library = Path(folder, "export").with_suffix(Path(helpers).suffix), Path(folder, "export.so")
         source.write_text(code.source, encoding="utf-8")
         files = [str(source), str(Path(__file__).with_name(helpers))]
@@ -97,38 +103,49 @@ def _run(words: list[str], folder: str) -> str:
     return printed
 
 
-class Plan:
-    """What the two kinds share. Each call into the export lies between the helpers' `ft_enter` and `ft_leave`."""
+Scope = Callable[..., Any]
+"""Calls a function on the arguments that follow it, with the threads or the GPU that an export needs."""
 
-    def __init__(self, library: ctypes.CDLL, name: str, sparse: Entries | None, setting: int) -> None:
-        self.library, self.name, self.setting = library, name, setting
-        self.lock = threading.Lock()
+
+def clean_up(scope: Scope, function: Any, *arguments: Any) -> None:
+    """A GPU that has failed, or that a forked child cannot use, needs no cleaning up. The next product reports it."""
+    with contextlib.suppress(Error):
+        scope(function, *arguments)
+
+
+class Plan:
+    """What the CPU's and CUDA's plans share."""
+
+    def __init__(
+        self, library: ctypes.CDLL, name: str, sparse: Entries | None, dtype: np.dtype[Any], scope: Scope
+    ) -> None:
+        self.library, self.name, self.dtype, self.scope = library, name, dtype, scope
+        self.lock = threading.RLock()
         _plans.add(self)
-        self.enter, self.leave = library.ft_enter, library.ft_leave
         sizes, arrays = [], []
         if sparse is not None:
             sizes = [*sparse.shape] if len(sparse.shape) == 2 else [*sparse.shape, len(sparse.values)]
-            arrays = [own.ctypes.data for own in (*sparse.indices, sparse.values)]
+            arrays = [*sparse.indices, sparse.values.astype(dtype, copy=False)]
         prepare = self.function("prepare", c_void_p, [c_int64] * len(sizes) + [c_void_p] * len(arrays))
-        self.handle = self.call(prepare, *sizes, *arrays)
+        self.handle = self.call(prepare, *sizes, *[array.ctypes.data for array in arrays])
         if not self.handle:
             raise Error("the kernel could not be prepared: its operand is invalid, or memory or the device is lacking")
         # At exit, other threads may still be running the kernel.
-        weakref.finalize(self, self.function("free", None, [c_void_p]), self.handle).atexit = False
+        weakref.finalize(self, clean_up, scope, self.function("free", None, [c_void_p]), self.handle).atexit = False
 
     def function(self, name: str, result: Any, parameters: Sequence[Any]) -> Any:
         function = self.library[f"{self.name}_{name}"]
         function.restype, function.argtypes = result, parameters
         return function
 
-    def call(self, function: Any, *arguments: int) -> Any:
+    def call(self, function: Any, *arguments: Any) -> Any:
         """A plan takes one call at a time, and other Python threads run meanwhile."""
         with self.lock:
-            before = self.enter(self.setting)
-            try:
-                return function(*arguments)
-            finally:
-                self.leave(before)
+            return self.scope(function, *arguments)
+
+    def call_update(self, result: Any, values: NDArray[Any]) -> Any:
+        values = values.astype(self.dtype, copy=False)
+        return self.call(self.function("update", result, [c_void_p] * 2), self.handle, values.ctypes.data)
 
     def variant(self) -> str:
         return str(self.function("variant", c_char_p, [c_void_p])(self.handle).decode())
@@ -137,39 +154,33 @@ class Plan:
 def _unlock_all() -> None:
     """A forked child lacks the threads that were in a call."""
     for plan in _plans:
-        plan.lock = threading.Lock()
+        plan.lock = threading.RLock()
 
 
 _plans: weakref.WeakSet[Plan] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_unlock_all)
 
 
+def usable_threads(tuned_for: int) -> int:
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(tuned_for, len(os.sched_getaffinity(0)), (limit.isdecimal() and int(limit)) or tuned_for)
+
+
 class HostPlan(Plan):
-    def __init__(self, code: Code, sparse: Entries | None, arrays: int, threads: int) -> None:
-        library = _build(*_cc(), code, "team.c")
+    def __init__(self, code: Code, sparse: Entries | None, dtype: np.dtype[Any], arrays: int, threads: int) -> None:
+        library = build(*_cc(), code, "team.c")
         weakref.finalize(self, library.ft_close)
-        limit = os.environ.get("OMP_NUM_THREADS", "")
-        threads = min(threads, len(os.sched_getaffinity(0)), (limit.isdecimal() and int(limit)) or threads)
-        super().__init__(library, code.name, sparse, threads)
+        threads = usable_threads(threads)
+
+        def with_threads(function: Any, *arguments: Any) -> Any:
+            before = library.ft_enter(threads)
+            try:
+                return function(*arguments)
+            finally:
+                library.ft_leave(before)
+
+        super().__init__(library, code.name, sparse, dtype, with_threads)
         self.run = self.function("run", None, [c_void_p] * (1 + arrays))
 
     def update(self, values: NDArray[Any]) -> None:
-        self.call(self.function("update", None, [c_void_p] * 2), self.handle, values.ctypes.data)
-
-
-class CudaPlan(Plan):
-    def __init__(self, code: Code, sparse: Entries | None, arrays: int, device: int) -> None:
-        library = _build(*_nvcc(), code, "cuda.cu")
-        library.ft_explain.restype = c_char_p
-        library.ft_follow.argtypes, library.ft_device_of.argtypes = [c_void_p] * 2, [c_void_p]
-        self.library = library
-        self.check(library.ft_probe(device))
-        super().__init__(library, code.name, sparse, device)
-        self.run = self.function("run", c_int, [c_void_p] * (2 + arrays))
-
-    def update(self, values: NDArray[Any]) -> None:
-        self.check(self.call(self.function("update", c_int, [c_void_p] * 2), self.handle, values.ctypes.data))
-
-    def check(self, status: int) -> None:
-        if status:
-            raise Error(f"CUDA: {self.library.ft_explain(status).decode()}")
+        self.call_update(None, values)

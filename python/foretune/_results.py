@@ -36,15 +36,22 @@ class Tuning:
         return dict(self.report["best"]["config"])
 
     @property
-    def time_ms(self) -> float:
-        """Of one call of the winner."""
-        return float(self.report["best"]["time_ms"])
+    def time_ms(self) -> float | None:
+        """The time of one call of the winner, unless a `disturbance` kept it from being measured."""
+        time_ms: float | None = self.report["best"].get("time_ms")
+        return time_ms
 
     @property
     def speedup(self) -> float | None:
-        """Over the default configuration, unless that failed or there is none."""
+        """The gain over the default configuration, unless that failed, there is none, or there was a `disturbance`."""
         speedup: float | None = self.report.get("speedup")
         return speedup
+
+    @property
+    def disturbance(self) -> str | None:
+        """Why the machine gave no clean timings, or None if it did."""
+        reason: str | None = self.report.get("disturbance")
+        return reason
 
     @property
     def trials(self) -> list[Row]:
@@ -57,4 +64,6 @@ class Tuning:
         return [Path(path) for path in self.report.get("exported", [])]
 
     def __repr__(self) -> str:
-        return f"<Tuning: {self.time_ms:.3g} ms with {self.config}>"
+        time = "no time" if self.time_ms is None else f"{self.time_ms:.3g} ms"
+        reason = f"; {self.disturbance}" if self.disturbance else ""
+        return f"<Tuning: {time} with {self.config}{reason}>"

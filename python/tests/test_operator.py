@@ -44,8 +44,8 @@ def test_a_wrong_operand_raises(spmm):
     for shape in [(23, 4), (5, 23), (115,), (23, 5, 1)]:
         with pytest.raises(ValueError, match=r"B must have the shape \(23, 5\)"):
             spmm @ dense(*shape)
-    for wrong in [dense(23, 5) * 1j, sparse(23, 5), None]:
-        with pytest.raises(TypeError, match="real numbers"):
+    for wrong in [dense(23, 5).astype(str), sparse(23, 5), None]:
+        with pytest.raises(TypeError, match="dense array of numbers"):
             spmm(wrong)
     with pytest.raises(ValueError, match="masked"):
         spmm(np.ma.masked_less(dense(23, 5), 0))
@@ -165,7 +165,8 @@ def test_a_tensor_of_three_modes_survives_saving():
 def test_an_expression_of_ones_own_may_give_a_scalar_and_be_exported():
     Path("-my dot.ft").write_text("dense x[N]\ndense y[N]\noutput s\ns = x[i] * y[i]")
     op = foretune.tune(Path("-my dot.ft"), x=dense(9), dtype=np.float32, budget=1, export="out", isolated=True)
-    assert op(np.arange(9), np.ones(9)) == np.float32(36) and all(path.exists() for path in op.tuning.exported)
+    assert op(np.arange(9, dtype=np.int8), np.ones(9, bool)) == np.float32(36)
+    assert all(path.exists() for path in op.tuning.exported)
     assert len(op.tuning.exported) == 2
 
 

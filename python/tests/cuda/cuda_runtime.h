@@ -1,36 +1,62 @@
-/* The emulated runtime, with what the Python package calls as well. It has two devices, all memory is on the first, and
- * each launch and wait is noted in the file that CUDA_LOG names. */
+/* As much of CUDA's runtime API as an export and the Python package use. gpus.cpp implements it. */
 
 #pragma once
 
-#include <stdio.h>
+#include <tuple>
 
-#define cudaLaunchKernel emulated_launch
-#include "../../../tests/cuda/cuda_runtime.h"
-#undef cudaLaunchKernel
+#include "../../../tests/cuda/emulator.h"
 
-typedef cudaStream_t *cudaEvent_t;
-enum { cudaEventDisableTiming = 2 };
+enum cudaError_t {
+    cudaSuccess = 0,
+    cudaErrorInvalidValue = 1,
+    cudaErrorMemoryAllocation = 2,
+    cudaErrorInvalidDevice = 101,
+    cudaErrorStreamCaptureIsolation = 905,
+};
+enum { cudaEventBlockingSync = 1, cudaEventDisableTiming = 2 };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice = 1 };
 enum cudaMemoryType { cudaMemoryTypeDevice = 2, cudaMemoryTypeManaged = 3 };
-struct cudaPointerAttributes { cudaMemoryType type; int device; };
-static int current_device;
+enum cudaStreamCaptureMode { cudaStreamCaptureModeGlobal = 0, cudaStreamCaptureModeRelaxed = 2 };
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone = 0, cudaStreamCaptureStatusActive = 1 };
+struct cudaPointerAttributes {
+    cudaMemoryType type;
+    int device;
+};
+typedef struct CUstream_st *cudaStream_t;
+typedef struct CUevent_st *cudaEvent_t;
 
-static inline cudaError_t note(const char *format, cudaStream_t first, cudaStream_t second = 0) {
-    FILE *log = fopen(getenv("CUDA_LOG"), "a");
-    fprintf(log, format, (size_t)first, (size_t)second);
-    return fclose(log), cudaSuccess;
+extern "C" {
+const char *cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetDeviceCount(int *count);
+cudaError_t cudaGetDevice(int *device);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceSynchronize();
+cudaError_t cudaMalloc(void **address, size_t bytes);
+cudaError_t cudaFree(void *address);
+cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind kind);
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *found, const void *address);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus *status, unsigned long long *id);
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode);
 }
 
-template <class Kernel> static cudaError_t cudaLaunchKernel(Kernel *kernel, dim3 grid, dim3 block, void **arguments, size_t bytes, cudaStream_t stream) {
-    return note("launch on %zu\n", stream), emulated_launch(kernel, grid, block, arguments, bytes, stream);
-}
+cudaError_t queue_launch(cudaStream_t stream, std::function<void()> launch);
 
-static inline const char *cudaGetErrorString(cudaError_t error) { return error == cudaErrorInvalidDevice ? "invalid device ordinal" : "another error"; }
-static inline cudaError_t cudaGetDeviceCount(int *count) { return *count = 2, cudaSuccess; }
-static inline cudaError_t cudaGetDevice(int *device) { return *device = current_device, cudaSuccess; }
-static inline cudaError_t cudaSetDevice(int device) { return current_device = device, cudaSuccess; }
-static inline cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *found, const void *) { return *found = {cudaMemoryTypeDevice, 0}, cudaSuccess; }
-static inline cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned) { return *event = new cudaStream_t, cudaSuccess; }
-static inline cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return *event = stream, cudaSuccess; }
-static inline cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) { return note("%zu waits for %zu\n", stream, *event); }
-static inline cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+/* A launch copies its arguments at once, and runs later. */
+template <class... Parameters>
+static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments, size_t, cudaStream_t stream) {
+    auto next_argument = [&](auto value) {
+        memcpy(&value, *arguments++, sizeof value);
+        return value;
+    };
+    std::tuple<Parameters...> copies{next_argument(Parameters())...};
+    auto launch = [=](auto... values) {
+        void *addresses[] = {&values...};
+        emulator::launch(kernel, grid, block, addresses);
+    };
+    return queue_launch(stream, [=] { std::apply(launch, copies); });
+}
