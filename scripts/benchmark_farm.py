@@ -12,7 +12,6 @@ import importlib
 import json
 import os
 import random
-import re
 import shutil
 import subprocess
 import tempfile
@@ -58,15 +57,15 @@ def trials(dataset: str) -> list[dict[str, str]]:
 
 
 @contextmanager
-def running(words: list[str], ready: str) -> Iterator[str]:
-    """Gives what it has logged by the time that it is ready."""
+def running(words: list[str], ready: str) -> Iterator[None]:
+    """Runs a process for the length of the block, which begins once the process has logged `ready`."""
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(words, stderr=log) as process:
         try:
             while ready not in (text := os.pread(log.fileno(), 1 << 16, 0).decode()):
                 if process.poll() is not None:
                     raise SystemExit(text)
                 time.sleep(0.05)
-            yield text
+            yield
         finally:
             process.kill()
 
@@ -75,18 +74,18 @@ def throughput() -> None:
     """A rate runs from the command's start to its last trial, and so counts each worker's setting up."""
     Path("sleeper.c").write_text(SLEEPER)
     Path("kernel.toml").write_text(MANIFEST)
-    server = [shutil.which("nats-server") or "/usr/sbin/nats-server", "-js", "-a", "127.0.0.1", "-p", "-1", "-sd", "."]
+    # The server's files go here, so that those of the user's own farm stay as they are.
+    os.environ["XDG_CONFIG_HOME"] = str(Path("config").resolve())
     lines = {"collect": "collect --samples", "rank-order": "tune --strategy rank-order --budget"}
     rates: dict[str, list[float]] = {name: [] for name in lines}
     with ExitStack() as stack:
-        log = stack.enter_context(running(server, "Server is ready"))
-        farm = "--farm nats://" + re.findall(r"client connections on (\S+)", log)[0]
+        stack.enter_context(running(command("farm serve --port 0 --store store"), "Server is ready"))
         for workers, new in ((1, 1), (16, 15)):
             for _ in range(new):
-                stack.enter_context(running(command(f"worker --device cpu {farm}"), "Working for"))
+                stack.enter_context(running(command("worker --device cpu"), "Working for"))
             for name, line in lines.items():
                 started, dataset = time.time(), f"{name}-{workers}"
-                foretune(f"{line} {workers * TRIALS_PER_WORKER} kernel.toml --threads 1 --dataset {dataset} {farm}")
+                foretune(f"{line} {workers * TRIALS_PER_WORKER} kernel.toml --threads 1 --dataset {dataset} --farm")
                 ends = [int(own["recorded_at_ms"]) / 1e3 for own in trials(dataset)]
                 rates[name].append(len(ends) / (max(ends) - started))
     row("Trials a second", "1 worker", "16 workers", "Ratio")

@@ -40,8 +40,7 @@ fn a_collection_survives_a_frozen_worker() {
 #[test]
 fn a_collection_survives_a_restart_of_the_server_even_without_its_files() {
     survives(|farm| {
-        farm.kill_server();
-        farm.start_server();
+        farm.restart_server();
         let stored = farm.sandbox.trials().len();
         wait_until("it goes on", || farm.sandbox.trials().len() >= stored + 10);
         farm.kill_server();
@@ -125,11 +124,5 @@ fn a_worker_keeps_within_its_cache() {
         .sandbox
         .json(&format!("collect {KERNEL} --where MODE!=1 --samples 100 --sampling uniform {}", farm.option()));
     assert!(report["new_trials"] == 100 && farm.binaries()[0] < 70, "{:?}", farm.binaries());
-    // Older systems cannot enforce it, and the worker then says so.
-    let is_confined = !farm.sandbox.read("worker0.log").contains("cannot keep kernels from writing");
-    assert_eq!(
-        (report["failures"] == json!([]), !farm.sandbox.path("outside").exists()),
-        (is_confined, is_confined),
-        "{report:#}"
-    );
+    assert!(report["failures"] == json!([]) && !farm.sandbox.path("outside").exists(), "{report:#}");
 }

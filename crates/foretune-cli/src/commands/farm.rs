@@ -1,35 +1,54 @@
-//! Working for a farm, and listing its workers.
+//! Serving a farm, working for one, and listing its workers.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use foretune::{DType, Toolchain, WorkerCache, WorkerOptions};
+use foretune::{DType, Farm, FarmServer, Notice, ServerOptions, Toolchain, WorkerCache, WorkerOptions};
 use serde_json::json;
 
 use super::inspect::describe;
-use crate::args::{FarmArgs, Worker};
+use crate::args::{FarmArgs, FarmCommand, Worker};
 use crate::output::{merge, note, print, print_json, table};
 use crate::{Error, devices, setup};
 
+/// Unlike `/proc/PID/exe`, a child of a confined worker may still open this path.
+const THIS_PROGRAM: &str = "/proc/self/exe";
+
+pub fn serve(FarmCommand::Serve { listen, port, advertise, store }: FarmCommand) -> Result<(), Error> {
+    let store_folder =
+        store.map_or_else(|| foretune::default_cache_folder().map(|cache| cache.join("farm-store")), Ok)?;
+    let options = ServerOptions { listen: SocketAddr::new(listen, port), host: advertise, store_folder };
+    let server = FarmServer::prepare(&options)?;
+    let file = server.credentials_file.display();
+    note(format!("Serving a farm at {}. `foretune worker` and `--farm` find its credentials in {file}.", server.url));
+    note(if listen.is_loopback() {
+        "Only this machine can join; --listen 0.0.0.0 lets others."
+    } else {
+        "For another machine, copy that file to the same place there. Whoever has it can run code on the workers."
+    });
+    Err(server.exec().into())
+}
+
 pub fn worker(Worker { farm, device, isa, cache_folder, cache_limit }: Worker) -> Result<(), Error> {
-    let access = farm.access();
+    let endpoint = farm.access().resolve()?;
     let parent = cache_folder.map_or_else(foretune::default_cache_folder, Ok)?;
     let cache = WorkerCache::claim(&parent, cache_limit.saturating_mul(1 << 20)).map_err(foretune::Error::from)?;
     for variable in ["TMPDIR", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"] {
         // SAFETY: no other thread exists yet.
         unsafe { std::env::set_var(variable, cache.temporary()) };
     }
-    if let Err(cause) = cache.confine() {
-        note(format!(
-            "warning: this system cannot keep kernels from writing outside {}: {cause}",
-            cache.folder().display()
-        ));
-    }
-    let (toolchain, program) = (Toolchain::detect().map_err(foretune::Error::from)?, foretune::own_worker()?);
+    let toolchain = Toolchain::detect().map_err(foretune::Error::from)?;
+    // A driver may have to make its device files, which a confined process cannot.
     let mut devices = devices::open_each(&device, isa, DType::F32)?;
+    let notice: Notice = Arc::new(|text: &str| note(text));
+    cache.confine(&endpoint, &notice)?;
+    let program = PathBuf::from(THIS_PROGRAM);
     for device in &mut devices {
         device.calibrate(cache.folder(), &program).map_err(foretune::Error::from)?;
     }
-    let (farm, stop) = (devices::connect(&access)?, Arc::default());
+    let farm = Farm::connect(&endpoint, notice)?;
+    let stop = Arc::default();
     // Kernels may write where they are.
     std::env::set_current_dir(cache.temporary())?;
     setup::stop_on_signals(&stop)?;

@@ -1,28 +1,74 @@
-//! Joining a server. Off loopback that takes credentials and TLS, since a worker runs the code that it is sent.
+//! From what the user gave to a server's address, the credentials for it, and the way that it proves who it is.
 
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::net::IpAddr;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
-use async_nats::{Client, ConnectErrorKind, ConnectOptions, ServerAddr};
-use percent_encoding::percent_decode_str;
+use async_nats::ServerAddr;
 
-use super::{FarmError, Notice};
+use super::FarmError;
+use super::credentials::{CREDENTIALS_FILE, Credentials, CredentialsFile, SecretPaths, farm_folder};
 
-const RECONNECT: Duration = Duration::from_millis(300);
-
+/// What the user gave. The credentials are the first of these that is there: `credentials_file`, `user` with
+/// `password`, `token`, and the file that `foretune farm serve` writes.
+///
 /// It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Default)]
 pub struct Access {
-    /// It may hold a token, or a user and a password, which then take the place of the next three.
-    pub url: String,
+    /// With none, the address and the credentials both come from a file.
+    pub url: Option<String>,
     pub token: Option<String>,
     pub user: Option<String>,
     pub password: Option<String>,
-    /// A `.creds` file of NATS. With it, no other secret is sent.
+    /// A file that `foretune farm serve` wrote, or a `.creds` file of NATS.
     pub credentials_file: Option<PathBuf>,
     /// The certificate of a private authority that signed the server's.
     pub authority_file: Option<PathBuf>,
+}
+
+/// A server, and all that it takes to join it. No file is read after this is made, so a worker can hide them all.
+#[derive(Clone)]
+pub struct Endpoint {
+    /// Its host and port.
+    pub(super) server: String,
+    pub(super) credentials: Credentials,
+    pub(super) identity: Identity,
+    pub(super) secret_paths: SecretPaths,
+}
+
+/// How a server proves that it is the one that was meant.
+#[derive(Clone)]
+pub(super) enum Identity {
+    /// It has the certificate that came with the credentials in this file.
+    Pinned { certificate: Certificates, file: PathBuf },
+    /// Its certificate is signed by this authority, or else by one that the system trusts.
+    Signed(Option<Certificates>),
+    /// It is on this machine, where this user or root holds the port.
+    LocalUser { port: u16 },
+}
+
+/// PEM text in an anonymous file. The NATS client takes certificates by path, and reads them at each connection.
+#[derive(Clone)]
+pub(super) struct Certificates(Arc<File>);
+
+impl Certificates {
+    fn new(pem: &[u8]) -> io::Result<Self> {
+        // SAFETY: the name ends in a NUL.
+        let descriptor = unsafe { libc::memfd_create(c"certificates".as_ptr(), libc::MFD_CLOEXEC) };
+        if descriptor < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let mut file = unsafe { File::from_raw_fd(descriptor) };
+        file.write_all(pem).map(|()| Self(file.into()))
+    }
+
+    pub fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
+    }
 }
 
 /// By its name alone, since what a name resolves to may change between a check and a connection.
@@ -30,77 +76,79 @@ fn is_loopback(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
+fn parse_address(text: &str) -> Result<ServerAddr, FarmError> {
+    if text.contains('@') {
+        return Err(FarmError::SecretInAddress);
+    }
+    let address: ServerAddr = text.trim().parse().map_err(|_| FarmError::Address)?;
+    let url = address.clone().into_inner();
+    let has_more = url.path().len() > 1 || url.query().or(url.fragment()).is_some();
+    if address.host().is_empty() || address.is_websocket() || has_more { Err(FarmError::Address) } else { Ok(address) }
+}
+
+fn host_and_port(address: &ServerAddr) -> String {
+    format!("{}:{}", address.clone().into_inner().host_str().unwrap_or_default(), address.port())
+}
+
 impl Access {
-    /// With the server's host and port.
-    pub(super) async fn connect(&self, notice: &Notice) -> Result<(Client, String), FarmError> {
-        let address: ServerAddr = self.url.trim().parse().map_err(|_| FarmError::Address)?;
-        let url = address.clone().into_inner();
-        // A password with a `/` or a `#` that is not escaped would be read as a host and a path.
-        if address.host().is_empty()
-            || address.is_websocket()
-            || url.path().len() > 1
-            || url.query().or(url.fragment()).is_some()
+    /// Reads the files that it names. It contacts no server.
+    pub fn resolve(&self) -> Result<Endpoint, FarmError> {
+        let address = self.url.as_deref().map(parse_address).transpose()?;
+        let secret_paths = SecretPaths::with(self.credentials_file.as_deref());
+        if let (Some(address), None) = (&address, &self.credentials_file)
+            && let Some(credentials) = self.direct_credentials()?
         {
-            return Err(FarmError::Address);
+            return self.endpoint(address, credentials, secret_paths);
         }
-        let (server, is_near) =
-            (format!("{}:{}", url.host_str().unwrap_or_default(), address.port()), is_loopback(address.host()));
-        let mut options = match self.credentials(&address).await? {
-            Some(options) => options,
-            None if is_near => ConnectOptions::new(),
-            None => return Err(FarmError::NoCredentials(server)),
-        };
-        if let Some(file) = &self.authority_file {
-            // It is read again at each reconnection, and a worker changes its folder.
-            let path =
-                std::path::absolute(file).map_err(|cause| FarmError::CredentialsFile { path: file.clone(), cause })?;
-            options = options.add_root_certificates(path);
-        }
-        // Servers that this one names were not checked.
-        let options = options.require_tls(!is_near || address.tls_required()).ignore_discovered_servers();
-        let options = options.name("foretune").reconnect_delay_callback(|attempt| RECONNECT * u32::from(attempt > 1));
-        let client = options.connect(format!("nats://{server}")).await.map_err(|error| {
-            let (server, cause) = (server.clone(), error.to_string());
-            match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    FarmError::Credentials(server)
-                }
-                ConnectErrorKind::Tls => FarmError::Tls { server, cause },
-                _ if cause.contains("certificate") => FarmError::Tls { server, cause },
-                _ => FarmError::Unreachable { server, cause },
+        let default_file = || Some(farm_folder()?.join(CREDENTIALS_FILE)).filter(|file| file.exists());
+        let file = self.credentials_file.clone().or_else(default_file).ok_or(FarmError::NoCredentials)?;
+        match CredentialsFile::read(&file)? {
+            CredentialsFile::Nats(credentials) => {
+                self.endpoint(&address.ok_or(FarmError::NoAddress(file))?, credentials, secret_paths)
             }
-        })?;
-        let info = client.server_info();
-        if !info.auth_required && !is_near {
-            return Err(FarmError::OpenServer(server));
+            CredentialsFile::Farm(farm) => {
+                let address = address.map_or_else(|| parse_address(&farm.url), Ok)?;
+                let certificate = Certificates::new(farm.certificate.as_bytes())
+                    .map_err(|cause| FarmError::File { path: file.clone(), cause })?;
+                Ok(Endpoint {
+                    server: host_and_port(&address),
+                    credentials: Credentials::Token(farm.token),
+                    identity: Identity::Pinned { certificate, file },
+                    secret_paths,
+                })
+            }
         }
-        if !info.auth_required && !is_loopback(&info.host) {
-            notice(&format!(
-                "warning: the NATS server listens on {} with no credentials, so others may be able to send jobs; `-a 127.0.0.1` keeps it to this machine",
-                info.host
-            ));
-        }
-        if info.jetstream { Ok((client, server)) } else { Err(FarmError::NoJetStream(server)) }
     }
 
-    async fn credentials(&self, address: &ServerAddr) -> Result<Option<ConnectOptions>, FarmError> {
-        let decoded = |text: Option<&str>| text.map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned());
-        let in_url = (decoded(address.username()), decoded(address.password()));
-        Ok(match (in_url, self.clone()) {
-            (_, Self { credentials_file: Some(path), .. }) => {
-                let read = ConnectOptions::with_credentials_file(&path).await;
-                Some(read.map_err(|cause| FarmError::CredentialsFile { path, cause })?)
+    fn direct_credentials(&self) -> Result<Option<Credentials>, FarmError> {
+        match self.clone() {
+            Self { user: Some(user), password: Some(password), .. } => {
+                Ok(Some(Credentials::Password { user, password }))
             }
-            ((Some(user), Some(password)), _)
-            | ((None, _), Self { user: Some(user), password: Some(password), .. }) => {
-                Some(ConnectOptions::with_user_and_password(user, password))
+            Self { token: Some(token), .. } => Ok(Some(Credentials::Token(token))),
+            Self { user: None, password: None, .. } => Ok(None),
+            _ => Err(FarmError::IncompleteLogin),
+        }
+    }
+
+    /// This is for a server that the user has set up.
+    fn endpoint(
+        &self,
+        address: &ServerAddr,
+        credentials: Credentials,
+        secret_paths: SecretPaths,
+    ) -> Result<Endpoint, FarmError> {
+        let identity = match &self.authority_file {
+            Some(path) => {
+                let authority = fs::read(path).and_then(|pem| Certificates::new(&pem));
+                Identity::Signed(Some(authority.map_err(|cause| FarmError::File { path: path.clone(), cause })?))
             }
-            ((Some(user), None), Self { password: Some(password), .. }) => {
-                Some(ConnectOptions::with_user_and_password(user, password))
+            None if is_loopback(address.host()) && !address.tls_required() => {
+                Identity::LocalUser { port: address.port() }
             }
-            ((Some(token), None), _) | (_, Self { token: Some(token), .. }) => Some(ConnectOptions::with_token(token)),
-            _ => None,
-        })
+            None => Identity::Signed(None),
+        };
+        Ok(Endpoint { server: host_and_port(address), credentials, identity, secret_paths })
     }
 }
 

@@ -5,7 +5,6 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use foretune_core::{Body, Check, Problem, Reference, Stages, digest};
-use landlock::{ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 use walkdir::WalkDir;
 
 use crate::MeasureError;
@@ -52,17 +51,6 @@ impl WorkerCache {
     /// For compilers' and drivers' own files.
     pub fn temporary(&self) -> PathBuf {
         self.folder.join("temporary")
-    }
-
-    /// From now on this thread, and all that it starts, can write only here and to devices. It takes Linux 5.19.
-    pub fn confine(&self) -> Result<(), landlock::RulesetError> {
-        let (needed, all) = (AccessFs::from_write(ABI::V2), AccessFs::from_write(ABI::V3));
-        let rules = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(needed)?;
-        let rules = rules.set_compatibility(CompatLevel::BestEffort).handle_access(all)?.create()?;
-        rules
-            .add_rules(path_beneath_rules([&self.folder, Path::new("/dev"), Path::new("/proc")], all))?
-            .restrict_self()
-            .map(drop)
     }
 
     /// Each of so many devices has a part.

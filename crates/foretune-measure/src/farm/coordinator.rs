@@ -67,7 +67,11 @@ impl Class {
         assignment: &Assignment<'_>,
         stop: &AtomicBool,
     ) -> Result<Coordinator, MeasureError> {
-        let (Self { farm, .. }, (sender, arrivals)) = (self, unbounded_channel());
+        let farm = &self.farm;
+        if let Some((path, _)) = assignment.headers.iter().find(|(path, _)| farm.secret_paths.covers(path)) {
+            return Err(FarmError::IncludedSecret(path.clone()).into());
+        }
+        let (sender, arrivals) = unbounded_channel();
         let desk = Arc::new(Desk {
             link: farm.link.clone(),
             class: self.id.clone(),

@@ -1,18 +1,22 @@
 //! Workers on other machines, reached through a NATS server with JetStream.
 //!
-//! `access` says which servers may be joined, and `wire` what is said there. The `roster` of workers gives the classes of
-//! device. A `coordinator` puts jobs in a class's work queue, and a `worker` takes them. Inputs travel through the `depot`.
+//! `server` sets one up. `access` finds its address and the `credentials`, `connection` checks it, and `wire` is what is
+//! said there. The `roster` of workers gives the classes of device. A `coordinator` puts jobs in a class's work queue,
+//! and a `worker` takes them, under `confinement`. Inputs travel through the `depot`.
 
 mod access;
 mod cache;
+mod confinement;
+mod connection;
 mod coordinator;
+mod credentials;
 mod depot;
+mod error;
 mod roster;
+mod server;
 mod wire;
 mod worker;
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -20,54 +24,19 @@ use std::time::Duration;
 use async_nats::{Client, jetstream};
 use tokio::runtime::Runtime;
 
-pub use self::access::Access;
+pub use self::access::{Access, Endpoint};
 pub use self::cache::WorkerCache;
+use self::credentials::SecretPaths;
+pub use self::error::FarmError;
 pub(crate) use self::roster::Class;
 pub use self::roster::{Details, WorkerRecord};
+pub use self::server::{FarmServer, ServerOptions};
 pub use self::worker::WorkerOptions;
 use crate::MeasureError;
 use crate::client::STOP_POLL;
 
 /// With no worker, or no server, a run waits so long for one.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-/// No message holds a secret: a server is named by its host and port alone.
-#[derive(Debug, thiserror::Error)]
-pub enum FarmError {
-    #[error("the farm's address is not valid; it has the form nats://HOST:PORT")]
-    Address,
-    #[error("cannot reach the NATS server {server}: {cause}. See whether `nats-server -js` runs there")]
-    Unreachable { server: String, cause: String },
-    #[error("the NATS server {0} refused the credentials, or needs some")]
-    Credentials(String),
-    #[error("cannot use the credentials in {path}: {}", .cause.kind())]
-    CredentialsFile { path: PathBuf, cause: io::Error },
-    #[error(
-        "TLS with the NATS server {server} failed: {cause}. Off loopback it must have TLS, and --farm-ca names a private authority"
-    )]
-    Tls { server: String, cause: String },
-    #[error(
-        "the NATS server {0} is not on loopback, so it takes credentials and TLS: workers run the code that they are sent"
-    )]
-    NoCredentials(String),
-    #[error("the NATS server {0} lets anyone in, who could then run code on the workers; make it ask for credentials")]
-    OpenServer(String),
-    #[error("the NATS server {0} has no JetStream; start it as `nats-server -js`")]
-    NoJetStream(String),
-    #[error("the NATS server {server} failed to {what}: {cause}")]
-    Server { server: String, what: &'static str, cause: String },
-    #[error(
-        "the worker on {host} is Foretune {theirs}, and this is {}; they must be the same version",
-        wire::version()
-    )]
-    OtherVersion { host: String, theirs: String },
-    #[error("no worker for {0} was there for {PATIENCE:?}; start one with `foretune worker --farm URL`")]
-    NoWorker(String),
-    #[error("the worker that was timing the finalists is gone")]
-    WorkerLost,
-    #[error("cannot start the farm's threads: {0}")]
-    Runtime(io::Error),
-}
 
 /// What a farm has to say while it goes, such as that it is waiting for a worker.
 pub type Notice = Arc<dyn Fn(&str) + Send + Sync>;
@@ -77,6 +46,7 @@ pub type Notice = Arc<dyn Fn(&str) + Send + Sync>;
 pub struct Farm {
     link: Link,
     runtime: Arc<Runtime>,
+    secret_paths: SecretPaths,
 }
 
 /// The part of it that tasks on the runtime may hold.
@@ -89,15 +59,16 @@ struct Link {
 }
 
 impl Farm {
-    pub fn connect(access: &Access, notice: Notice) -> Result<Self, FarmError> {
+    pub fn connect(endpoint: &Endpoint, notice: Notice) -> Result<Self, FarmError> {
         // One thread is enough for messages, and leaves the cores to the kernels.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(FarmError::Runtime)?;
         let link = runtime.block_on(async {
-            let (client, server) = access.connect(&notice).await?;
+            let client = endpoint.connect(&notice).await?;
+            let server = endpoint.server.clone();
             Ok::<_, FarmError>(Link { jetstream: jetstream::new(client.clone()), client, server, notice })
         })?;
-        Ok(Self { link, runtime: runtime.into() })
+        Ok(Self { link, runtime: runtime.into(), secret_paths: endpoint.secret_paths.clone() })
     }
 
     /// Its host and port.
