@@ -10,6 +10,8 @@ mod exported;
 mod farm;
 mod farm_access;
 mod farm_harness;
+mod farm_secrets;
+mod farm_serve;
 mod faults;
 mod generated_code;
 mod gpu_model;

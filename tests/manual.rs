@@ -22,7 +22,7 @@ const STAND_INS: [(&str, &str); 8] = [
     ("/shared/dataset", "shared"),
     ("scripts/foretune", "foretune"),
     ("--device cuda:all", "--device cpu"),
-    ("nats://127.0.0.1", "$FARM"),
+    ("--listen 0.0.0.0", "--listen 127.0.0.1"),
 ];
 
 fn page(name: &str) -> String {
@@ -110,8 +110,7 @@ fn shell(sandbox: &Sandbox, line: &str) -> Command {
 }
 
 fn run_page(name: &str, lines: &[&str]) {
-    let mut farm = TestFarm::in_sandbox(with_software_adapter(), "-js");
-    farm.sandbox.set("FARM", format!("nats://127.0.0.1:{}", farm.port));
+    let mut farm = TestFarm::served_by(with_software_adapter(), "farm serve");
     furnish(&farm.sandbox);
     // A page may take for granted that the reader has trials, a model or an export.
     let needs = [
@@ -127,9 +126,12 @@ fn run_page(name: &str, lines: &[&str]) {
     for line in lines.iter().map(|line| shrunk(line)) {
         eprintln!("{name}: {line}");
         if line.contains("nats://HOST") {
-            let mut guarded = TestFarm::with_tls("--auth token");
+            let mut guarded = TestFarm::with_tls("authorization { token: token, timeout: 60 }");
             let line = line.replace("HOST", &format!("0.0.0.0:{}", guarded.port));
             guarded.add_worker_by(shell(&guarded.sandbox, &format!("FORETUNE_FARM_TOKEN=token exec {line}")));
+        } else if line.starts_with("foretune farm serve") {
+            farm.setup = Server::Served(line.replace("foretune ", ""));
+            farm.restart_server();
         } else if line.starts_with("foretune worker") {
             farm.add_worker_by(shell(&farm.sandbox, &format!("exec {line}")));
         } else {

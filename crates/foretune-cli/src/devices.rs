@@ -41,7 +41,7 @@ pub fn open_each(choices: &[DeviceChoice], isa: Isa, dtype: DType) -> Result<Vec
 }
 
 pub fn connect(access: &Access) -> Result<Farm, Error> {
-    Ok(Farm::connect(access, Arc::new(|text: &str| note(text)))?)
+    Ok(Farm::connect(&access.resolve()?, Arc::new(|text: &str| note(text)))?)
 }
 
 impl FarmArgs {
@@ -56,7 +56,7 @@ impl FarmArgs {
         });
         let Self { farm, farm_credentials, farm_ca } = self.clone();
         Access {
-            url: farm.unwrap_or_default(),
+            url: farm.flatten(),
             token,
             user,
             password,

@@ -29,7 +29,10 @@ pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
 pub use crew::{Assignment, Ticket};
 pub use device::{Device, DeviceChoice, DeviceError};
-pub use farm::{Access, Details, Farm, FarmError, Notice, WorkerCache, WorkerOptions, WorkerRecord};
+pub use farm::{
+    Access, Details, Endpoint, Farm, FarmError, FarmServer, Notice, ServerOptions, WorkerCache, WorkerOptions,
+    WorkerRecord,
+};
 pub use protocol::{Forfeit, Race, Side};
 pub use rig::{Entered, Entrance, Rig};
 pub use toolchain::Toolchain;

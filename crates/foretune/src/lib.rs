@@ -79,8 +79,8 @@ pub use foretune_core::{
 pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
-    Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain, WORKER_COMMAND,
-    WorkerCache, WorkerOptions, WorkerRecord,
+    Access, Details, Device, DeviceChoice, DeviceError, Endpoint, Farm, FarmError, FarmServer, Notice, ServerOptions,
+    Toolchain, WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
     Accuracy, COVERAGE, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation,

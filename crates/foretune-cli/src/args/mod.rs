@@ -1,5 +1,6 @@
 //! The command line: each command, and its own options. `shared` has those that several take.
 
+mod farm;
 mod shared;
 
 use std::num::NonZeroUsize;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use foretune::{DeviceChoice, DispatchOptions, Isa, Sampling, Shard, Split, StrategyKind};
 
+pub use self::farm::FarmCommand;
 pub use self::shared::{Choice, Columns, FarmArgs, Format, Guide, Location, Measuring, Origin, Size, Work};
 use self::shared::{duration, one_of};
 
@@ -51,6 +53,9 @@ pub enum Command {
     },
     /// Show what can run here, and why the rest cannot, or a farm's workers
     Devices(Devices),
+    /// Run a farm's server
+    #[command(subcommand)]
+    Farm(FarmCommand),
     /// Measure for a farm, on this machine's devices
     Worker(Worker),
     /// Look at the dataset, import into it, or export it
@@ -63,7 +68,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(mut_arg("farm", |farm| farm.required(true)))]
+#[command(mut_arg("farm_credentials", |file| file.requires(clap::builder::Resettable::Reset)))]
 pub struct Worker {
     #[command(flatten)]
     pub farm: FarmArgs,

@@ -100,10 +100,11 @@ pub struct Measuring {
 
 #[derive(Args, Clone)]
 pub struct FarmArgs {
-    /// The farm's NATS server, as nats://HOST:PORT
+    /// Use a farm: the NATS server at nats://HOST:PORT, or with no URL the one that the credentials name
     #[arg(long, value_name = "URL")]
-    pub farm: Option<String>,
-    /// A NATS .creds file [default: FORETUNE_FARM_TOKEN, or FORETUNE_FARM_USER and FORETUNE_FARM_PASSWORD]
+    pub farm: Option<Option<String>>,
+    /// A file that `farm serve` wrote, or a NATS .creds file [default: with a URL, FORETUNE_FARM_USER and
+    /// FORETUNE_FARM_PASSWORD or FORETUNE_FARM_TOKEN; or else foretune/farm/credentials.toml in your config directory]
     #[arg(long, value_name = "FILE", requires = "farm")]
     pub farm_credentials: Option<PathBuf>,
     /// The certificate of the authority that signed the server's [default: those that the system trusts]

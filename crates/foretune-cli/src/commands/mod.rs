@@ -30,6 +30,7 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Operands { kernel, format } => inspect::operands(&kernel, format),
         Command::Devices(args) if args.farm.farm.is_some() => farm::list(&args.farm, args.format.json),
         Command::Devices(args) => inspect::devices(args.format),
+        Command::Farm(command) => farm::serve(command),
         Command::Worker(args) => farm::worker(args),
         Command::Data(command) => data::data(command),
         Command::Check(args) => measure::check(args),
