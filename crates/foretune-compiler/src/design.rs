@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foretune_core::{
-    self as core, Body, CFunction, Check, Config, DType, ExactCheck, Features, Featurizer, Gpu, GpuLanguage, Job,
-    Prepare, Problem, Processor, Selection, Settings, Space, Stages,
+    self as core, Body, CFunction, Check, Config, DType, Features, Featurizer, Gpu, GpuLanguage, Job, Prepare, Problem,
+    Processor, Selection, Settings, Space, Stages,
 };
 use foretune_tensor::Sparse;
 
@@ -137,7 +137,9 @@ impl Design {
     /// The variant may be of another input, with other values for the ranged sizes.
     pub fn job_of(&self, variant: &Variant) -> Job {
         let mut stages = stages(&self.instance, self.target, variant);
-        if let Check::Bounded { exact: Some(ExactCheck { unscaled_reference: Some(_), .. }), .. } = self.problem.check {
+        if let Check::Bounded { exact: Some(exact), .. } = &self.problem.check
+            && exact.unscaled_reference.is_some()
+        {
             let unscaled = Variant { program: variant.program.unscaled(), ..variant.clone() };
             stages.unscaled = Some(body(&self.instance, self.target, &unscaled));
         }

@@ -84,7 +84,8 @@ pub(crate) fn problem(
     }));
 
     let Accuracy { tolerance, exact, .. } = accuracy;
-    let check = Check::Bounded { reference: plain::reference(instance, &symbols), tolerance, exact };
+    let check =
+        Check::Bounded { reference: plain::reference(instance, &symbols), tolerance, exact: exact.map(Box::new) };
     let scalars = symbols.iter().map(|(name, value)| (&**name, *value));
     let scalars = scalars.chain([("control_rows", control_rows), ("all_rows", i32::MAX as usize)]);
     Problem {

@@ -9,7 +9,7 @@ pub enum Check {
     /// The one output is right if it lies within `tolerance` times its magnitude of the expected value.
     ///
     /// After its named arguments the reference gets two zeroed arrays to fill: `double` values and summed magnitudes.
-    Bounded { reference: CFunction, tolerance: f64, exact: Option<ExactCheck> },
+    Bounded { reference: CFunction, tolerance: f64, exact: Option<Box<ExactCheck>> },
     /// For a user's kernel: an expectation for each output, in order. Inputs and fences are checked on every device.
     Alike { reference: Reference, outputs: Vec<Expectation> },
 }

@@ -59,7 +59,7 @@ impl Session {
         let verifier: Box<dyn Verifier> = match &problem.check {
             Check::Bounded { tolerance, exact, .. } => {
                 let reference = reference.ok_or_else(misplaced).map_err(Reply::Failed)?;
-                let verifier = GeneratedVerifier::new(&mut runner, &reference, *tolerance, exact.as_ref());
+                let verifier = GeneratedVerifier::new(&mut runner, &reference, *tolerance, exact.as_deref());
                 Box::new(verifier.map_err(Reply::Failed)?)
             }
             Check::Alike { reference: kind, outputs } => {
