@@ -186,7 +186,7 @@ fn handwritten_sums_that_lose_many_terms_are_wrong() {
 fn a_long_sum_is_judged_rightly_by_a_file() {
     // Each addition of 0.1 rounds the same way, so that the serial sum is off by several percent.
     let tenths = Sum { term: "x[i]", range: "[0.1, 0.1]", ..POSITIVE };
-    let length = 1 << 20;
+    let length = 1u32 << 20;
     let sandbox = Sandbox::new();
     let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }\n";
     let total = (f64::from(0.1f32) * f64::from(length)) as f32;

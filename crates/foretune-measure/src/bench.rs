@@ -247,7 +247,7 @@ impl<'a> Bench<'a> {
             (_, Err(failure)) => return Ok(Err(Side::Second.forfeits()(failure.clone()))),
         };
         Ok(match self.ask(&request, 3, stop)? {
-            Reply::Raced(race) => Ok(race),
+            Reply::Raced(race) => Ok(*race),
             Reply::Forfeited(forfeit) => Err(forfeit),
             other => Err(Forfeit { side: None, failure: failure_in(other) }),
         })

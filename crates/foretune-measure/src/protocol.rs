@@ -105,7 +105,7 @@ pub(crate) enum Reply {
         prepare_ms: Option<f64>,
     },
     Measured(Timing),
-    Raced(Race),
+    Raced(Box<Race>),
     Surveyed(BTreeMap<String, i64>),
     Forfeited(Forfeit),
     Failed(Failure),

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use async_nats::jetstream::object_store::{self, ObjectStore};
 use foretune_core::digest;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::io::AsyncReadExt;
 
 use super::wire::{LIFETIME, SILENCE};
@@ -34,7 +35,11 @@ impl Link {
         const WHAT: &str = "give an input";
         let (mut object, mut bytes) = (self.depot().await?.get(hash).await.map_err(self.failed(WHAT))?, Vec::new());
         let size = object.info().size;
-        bytes.try_reserve_exact(size).map_err(self.failed(WHAT))?;
+        let system = System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::everything()));
+        if size as u64 > system.available_memory() {
+            return Err(self.failed(WHAT)("it is larger than this machine's free memory"));
+        }
+        bytes.reserve_exact(size);
         // A download does not notice by itself that the server is gone.
         while bytes.len() < size {
             let read = tokio::time::timeout(SILENCE, object.read_buf(&mut bytes)).await.map_err(self.failed(WHAT))?;

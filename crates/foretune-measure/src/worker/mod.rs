@@ -144,7 +144,7 @@ fn answer_requests() -> io::Result<()> {
                 session.measure(&candidate, losing_ratio, starts_batch).map_or_else(Reply::Failed, Reply::Measured)
             }
             Request::Race { candidates, options } => {
-                session.race(&candidates, options).map_or_else(Reply::Forfeited, Reply::Raced)
+                session.race(&candidates, options).map_or_else(Reply::Forfeited, |race| Reply::Raced(race.into()))
             }
             Request::Survey(symbol) => session.survey(&symbol).map_or_else(Reply::Failed, Reply::Surveyed),
         })?;
