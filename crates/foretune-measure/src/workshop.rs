@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::{Body, CFunction, Failure, GpuLanguage, Stages, digest};
+use foretune_core::{Body, CFunction, Check, Failure, GpuLanguage, Problem, Reference, Stages, digest};
 
 use crate::builder::{Builder, Compiler, Unit};
 use crate::protocol::{Candidate, Runnable, Symbol};
-use crate::{BenchOptions, Device, MeasureError, Toolchain, webgpu};
+use crate::{BenchOptions, Device, MeasureError, Toolchain, signature, webgpu};
 
-/// A job that has been through the compilers.
+/// A job that has been through the compilers. Its binaries last for as long as the [`Workshop`] that built it.
 #[derive(Clone, Debug)]
 pub struct Built(pub(crate) Result<Candidate, Failure>);
 
@@ -36,6 +36,22 @@ impl Workshop {
             c: builder(Compiler::C(toolchain.targeting(device.host.isa)))?,
             nvrtc: nvrtc.map(builder).transpose()?,
         })
+    }
+
+    /// Refuses a user's kernel, or its reference, that does not take the arguments as they are declared.
+    pub(crate) fn check_signatures(&self, problem: &Problem, stop: &AtomicBool) -> Result<(), MeasureError> {
+        let Check::Alike { reference, .. } = &problem.check else { return Ok(()) };
+        let check = |stages: &Stages| signature::check(&stages.body, &self.c, self.nvrtc.as_ref(), stop);
+        check(&problem.control.stages)?;
+        if let Reference::Function(configurations) = reference {
+            // The first that compiles is the one that will run.
+            for stages in configurations {
+                if check(stages)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Compiles a batch on all cores.
