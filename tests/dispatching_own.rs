@@ -9,6 +9,7 @@ use crate::cuda_code::{SANITIZED, installed};
 use crate::dispatching::leaf;
 use crate::exported::variant_number;
 use crate::harness::*;
+use crate::own_sources::build_and_run;
 
 /// Each STEP waits a long time outside its own sizes, 8 is right only on its multiples, and 3 is wrong on long arrays.
 const SOURCE: &str = "#include <stdint.h>
@@ -72,6 +73,41 @@ fn each_variant_of_a_c_kernel_runs_where_it_is_fast_and_its_constraints_hold() {
     assert!(sandbox.path("out/scale_variant1.c").exists());
     assert_eq!(sandbox.json(&format!("{command} --max-variants 1"))["variants"].as_array().unwrap().len(), 1);
     assert!(!sandbox.path("out/scale_variant1.c").exists());
+}
+
+#[test]
+fn each_variant_has_its_own_copy_of_a_further_source() {
+    let sandbox = Sandbox::new();
+    sandbox.write("work.c", "int calls;\nint work(void) { calls++; return STEP; }");
+    sandbox.write("k.c", "int work(void);\nvoid k(int *y, int n) { *y = work() == STEP ? n : -STEP; }");
+    sandbox.write(
+        "kernel.toml",
+        "source = 'k.c'\nentry = 'k'\nflags = ['work.c']\nsizes.N = 1\nparameters.STEP = [1, 2]
+        arguments = [{ name = 'y', type = 'i32', length = 1, access = 'out' }, { name = 'n', type = 'i32', value = 'N' }]",
+    );
+    let twins = ["out/k_variant1.c", "out/k_variant1_work.c"];
+    let command = "dispatch kernel.toml --size N=1..64 --threads 1 --samples 2 --max-variants 1 --export out";
+    sandbox.run(command);
+    // A second variant, under another name and with the other value, must neither clash nor share with the first.
+    let step = if sandbox.read("out/k_variant0.c").contains("#define STEP 1") { 1 } else { 2 };
+    for (first, second) in ["out/k_variant0.c", "out/k_variant0_work.c"].into_iter().zip(twins) {
+        let text = sandbox.read(first).replace("k_variant0", "k_variant1");
+        sandbox.write(second, text.replace(&format!("#define STEP {step}"), &format!("#define STEP {}", 3 - step)));
+    }
+    std::fs::remove_file(sandbox.path("work.c")).unwrap();
+    sandbox.write(
+        "main.c",
+        "#include <stdio.h>\n#include \"out/k.h\"\nconst char *k_variant1(void *const *);
+        int main(void) {
+            int first, second, n = 9;
+            k_plan *plan = k_prepare(n);
+            k_run(plan, &first);
+            k_free(plan);
+            k_variant1((void *[]){&second, &n});
+            printf(\"%d %d\", first, second);
+        }",
+    );
+    assert_eq!(build_and_run(&sandbox, "k.c"), "9 9");
 }
 
 #[test]

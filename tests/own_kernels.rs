@@ -232,3 +232,61 @@ fn a_second_source_in_the_flags_is_watched_too() {
     sandbox.write("more.c", "no_such_type more;");
     assert!(sandbox.error("tune kernel.toml").contains("no_such_type"));
 }
+
+/// A T1 file whose eight outputs should all be `expected`, and are off by `ERROR`.
+fn t1_outcomes(element: &str, expected: f64, validation: &str, errors: &str) -> Vec<String> {
+    let sandbox = Sandbox::new();
+    let c_type = if element == "float" { "float" } else { "int" };
+    sandbox.write("k.c", format!("void k({c_type} *y) {{ for (int i = 0; i < 8; i++) y[i] = {expected} + ERROR; }}"));
+    sandbox.write(
+        "k.json",
+        format!(
+            r#"{{"ConfigurationSpace": {{"TuningParameters": [{{"Name": "ERROR", "Values": "[{errors}]"}}]}},
+            "KernelSpecification": {{"KernelName": "k", "KernelFile": "k.c",
+            "Arguments": [{{"Name": "y", "Type": "{element}", "Size": 8, "AccessType": "WriteOnly"}}],
+            "ReferenceArguments": [{{"TargetName": "y", "FillType": "Constant", "FillValue": {expected}, {validation}}}]}}}}"#
+        ),
+    );
+    outcomes(&sandbox.json("tune k.json --threads 1")).into_iter().map(str::to_owned).collect()
+}
+
+#[test]
+fn each_t1_validation_method_draws_the_line_where_ktt_does() {
+    let method =
+        |name: &str, threshold: f64| format!(r#""ValidationMethod": "{name}", "ValidationThreshold": {threshold}"#);
+    for (element, expected, validation, errors) in [
+        ("float", 100.0, method("AbsoluteDifference", 0.1), "0.012, 0.013"),
+        ("float", 1.0, r#""ValidationMethod": "AbsoluteDifference""#.to_owned(), "0.00001, 0.00002"),
+        ("float", 100.0, method("SideBySideComparison", 0.1), "0.09, 0.11"),
+        ("float", 100.0, method("SideBySideRelativeComparison", 0.1), "9, 11"),
+        ("float", 0.0, method("SideBySideRelativeComparison", 0.1), "0.00009, 0.00011"),
+        ("int32", 100.0, method("SideBySideComparison", 5.0), "0, 1"),
+    ] {
+        assert_eq!(t1_outcomes(element, expected, &validation, errors), ["measured", "wrong_result"], "{validation}");
+    }
+}
+
+#[test]
+fn an_empty_grid_divisor_in_a_t1_file_means_the_block_size() {
+    let sandbox = Sandbox::new();
+    sandbox.write("k.cu", "__global__ void k(float *y) {}");
+    sandbox.write(
+        "k.json",
+        r#"{"ConfigurationSpace": {"TuningParameters": [{"Name": "block_size_x", "Values": "[32]"}]},
+        "KernelSpecification": {"KernelName": "k", "KernelFile": "k.cu", "ProblemSize": [100, 9, 4],
+        "LocalSize": {"X": "block_size_x", "Y": 2, "Z": 4}, "GridDivX": [], "GridDivY": [], "GridDivZ": [],
+        "Arguments": [{"Name": "y", "Type": "float", "Size": 8}]}}"#,
+    );
+    let source = sandbox.run("emit k.json");
+    assert!(
+        ["grid_size_x 4\n", "grid_size_y 5\n", "grid_size_z 1\n"].iter().all(|size| source.contains(size)),
+        "{source}"
+    );
+}
+
+#[test]
+fn a_compile_error_is_shown_however_many_warnings_come_first() {
+    let sandbox = with_modes("3", "");
+    sandbox.edit("my kernel/factor.h", "\n", &format!("\n{}", "#warning old\n".repeat(20)));
+    assert!(sandbox.error("tune kernel.toml").contains("no_such_name"));
+}

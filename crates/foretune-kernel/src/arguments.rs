@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use foretune_core::{
-    Access, Content, Element, Expectation, Expression, GpuArgument, Operand, Passing, SeededRng, Space, Value, digest,
+    Access, Content, DeclaredArgument, Element, Expectation, Expression, GpuArgument, Operand, Passing, SeededRng,
+    Signature, Space, Value, digest,
 };
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 
 use crate::draft::Draft;
-use crate::{KernelError, npy};
+use crate::{KernelError, Language, npy};
 
 /// The range of random integers, where none is given. Every type holds it.
 const WHOLE_RANGE: [f64; 2] = [0.0, 100.0];
@@ -29,6 +30,8 @@ pub(crate) struct Argument {
     pub expected: Option<Data>,
     pub tolerance: Option<f64>,
     pub atol: Option<f64>,
+    /// This bounds the sum of the absolute differences. Only a T1 file gives one.
+    pub total: Option<f64>,
 }
 
 impl Argument {
@@ -71,6 +74,7 @@ pub(crate) struct Arguments {
     /// How each argument is passed, in order.
     pub passed: Vec<GpuArgument>,
     pub expectations: Vec<Expectation>,
+    are_from_t1: bool,
     /// Each with the place of its operand, and its bytes once they are made.
     blobs: Vec<(usize, Blob, OnceLock<Vec<u8>>)>,
 }
@@ -80,7 +84,7 @@ impl Arguments {
         if let Some(why) = &draft.unsupported {
             return Err(draft.error(why));
         }
-        let mut all = Self::default();
+        let mut all = Self { are_from_t1: draft.has_t1_arguments, ..Self::default() };
         for argument in &draft.arguments {
             let name = &argument.name;
             all.add(argument, space).map_err(|why| draft.blame(name, format!("the argument `{name}`: {why}")))?;
@@ -110,14 +114,14 @@ impl Arguments {
     }
 
     fn add(&mut self, argument: &Argument, space: &Space) -> Result<(), String> {
-        let Argument { ref name, element, is_scalar, access, memory, tolerance, atol, .. } = *argument;
+        let Argument { ref name, element, is_scalar, access, memory, tolerance, atol, total, .. } = *argument;
         if self.operands.iter().any(|earlier| earlier.name == *name) {
             return Err("an earlier one has its name".to_owned());
         }
         if memory != Memory::Global && access != Access::In {
             return Err("constant memory is only for inputs".to_owned());
         }
-        if !tolerance.iter().chain(&atol).all(|bound| (0.0..f64::INFINITY).contains(bound)) {
+        if !tolerance.iter().chain(&atol).chain(&total).all(|bound| (0.0..f64::INFINITY).contains(bound)) {
             return Err("a tolerance must be a finite number from zero up".to_owned());
         }
         let data = argument.data.as_ref().or((access != Access::Out).then_some(&Data::Random(None)));
@@ -145,15 +149,16 @@ impl Arguments {
                 self.push(operand(file.clone(), Access::In), expected);
             }
             let relative = tolerance.unwrap_or_else(|| usual_tolerance(element));
-            self.expectations.push(Expectation { operand: file, relative, absolute: atol });
+            let is_default = tolerance.or(atol).or(total).is_none();
+            self.expectations.push(Expectation { operand: file, relative, absolute: atol, total, is_default });
         }
-        let own = match access {
+        let passing = match access {
             Access::In if is_scalar => Passing::Value,
             Access::In => Passing::Read,
             _ => Passing::ReadWrite,
         };
         let passings =
-            [(memory != Memory::Constant).then_some(own), (memory != Memory::Global).then_some(Passing::Constant)];
+            [(memory != Memory::Constant).then_some(passing), (memory != Memory::Global).then_some(Passing::Constant)];
         self.passed.extend(passings.into_iter().flatten().map(|passing| GpuArgument { name: name.clone(), passing }));
         Ok(())
     }
@@ -198,6 +203,19 @@ impl Arguments {
             self.blobs.push((self.operands.len(), blob, OnceLock::new()));
         }
         self.operands.push(operand);
+    }
+
+    /// How a function is given them. One in C takes each once, even one that CUDA would have in constant memory.
+    pub fn signature(&self, function: String, language: Language) -> Signature {
+        let declare = |GpuArgument { name, passing }: &GpuArgument| {
+            let operand = self.operands.iter().find(|operand| operand.name == *name).expect("each has its operand");
+            let passing =
+                if (language, *passing) == (Language::C, Passing::Constant) { Passing::Read } else { *passing };
+            DeclaredArgument { name: name.clone(), element: operand.element, passing }
+        };
+        let mut arguments = Vec::from_iter(self.passed.iter().map(declare));
+        arguments.dedup_by(|second, first| language == Language::C && first.name == second.name);
+        Signature { function, arguments, is_approximate: self.are_from_t1 }
     }
 
     /// The bytes of each operand that has any, in order.

@@ -34,6 +34,7 @@ pub(crate) struct Draft {
     pub flags_folder: PathBuf,
     pub include: Vec<PathBuf>,
     pub arguments: Vec<Argument>,
+    pub has_t1_arguments: bool,
     /// Why a T1 file's arguments cannot be used.
     pub unsupported: Option<String>,
     pub launch: Option<Shape>,

@@ -1,14 +1,16 @@
 //! One function of a source, with a configuration's values fixed in it.
 
+use std::path::{Path, PathBuf};
+
 use foretune_core::{
-    Body, CFunction, Config, Element, Expression, GpuLanguage, GpuProgram, Launch, Passing, Settings, Space, Stages,
-    Value,
+    Body, CFunction, Config, Element, Expression, GpuLanguage, GpuProgram, Launch, Passing, Recipe, Settings,
+    Signature, Space, Stages, Value,
 };
 
 use crate::KernelError;
 use crate::arguments::Arguments;
 use crate::draft::{Draft, Shape};
-use crate::source::{Language, Source};
+use crate::source::{Language, Source, definition};
 use crate::text::{is_identifier, is_in_word, words};
 
 const WRAPPER: &str = "ft_entry";
@@ -104,8 +106,23 @@ impl Function {
             let refusal = launch.as_ref().err().map(|why| format!("const_assert false; // {why:?}\n"));
             return format!("{text}\n{}", settings.iter().map(wgsl_constant).chain(refusal).collect::<String>());
         }
-        let mut lines = vec!["#define kernel_tuner 1".to_owned()];
-        lines.extend(launch.as_ref().err().map(|why| format!("#error {why:?}")));
+        // A factor of 0 leaves the choice to the compiler.
+        let is_dropped = |line: &str| {
+            let ["pragma", "unroll", name] = Vec::from_iter(words(line).take(3))[..] else { return false };
+            line.trim_start().starts_with('#') && self.is_unroll_factor(name) && settings.is(name, 0)
+        };
+        let kept: Vec<&str> = text.split('\n').map(|line| if is_dropped(line) { "" } else { line }).collect();
+        format!("{}{marker}{}\n", self.preamble(settings, launch), kept.join("\n"))
+    }
+
+    fn is_unroll_factor(&self, name: &str) -> bool {
+        self.source.language == Language::Cuda && name.contains(UNROLL_FACTOR)
+    }
+
+    /// The lines that come before a C or CUDA source, and before each further source.
+    pub fn preamble(&self, settings: &Settings, launch: &Launched) -> String {
+        let mut lines = "#define kernel_tuner 1\n".to_owned();
+        lines.extend(launch.as_ref().err().map(|why| format!("#error {why:?}\n")));
         for Launch { block, grid, .. } in launch.iter().flatten() {
             let sizes =
                 ["x", "y", "z"].into_iter().zip(block.iter().zip(grid)).flat_map(|(axis, (threads, blocks))| {
@@ -114,40 +131,44 @@ impl Function {
             lines.extend(
                 sizes
                     .filter(|(name, _)| settings.get(name).is_none())
-                    .map(|(name, size)| format!("#define {name} {size}")),
+                    .map(|(name, size)| format!("#define {name} {size}\n")),
             );
         }
-        let is_factor = |name: &str| *language == Language::Cuda && name.contains(UNROLL_FACTOR);
-        lines.extend(settings.iter().map(|(name, value)| match value {
-            _ if is_factor(name) => format!("constexpr int {name} = {value};"),
-            Value::Bool(flag) => format!("#define {name} {}", u8::from(*flag)),
-            _ => format!("#define {name} {value}"),
+        lines.extend(settings.iter().map(|(name, value)| match self.is_unroll_factor(name) {
+            true => format!("constexpr int {name} = {value};\n"),
+            false => definition(name, value),
         }));
-        // A factor of 0 leaves the choice to the compiler.
-        let is_dropped = |line: &str| {
-            let ["pragma", "unroll", name] = Vec::from_iter(words(line).take(3))[..] else { return false };
-            line.trim_start().starts_with('#') && is_factor(name) && settings.is(name, 0)
+        lines + &self.source.forced_includes
+    }
+
+    /// How a configuration is compiled, with its values fixed in each further source.
+    pub fn recipe(&self, settings: &Settings) -> Recipe {
+        let further_source = |path: &PathBuf| {
+            let preamble = self.preamble(settings, &Ok(None));
+            let checks: String = settings.iter().filter_map(redefinition_check).collect();
+            let name = self.source.relative(path);
+            format!("{preamble}#include <{}>\n{}{checks}", name.display(), line_marker(path))
         };
-        let kept: Vec<&str> = text.split('\n').map(|line| if is_dropped(line) { "" } else { line }).collect();
-        format!("{}\n{marker}{}\n", lines.join("\n"), kept.join("\n"))
+        let further_sources = self.source.further_sources.iter().map(further_source).collect();
+        Recipe { further_sources, ..self.source.recipe_for(settings) }
     }
 
     pub fn stages(&self, arguments: &Arguments, space: &Space, config: &Config) -> Stages {
         let settings = space.settings(config);
         let launch = self.launch(&settings, space);
-        let recipe = Some(self.source.recipe.clone());
-        let file = self.source.path.file_name().unwrap_or_default().to_string_lossy();
-        let file = file.replace(|c| !is_in_word(c) && c != '.', "_");
-        let mut source = self.text(&settings, &launch, &format!("#line 1 \"{file}\"\n"));
+        let signature = arguments.signature(self.entry(&settings), self.source.language);
+        let recipe = Some(Recipe { signature: Some(signature.into()), ..self.recipe(&settings) });
+        let mut source = self.text(&settings, &launch, &line_marker(&self.source.path));
         if self.source.language != Language::Wgsl {
             source.extend(settings.iter().filter_map(redefinition_check));
         }
         let language = match self.source.language {
             Language::C => {
                 let (wrapper, arguments) = self.wrapper(arguments, WRAPPER);
+                let probe = format!("__typeof__({}) *{} = 0;", self.entry, Signature::C_VARIABLE);
                 let function = CFunction {
                     prelude: "".into(),
-                    source: source + &wrapper,
+                    source: format!("{source}#ifdef {}\n{probe}\n#else{wrapper}#endif\n", Signature::C_MACRO),
                     entry: WRAPPER.to_owned(),
                     arguments,
                     recipe,
@@ -165,21 +186,11 @@ impl Function {
     }
 
     /// A C function called `name` that calls this one, and the names of its arguments.
-    ///
-    /// It takes each argument once, even one that CUDA would have in constant memory.
     pub fn wrapper(&self, arguments: &Arguments, name: &str) -> (String, Vec<String>) {
-        let mut passed = arguments.passed.clone();
-        passed.dedup_by(|a, b| a.name == b.name);
-        let values = passed.iter().enumerate().map(|(place, argument)| {
-            match arguments
-                .operands
-                .iter()
-                .find(|own| own.name == argument.name)
-                .filter(|_| argument.passing == Passing::Value)
-            {
-                Some(scalar) => format!("*({} *)ft_arguments[{place}]", c_type(scalar.element)),
-                None => format!("ft_arguments[{place}]"),
-            }
+        let passed = arguments.signature(self.entry.clone(), Language::C).arguments;
+        let values = passed.iter().enumerate().map(|(place, argument)| match argument.passing {
+            Passing::Value => format!("*({} *)ft_arguments[{place}]", c_type(argument.element)),
+            _ => format!("ft_arguments[{place}]"),
         });
         let (entry, values) = (&self.entry, values.collect::<Vec<_>>().join(", "));
         // Through a volatile pointer, the kernel is compiled as it is in an export, and not into its caller.
@@ -191,6 +202,12 @@ impl Function {
         );
         (wrapper, passed.into_iter().map(|argument| argument.name).collect())
     }
+}
+
+/// Makes the compiler's messages about the lines that follow name this file.
+fn line_marker(file: &Path) -> String {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    format!("#line 1 \"{}\"\n", name.replace(|c| !is_in_word(c) && c != '.', "_"))
 }
 
 /// A source's own `#define` draws only a warning, and would make every candidate the same program.

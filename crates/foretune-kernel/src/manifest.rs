@@ -85,6 +85,7 @@ pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
             entry.into_inner().resolve(folder).map_err(|why| error(offset, &why))
         };
         (draft.arguments, draft.unsupported) = (entries.into_iter().map(argument).collect::<Result<_, _>>()?, None);
+        draft.has_t1_arguments = false;
     }
     if let Some(reference) = manifest.reference {
         let offset = reference.span().start;
@@ -123,7 +124,7 @@ impl ArgumentEntry {
         if access == Access::In && (expected.is_some() || tolerance.or(atol).is_some()) {
             return refuse("is an input, and so is not compared. Give it `access = \"out\"` or `\"inout\"`");
         }
-        Ok(Argument { name, element, is_scalar, length, access, data, memory, expected, tolerance, atol })
+        Ok(Argument { name, element, is_scalar, length, access, data, memory, expected, tolerance, atol, total: None })
     }
 }
 

@@ -17,7 +17,7 @@ const REFERENCE_SPARES: usize = 8;
 
 /// A kernel that can be run.
 pub struct Program {
-    /// A hash of the source, its headers and its flags.
+    /// A hash of the source, its further sources, its flags and the headers that the default includes.
     pub id: String,
     /// A hash of the arguments, of how the outputs are judged, and of the default, which is the control.
     pub input_id: String,
@@ -32,8 +32,14 @@ impl Program {
     pub(crate) fn new(draft: &Draft, space: &Space, default: &Config) -> Result<Self, KernelError> {
         let (language, path) = (draft.language()?, draft.source.clone().unwrap_or_default());
         let entry = draft.entry.as_ref().ok_or_else(|| draft.error("it names no `entry`, the function to run"))?;
-        let function =
-            Function::new(Source::read(&path, language, draft)?, entry, draft.launch.as_ref(), draft, space, default)?;
+        let function = Function::new(
+            Source::read(&path, language, draft, space)?,
+            entry,
+            draft.launch.as_ref(),
+            draft,
+            space,
+            default,
+        )?;
         let arguments = Arguments::new(draft, space)?;
         ensure_passable(&arguments, language, draft)?;
 
@@ -50,7 +56,7 @@ impl Program {
                 if ![language, Language::C].contains(&own) {
                     return Err(draft.error("the reference must be in C, or in the kernel's own language"));
                 }
-                let source = Source::read(source.as_ref().unwrap_or(&path), own, draft)?;
+                let source = Source::read(source.as_ref().unwrap_or(&path), own, draft, space)?;
                 headers.extend(listed(&source));
                 let function =
                     Function::new(source, entry, launch.as_ref().or(draft.launch.as_ref()), draft, space, default)?;
@@ -72,7 +78,8 @@ impl Program {
             check: Check::Alike { reference, outputs: expectations.clone() },
             control: Control { stages: function.stages(&arguments, space, default), share: 1.0 },
         };
-        let id = digest([&function.source.text, entry, &function.source.recipe.hash()]);
+        let recipe = function.source.recipe_for(&space.settings(default));
+        let id = digest([&function.source.text, entry, &recipe.hash()]);
         Ok(Self {
             id,
             input_id: digest([described.to_string()]),
@@ -92,7 +99,7 @@ impl Program {
         &self.function.source.path
     }
 
-    /// Those that the kernel and its reference may include, by their absolute paths.
+    /// The headers and further sources that some configuration or the reference reads, by their absolute paths.
     pub fn headers(&self) -> &[(PathBuf, String)] {
         &self.headers
     }

@@ -12,6 +12,10 @@ use crate::draft::{Draft, Knob, PROBLEM_SIZES, Shape, Values};
 use crate::text::{folder_of, read_text};
 
 const AXES: [&str; 3] = ["X", "Y", "Z"];
+/// These are KTT's, which defines the validation methods: the threshold of a method that has none, and the difference
+/// that the relative method always allows.
+const DEFAULT_THRESHOLD: f64 = 1e-4;
+const RELATIVE_METHODS_FLOOR: f64 = 1e-4;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -67,6 +71,7 @@ pub(crate) fn read(path: &Path) -> Result<Draft, KernelError> {
         flags_folder: folder.to_owned(),
         unsupported: arguments.as_ref().err().cloned(),
         arguments: arguments.unwrap_or_default(),
+        has_t1_arguments: true,
         launch: Some(shape(&kernel, &problem)),
         ..Draft::default()
     })
@@ -87,10 +92,10 @@ fn shape(kernel: &Json, problem: &[Value]) -> Shape {
     let along = |key: &str, axis: usize| value(&kernel[key][AXES[axis]]).unwrap_or(Value::Int(1));
     let rounded_up = |size: String, divisor: String| Value::Word(format!("(({size}) + {divisor} - 1) // ({divisor})"));
     let blocks = |axis: usize| {
-        let divisors = match &kernel[format!("GridDiv{}", AXES[axis])] {
-            Json::Null => vec![along("LocalSize", axis)],
-            listed => items(listed),
-        };
+        let mut divisors = items(&kernel[format!("GridDiv{}", AXES[axis])]);
+        if divisors.is_empty() {
+            divisors.push(along("LocalSize", axis));
+        }
         let divisor = divisors.iter().fold("1".to_owned(), |product, factor| format!("{product} * ({factor})"));
         match problem.get(axis) {
             Some(Value::Word(expression)) => rounded_up(expression.clone(), divisor),
@@ -138,9 +143,18 @@ fn argument(json: &Json, references: &Json, folder: &Path) -> Result<Argument, S
         _ => Access::InOut,
     };
     let reference = references.as_array().into_iter().flatten().find(|reference| reference["TargetName"] == name);
-    let threshold = reference.and_then(|reference| reference["ValidationThreshold"].as_f64());
-    let is_relative =
-        reference.is_some_and(|reference| reference["ValidationMethod"] == "SideBySideRelativeComparison");
+    let validation = reference.unwrap_or(&Json::Null);
+    let method = validation["ValidationMethod"].as_str();
+    let threshold = value(&validation["ValidationThreshold"]).and_then(|threshold| threshold.number());
+    let (tolerance, atol, total) = match (method, threshold.or(method.map(|_| DEFAULT_THRESHOLD))) {
+        (_, None) => (None, None, None),
+        // Integers must be equal, whatever the method.
+        _ if element.whole_range().is_some() => (None, None, None),
+        (Some("AbsoluteDifference"), threshold) => (Some(0.0), None, threshold),
+        (Some("SideBySideComparison") | None, threshold) => (Some(0.0), threshold, None),
+        (Some("SideBySideRelativeComparison"), threshold) => (threshold, Some(RELATIVE_METHODS_FLOOR), None),
+        _ => return Err(unsupported(validation, "ValidationMethod")),
+    };
     let length = value(&json["Size"]).filter(|_| !is_scalar);
     Ok(Argument {
         name: name.to_owned(),
@@ -153,8 +167,9 @@ fn argument(json: &Json, references: &Json, folder: &Path) -> Result<Argument, S
             .map_or_else(|| data(json), |fill| Ok(Some(Data::Fill(fill))))?,
         memory,
         expected: reference.map(data).transpose()?.flatten(),
-        tolerance: threshold.map(|threshold| if is_relative { threshold } else { 0.0 }),
-        atol: threshold.filter(|_| !is_relative),
+        tolerance,
+        atol,
+        total,
     })
 }
 

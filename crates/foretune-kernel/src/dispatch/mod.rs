@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use foretune_core::{Access, Element, Expression, Selection, Settings};
 
 use self::formulas::Formulas;
+use self::variant::renaming;
 use crate::arguments::{Argument, Memory};
 use crate::export::comment;
 use crate::text::is_in_word;
@@ -54,12 +55,14 @@ impl<'a> Dispatcher<'a> {
         Ok(own)
     }
 
-    /// The name of a variant's file.
-    pub fn file(&self, name: &str, variant: usize) -> PathBuf {
-        PathBuf::from(format!("{name}_variant{variant}.{}", self.program.language().extension()))
+    /// The names of a variant's files: its source's, and then its further sources'.
+    pub fn files(&self, name: &str, variant: usize) -> Vec<PathBuf> {
+        let prefix = format!("{name}_variant{variant}");
+        let main = Path::new(&prefix).with_extension(self.program.language().extension());
+        [main].into_iter().chain(self.program.further_paths(&prefix)).collect()
     }
 
-    /// The interface, the variants, and the headers that lie in the source's folder. Each begins with `remark`.
+    /// The interface, the variants, and the copies of further sources and headers. Each begins with `remark`.
     pub fn export(
         &self,
         variants: &[(Settings, GlobalSymbols)],
@@ -70,7 +73,7 @@ impl<'a> Dispatcher<'a> {
         let (language, settings) = (self.program.language(), Vec::from_iter(variants.iter().map(|own| own.0.clone())));
         let names = settings.iter().enumerate().map(|(number, own)| comment(&selection.name(number, own)));
         let files = comment(&format!("Build {name}.{0} and every {name}_variant*.{0}.", language.extension()));
-        let opening = comment(remark) + &files + &self.program.flags_comment() + &names.collect::<String>();
+        let opening = comment(remark) + &files + &self.program.flags_comment(name) + &names.collect::<String>();
         let file = |path: PathBuf, text| ExportedFile { path, text, original: None };
         let mut files = vec![
             file(
@@ -80,10 +83,13 @@ impl<'a> Dispatcher<'a> {
             file(Path::new(name).with_extension("h"), self.header(name, &opening, selection)),
         ];
         for (number, (settings, symbols)) in variants.iter().enumerate() {
-            let text = self.variant(&format!("{name}_variant{number}"), settings, symbols);
-            files.push(file(self.file(name, number), comment(remark) + &comment(&settings.to_string()) + &text));
+            let prefix = format!("{name}_variant{number}");
+            let label = comment(remark) + &comment(&settings.to_string());
+            let text = label.clone() + &self.variant(&prefix, settings, symbols);
+            files.push(file(self.files(name, number).swap_remove(0), text));
+            files.extend(self.program.further_files(name, &prefix, settings, &(label + &renaming(&prefix, symbols))));
         }
-        let headers = self.program.copied_headers(remark);
+        let headers = self.program.copies(name, remark).into_iter();
         files.extend(headers.map(|header| ExportedFile { text: self.unlinked(&header.text), ..header }));
         Ok(files)
     }

@@ -8,11 +8,17 @@ use super::Dispatcher;
 use crate::arguments::Argument;
 use crate::text::{folder_of, is_identifier};
 
+/// The lines that keep a C variant's global names from those of the other variants.
+pub(super) fn renaming(variant: &str, symbols: &[String]) -> String {
+    let identifiers = symbols.iter().filter(|symbol| is_identifier(symbol));
+    identifiers.map(|symbol| format!("#define {symbol} {variant}_{symbol}\n")).collect()
+}
+
 impl Dispatcher<'_> {
     /// The text of a C variant and how it is compiled, from which its [`super::GlobalSymbols`] can be had.
-    pub fn c_source(&self, settings: &Settings) -> Option<(String, &Recipe)> {
+    pub fn c_source(&self, settings: &Settings) -> Option<(String, Recipe)> {
         let function = &self.program.function;
-        (!self.is_cuda()).then(|| (function.text(settings, &Ok(None), ""), &function.source.recipe))
+        (!self.is_cuda()).then(|| (function.text(settings, &Ok(None), ""), function.recipe(settings)))
     }
 
     pub(super) fn variant_signature(&self, name: &str) -> String {
@@ -32,10 +38,8 @@ impl Dispatcher<'_> {
     pub(super) fn variant(&self, name: &str, settings: &Settings, symbols: &[String]) -> String {
         let function = &self.program.function;
         if !self.is_cuda() {
-            let renamed =
-                symbols.iter().filter(|own| is_identifier(own)).map(|own| format!("#define {own} {name}_{own}\n"));
             let (wrapper, _) = function.wrapper(&self.program.arguments, name);
-            return renamed.collect::<String>() + &function.text(settings, &Ok(None), "") + &wrapper;
+            return renaming(name, symbols) + &function.text(settings, &Ok(None), "") + &wrapper;
         }
         // Only for its macros. Those that the source uses are the same at every size.
         let launch = function.launch(settings, &self.kernel.space).or(Ok(None));
@@ -49,7 +53,6 @@ impl Dispatcher<'_> {
         format!(
             "#include <cuda_runtime.h>
 {includes}
-namespace {name}_code {{
 {text}}}
 
 {signature} {{
@@ -64,7 +67,7 @@ namespace {name}_code {{
 }}
 ",
             includes = self.library_includes(),
-            text = self.unlinked(&function.text(settings, &launch, "")),
+            text = self.unlinked(&function.text(settings, &launch, &format!("namespace {name}_code {{\n"))),
             signature = self.variant_signature(name),
             copies = self.constants().enumerate().map(copy).collect::<String>(),
         )
