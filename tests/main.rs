@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod collecting;
+mod compile_cache;
 mod cuda_back_end;
 mod cuda_code;
 mod dispatching;
@@ -22,6 +23,8 @@ mod narrowing;
 mod nests;
 mod own_gpu_kernels;
 mod own_kernels;
+mod own_signatures;
+mod own_sources;
 mod random_expression;
 mod random_input;
 mod selectors;

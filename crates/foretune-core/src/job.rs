@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Element, GpuLanguage, digest};
+use crate::{DType, Element, GpuLanguage, Signature, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -67,6 +67,10 @@ pub struct Recipe {
     pub include: Vec<PathBuf>,
     /// A hash of the headers that the source may include.
     pub headers: String,
+    /// The texts of further C files, each of which is compiled on its own and linked with the source.
+    pub further_sources: Vec<String>,
+    /// The function is checked against it before anything runs.
+    pub signature: Option<Arc<Signature>>,
 }
 
 /// C code whose entry point is `const char *entry(void *const *arguments)`, and returns NULL or why it gave up.
@@ -221,6 +225,10 @@ pub struct Expectation {
     pub relative: f64,
     /// By default, `relative` times the lower quartile of the distinct expected magnitudes.
     pub absolute: Option<f64>,
+    /// A bound on the sum of the absolute differences, in place of the bounds on each element.
+    pub total: Option<f64>,
+    /// The user gave no tolerance.
+    pub is_default: bool,
 }
 
 /// The frozen kernel that is timed beside the candidates.
@@ -248,7 +256,7 @@ impl Operand {
 impl Recipe {
     /// Where the headers lie does not count.
     pub fn hash(&self) -> String {
-        digest(self.flags.iter().chain([&self.headers]))
+        digest(self.flags.iter().chain([&self.headers]).chain(&self.further_sources))
     }
 }
 

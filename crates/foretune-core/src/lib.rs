@@ -6,8 +6,10 @@ mod element;
 mod expression;
 mod features;
 mod job;
+mod machine_fault;
 mod records;
 mod selection;
+mod signature;
 mod space;
 pub mod stats;
 mod surrogate;
@@ -24,8 +26,10 @@ pub use job::{
     Access, BlasCall, BlasRoutine, Body, CFunction, Check, Content, Control, Expectation, GpuArgument, GpuProgram, Job,
     Launch, Operand, Passing, Prepare, Problem, Recipe, Reference, SparseCall, Stages,
 };
+pub use machine_fault::MachineFault;
 pub use records::Records;
 pub use selection::Selection;
+pub use signature::{DeclaredArgument, Signature};
 pub use space::{Config, Constraint, Count, MOST_VALUES, Move, Parameter, Rule, Space, SpaceError};
 pub use surrogate::{Score, Surrogate};
 pub use task::{CacheMode, DType, Images, InputInfo, Task};

@@ -77,6 +77,7 @@ impl<'a> Bench<'a> {
         stop: &AtomicBool,
     ) -> Result<Self, MeasureError> {
         let workshop = Workshop::new(device, toolchain, &options)?;
+        workshop.check_signatures(problem, stop)?;
         let is_cold = options.cache == CacheMode::Cold;
         let (prelude, entry) = ("#include <stdint.h>\n".into(), "ft_evict".to_owned());
         let evictor = CFunction { prelude, source: EVICTOR.to_owned(), entry, arguments: Vec::new(), recipe: None };

@@ -15,6 +15,7 @@ mod farm;
 mod mkl;
 mod protocol;
 mod rig;
+mod signature;
 mod toolchain;
 mod webgpu;
 mod worker;
@@ -47,6 +48,10 @@ pub enum MeasureError {
     BrokenNvrtc { architecture: String, message: String },
     #[error("cannot use the cache of binaries in {path}: {cause}")]
     Cache { path: PathBuf, cause: io::Error },
+    #[error("cannot compile in {folder}: {fault}. No trial is stored for it. The compiler's words: {message}")]
+    MachineFault { fault: foretune_core::MachineFault, folder: PathBuf, message: String },
+    #[error("the `arguments` do not match `{function}`: {}", .objections.join("; "))]
+    Signature { function: String, objections: Vec<String> },
     #[error("cannot start the worker {path}: {cause}")]
     NoWorker { path: PathBuf, cause: io::Error },
     #[error("the worker could not set up the device, the reference and the control: {0}")]
@@ -71,6 +76,14 @@ impl MeasureError {
     /// Whether another machine might do what this one could not.
     fn concerns_the_machine(&self) -> bool {
         use MeasureError::*;
-        matches!(self, NoCompiler { .. } | BrokenCompiler { .. } | BrokenNvrtc { .. } | Cache { .. } | NoWorker { .. })
+        matches!(
+            self,
+            NoCompiler { .. }
+                | BrokenCompiler { .. }
+                | BrokenNvrtc { .. }
+                | Cache { .. }
+                | NoWorker { .. }
+                | MachineFault { .. }
+        )
     }
 }

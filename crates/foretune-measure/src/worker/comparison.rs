@@ -18,7 +18,7 @@ pub(super) enum Expected {
     /// Each element has its own allowance. NaN, which an output that was never written holds, is within none.
     Bounded { values: Vec<f64>, allowed: Vec<f64> },
     /// Elements of the output's own type. Where one is not finite, the output must be the same.
-    Alike { bytes: Vec<u8>, relative: f64, absolute: f64 },
+    Alike { bytes: Vec<u8>, relative: f64, absolute: f64, total: Option<f64> },
 }
 
 impl Expected {
@@ -31,8 +31,8 @@ impl Expected {
         magnitudes.sort_by(f64::total_cmp);
         magnitudes.dedup();
         let typical = magnitudes.get(magnitudes.len() / 4).copied().unwrap_or(0.0);
-        let Expectation { relative, absolute, .. } = *expectation;
-        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical) }
+        let Expectation { relative, absolute, total, .. } = *expectation;
+        Self::Alike { bytes, relative, absolute: absolute.unwrap_or(relative * typical), total }
     }
 
     pub fn compare(&self, output: &Operand, found: &[u8], threads: usize) -> Result<(), Failure> {
@@ -48,7 +48,8 @@ impl Expected {
                 find_wrong(found.len(), threads, |n| (found[n] - values[n]).abs() <= allowed[n])
             }
             Self::Alike { bytes, .. } if bytes == found => None,
-            Self::Alike { bytes, relative, absolute } => find_wrong(output.length, threads, |n| {
+            Self::Alike { bytes, total: Some(total), .. } => return compare_total(output, found, bytes, *total),
+            Self::Alike { bytes, relative, absolute, .. } => find_wrong(output.length, threads, |n| {
                 let [found, expected] = [found, bytes].map(|side| &side[n * width..][..width]);
                 let exact = element.read_whole(found).zip(element.read_whole(expected));
                 let (found, expected) = (element.read(found), element.read(expected));
@@ -61,7 +62,7 @@ impl Expected {
         let Some((count, first)) = wrong else { return Ok(()) };
         let (name, expected, allowed) = match self {
             Self::Bounded { values, allowed } => (String::new(), values[first], allowed[first]),
-            Self::Alike { bytes, relative, absolute } => {
+            Self::Alike { bytes, relative, absolute, .. } => {
                 (format!(" in `{}`", output.name), at(bytes, first), absolute + relative * at(bytes, first).abs())
             }
         };
@@ -81,6 +82,16 @@ impl Expected {
             "{count} of {length} outputs{name} are wrong; element {first} {state}, and should be within {allowed:.1e} of {expected:e}{hint}"
         )))
     }
+}
+
+/// Elements with equal bits differ by nothing, even where they are not finite.
+fn compare_total(output: &Operand, found: &[u8], expected: &[u8], allowed: f64) -> Result<(), Failure> {
+    let Operand { name, element, .. } = output;
+    let pairs = found.chunks_exact(element.bytes()).zip(expected.chunks_exact(element.bytes()));
+    let unequal = pairs.filter(|(found, expected)| found != expected);
+    let sum: f64 = unequal.map(|(found, expected)| (element.read(found) - element.read(expected)).abs()).sum();
+    let message = || format!("the absolute differences in `{name}` sum to {sum:.1e}, and may sum to {allowed:.1e}");
+    if sum <= allowed { Ok(()) } else { Err(FailureKind::WrongResult.because(message())) }
 }
 
 /// How many elements are wrong, and the first of them.
@@ -143,7 +154,7 @@ mod tests {
 
     fn agree<T: bytemuck::Pod>(element: Element, relative: f64, expected: [T; 3], found: [T; 3]) -> bool {
         let output = Operand { name: "y".into(), element, length: 3, content: Content::Poison, access: Access::Out };
-        let expectation = Expectation { operand: None, relative, absolute: None };
+        let expectation = Expectation { operand: None, relative, absolute: None, total: None, is_default: false };
         let expected = Expected::alike(element, bytemuck::cast_slice(&expected).to_vec(), &expectation);
         expected.compare(&output, bytemuck::cast_slice(&found), 1).is_ok()
     }

@@ -50,7 +50,8 @@ impl<'a> Exporter<'a> {
         if let Some((_, twice)) = paths.iter().enumerate().find(|(place, own)| paths[..*place].contains(own)) {
             return Err(Error::WouldOverwrite(twice.clone()));
         }
-        let variants = (1..most.min(1000)).map(|number| folder.join(dispatcher.file(&destination.name, number)));
+        let variants = (1..most.min(1000)).flat_map(|number| dispatcher.files(&destination.name, number));
+        let variants = variants.map(|file| folder.join(file));
         destination.ensure_free(workload, paths.into_iter().chain(variants))?;
         Ok(Self { workload, maker: Maker::Written(dispatcher), destination })
     }
@@ -76,15 +77,15 @@ impl<'a> Exporter<'a> {
         let with_symbols = |Candidate { settings, .. }: &&Candidate| -> Result<(Settings, _), Error> {
             let listed = dispatcher
                 .c_source(settings)
-                .map(|(text, recipe)| environment.toolchain.global_symbols(isa, &text, recipe));
+                .map(|(text, recipe)| environment.toolchain.global_symbols(isa, &text, &recipe));
             Ok((settings.clone(), listed.transpose()?.unwrap_or_default()))
         };
         let variants = variants.iter().map(with_symbols).collect::<Result<Vec<_>, _>>()?;
         let remark = format!("{}: {}, on {inputs}, for {device}.", Export::SIGNATURE, workload.task.kernel);
         let written = destination.write_files(dispatcher.export(&variants, selection, name, &remark)?)?;
         // An earlier export may have had more variants.
-        let stale = (variants.len()..).map(|number| destination.folder.join(dispatcher.file(name, number)));
-        for path in stale.take_while(|path| is_ours(path)) {
+        let stale = (variants.len()..).flat_map(|number| dispatcher.files(name, number));
+        for path in stale.map(|file| destination.folder.join(file)).take_while(|path| is_ours(path)) {
             fs::remove_file(&path).map_err(|cause| Error::Write { path, cause })?;
         }
         Ok(written)
