@@ -3,6 +3,7 @@
 mod bad_input;
 mod busy_machine;
 mod collecting;
+mod compile_cache;
 mod cuda_back_end;
 mod cuda_code;
 mod dispatching;
@@ -25,6 +26,8 @@ mod narrowing;
 mod nests;
 mod own_gpu_kernels;
 mod own_kernels;
+mod own_signatures;
+mod own_sources;
 mod random_expression;
 mod random_input;
 mod selectors;

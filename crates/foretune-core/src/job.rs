@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, DType, Element, GpuLanguage, digest};
+use crate::{Check, DType, Element, GpuLanguage, Signature, digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
@@ -71,6 +71,10 @@ pub struct Recipe {
     pub include: Vec<PathBuf>,
     /// A hash of the headers that the source may include.
     pub headers: String,
+    /// The texts of further C files, each of which is compiled on its own and linked with the source.
+    pub further_sources: Vec<String>,
+    /// The function is checked against it before anything runs.
+    pub signature: Option<Arc<Signature>>,
 }
 
 /// C code whose entry point is `const char *entry(void *const *arguments)`, and returns NULL or why it gave up.
@@ -226,7 +230,7 @@ impl Operand {
 impl Recipe {
     /// Where the headers lie does not count.
     pub fn hash(&self) -> String {
-        digest(self.flags.iter().chain([&self.headers]))
+        digest(self.flags.iter().chain([&self.headers]).chain(&self.further_sources))
     }
 }
 

@@ -7,8 +7,10 @@ mod element;
 mod expression;
 mod features;
 mod job;
+mod machine_fault;
 mod records;
 mod selection;
+mod signature;
 mod space;
 pub mod stats;
 mod surrogate;
@@ -26,8 +28,10 @@ pub use job::{
     Access, BlasCall, BlasRoutine, Body, CFunction, Content, Control, GpuArgument, GpuProgram, Job, Launch, Operand,
     Passing, Prepare, Problem, Recipe, SparseCall, Stages,
 };
+pub use machine_fault::MachineFault;
 pub use records::Records;
 pub use selection::Selection;
+pub use signature::{DeclaredArgument, Signature};
 pub use space::{Config, Constraint, Count, MOST_VALUES, Move, Parameter, Rule, Space, SpaceError};
 pub use surrogate::{Score, Surrogate};
 pub use task::{CacheMode, DType, Images, InputInfo, Task};

@@ -18,7 +18,8 @@ pub(crate) fn was_disturbed(trial: &Trial, most_interference: f64) -> bool {
             _ if trial.verification == Verification::Imported => false,
             FailureKind::RuntimeError => failure.is_refusal() && failure.message.ends_with("out of memory"),
             FailureKind::Disturbed => true,
-            FailureKind::CompileError | FailureKind::WrongResult | FailureKind::Timeout => false,
+            FailureKind::CompileError => failure.is_machine_fault(),
+            FailureKind::WrongResult | FailureKind::Timeout => false,
         },
     }
 }

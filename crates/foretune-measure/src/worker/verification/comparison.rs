@@ -66,21 +66,18 @@ impl Expected {
                 find_wrong(found.len(), threads, |n| (found[n] - values[n]).abs() <= allowed[n])
             }
             Self::Alike { bytes, .. } | Self::Near { bytes, .. } if bytes == found => None,
-            Self::Alike { bytes, .. } | Self::Near { bytes, .. } => find_wrong(output.length, threads, |n| {
+            Self::Alike { bytes, .. } => find_wrong(output.length, threads, |n| {
                 let distance = distance_at(bytes, n);
                 distance == 0.0 || (distance.is_finite() && distance <= self.bounds(element, n).1)
             }),
+            Self::Near { bytes, total } => {
+                let sum: f64 = (0..output.length).map(|n| distance_at(bytes, n)).sum();
+                let name = &output.name;
+                let why = format!("the absolute differences in `{name}` sum to {sum:.1e}, and may sum to {total:.1e}");
+                return if sum <= *total { Ok(()) } else { Err(FailureKind::WrongResult.because(why)) };
+            }
         };
-        let Some((count, first)) = wrong else {
-            let Self::Near { bytes, total } = self else { return Ok(()) };
-            return match (0..output.length).map(|n| distance_at(bytes, n)).sum::<f64>() {
-                sum if sum <= *total => Ok(()),
-                sum => Err(FailureKind::WrongResult.because(format!(
-                    "the absolute differences in `{}` add up to {sum:.3e}, and should add up to at most {total:e}",
-                    output.name
-                ))),
-            };
-        };
+        let Some((count, first)) = wrong else { return Ok(()) };
         let (expected, allowed) = self.bounds(element, first);
         let name = if matches!(self, Self::Bounded { .. }) { String::new() } else { format!(" in `{}`", output.name) };
         let is_poison = found[first * width..][..width].iter().all(|byte| *byte == POISON) && at(found, first).is_nan();
