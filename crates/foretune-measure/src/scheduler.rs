@@ -58,6 +58,14 @@ impl Threads {
     }
 }
 
+/// The longest that any thread of a process, or of its descendants, has waited for a core since it started.
+pub(crate) fn longest_wait_in_family(process: u32) -> Duration {
+    let own_wait = Threads::of(process).snapshot().since(&Snapshot(BTreeMap::new())).longest_wait;
+    let children = fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap_or_default();
+    let children = children.split_whitespace().filter_map(|child| child.parse().ok());
+    children.map(longest_wait_in_family).fold(own_wait, Duration::max)
+}
+
 /// The file's first two numbers are nanoseconds on a core and nanoseconds on a run queue.
 fn read_times(schedstat: &File) -> Option<ThreadTimes> {
     let mut buffer = [0; 80];

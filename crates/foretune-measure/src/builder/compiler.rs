@@ -13,7 +13,7 @@ use foretune_core::Recipe;
 
 use super::Unit;
 use crate::toolchain::Toolchain;
-use crate::{MeasureError, WORKER_COMMAND, cuda};
+use crate::{MeasureError, WORKER_COMMAND, cuda, scheduler};
 
 pub(super) const DEADLINE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(2);
@@ -94,6 +94,7 @@ impl Compiler {
             Ok(stderr)
         });
         let started = Instant::now();
+        let mut deadline = DEADLINE;
         loop {
             if reader.is_finished()
                 && let Some(status) = child.try_wait().map_err(missing)?
@@ -102,7 +103,11 @@ impl Compiler {
                 return Ok(Some(Ending { status, stderr }));
             }
             let is_stopped = stop.load(Ordering::Relaxed);
-            if is_stopped || started.elapsed() > DEADLINE {
+            if started.elapsed() > deadline {
+                // Time in which it waited for a core is not the source's.
+                deadline = DEADLINE + scheduler::longest_wait_in_family(child.id());
+            }
+            if is_stopped || started.elapsed() > deadline {
                 // SAFETY: the compiler has not been waited for, so its id still names the process group that it leads.
                 unsafe { libc::killpg(child.id() as libc::pid_t, libc::SIGKILL) };
                 child.wait().map_err(missing)?;
