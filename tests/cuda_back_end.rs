@@ -3,13 +3,14 @@
 use std::process::Command;
 
 use foretune::{Dataset, Hardware};
+use serde_json::Value;
 
 use crate::harness::*;
 
-const TINY: &str = "--input A=uniform:rows=21,cols=13,degree=3";
+pub const TINY: &str = "--input A=uniform:rows=21,cols=13,degree=3";
 
 /// Only these of the libraries can be found.
-fn with_libraries(major: u32, libraries: &[&str]) -> Sandbox {
+pub fn with_libraries(major: u32, libraries: &[&str]) -> Sandbox {
     let mut sandbox = Sandbox::new();
     let mut compile = Command::new("c++");
     compile
@@ -22,14 +23,19 @@ fn with_libraries(major: u32, libraries: &[&str]) -> Sandbox {
             .arg(sandbox.path("all.so")),
     );
     for library in libraries {
-        std::os::unix::fs::symlink("all.so", sandbox.path(&format!("lib{library}.so"))).unwrap();
+        let file = if *library == "nvidia-ml" { "libnvidia-ml.so.1".to_owned() } else { format!("lib{library}.so") };
+        std::os::unix::fs::symlink("all.so", sandbox.path(&file)).unwrap();
     }
     sandbox.set("LD_LIBRARY_PATH", sandbox.path("."));
+    // These would come first.
+    for variable in ["CUDA_HOME", "CUDA_PATH"] {
+        sandbox.set(variable, "");
+    }
     sandbox
 }
 
 pub fn with_cuda(major: u32) -> Sandbox {
-    with_libraries(major, &["cuda", "nvrtc", "cublas", "cusparse"])
+    with_libraries(major, &["cuda", "nvrtc", "cublas", "cusparse", "nvidia-ml"])
 }
 
 #[test]
@@ -65,6 +71,7 @@ fn the_same_binary_collects_and_compares_on_cuda_12() {
     assert!(sandbox.trials().iter().all(|trial| trial.outcome.timing().is_some()));
 
     sandbox.write("t.ft", "sparse A[M, K]\ndense x[M]\noutput y[K]\ny[k] = A[i, k] * x[i]");
+    // The stand-in refuses the transpose flag, so cuSPARSE must have been given the transposed matrix.
     let report = sandbox.json(&format!("tune t.ft {TINY} --device cuda:0 --dtype f64 --budget 1 --compare"));
     assert!(report["comparison"]["algorithm"].as_str().unwrap().starts_with("CUSPARSE_SPMV_CSR_ALG"), "{report:#}");
 
@@ -99,6 +106,67 @@ fn each_obstacle_is_named_and_no_other_device_is_taken() {
         );
     }
     assert!(sandbox.trials().is_empty());
+}
+
+#[test]
+fn auto_says_why_it_passed_over_a_gpu() {
+    let mut sandbox = with_cuda(13);
+    let notes = |sandbox: &Sandbox| {
+        let output = sandbox.command(&format!("space spmv {TINY}")).output().unwrap();
+        assert!(output.status.success());
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_eq!(notes(&sandbox), "");
+    sandbox.set("GPU_MAJOR", "3");
+    let said = notes(&sandbox);
+    assert!(said.contains(", and not cuda:0: NVRTC (") && said.contains("does not support sm_30"), "{said}");
+    sandbox.set("DRIVER_MAJOR", "11");
+    assert!(notes(&sandbox).contains(", and not CUDA: the NVIDIA driver supports CUDA 11"));
+}
+
+#[test]
+fn only_another_process_that_is_at_work_disturbs_the_gpu() {
+    let mut sandbox = with_cuda(13);
+    sandbox.set("GPU_PROCESSES", sandbox.path("processes"));
+    let named = Some("another process (PID 1) is computing on the GPU");
+    let unnamed = Some("another process is computing on the GPU");
+    let in_container = [("GPU_PID_OFFSET", "5000000")];
+    let total_only = [("GPU_TOTAL_ONLY", "1")];
+    for (processes, variables, expected) in [
+        ("1 0 0 compute\n2 3 0 graphics\n3 90 0 ended", &[][..], None),
+        ("1 60 0 graphics", &[], named),
+        ("1 90 0 mps", &[], None),
+        ("1 0 0 compute\n2 0 0 starting", &in_container, None),
+        ("1 60 0 compute", &in_container, named),
+        ("1 60 0 starting", &in_container, unnamed),
+        ("1 60 0 hidden", &in_container, unnamed),
+        ("1 0 0 compute", &total_only, None),
+        ("1 60 0 compute", &total_only, Some("the GPU is busy, and another process (PID 1) has a context on it")),
+    ] {
+        sandbox.write("processes", processes);
+        let printed = succeeds(sandbox.command("measure-worker calibrate 0 sm_80").envs(variables.iter().copied()));
+        let result: Result<Value, String> = serde_json::from_str(&printed).unwrap();
+        assert_eq!(result.err().as_deref(), expected, "{processes} with {variables:?}");
+    }
+}
+
+#[test]
+fn a_busy_gpus_bandwidth_is_not_kept_and_a_full_one_is_named() {
+    let mut sandbox = with_cuda(13);
+    sandbox.set("GPU_PROCESSES", sandbox.path("processes"));
+    sandbox.set("GPU_LOG", sandbox.path("contexts"));
+    sandbox.run("devices");
+    assert!(!sandbox.path("contexts").exists(), "only workers may make a context");
+
+    sandbox.write("processes", format!("1 0 {} compute", 64 << 20));
+    assert!(sandbox.error(&format!("tune spmv {TINY}")).contains("the GPU is out of memory"));
+
+    // The command calibrates the GPU, and then finds that it has no such input.
+    for (processes, is_kept) in [("1 60 0 compute", false), ("", true)] {
+        sandbox.write("processes", processes);
+        assert!(sandbox.error("tune spmv --input A=missing.mtx").contains("missing.mtx"));
+        assert_eq!(sandbox.json("devices")["devices"][1]["bandwidth_gbs"].is_number(), is_kept);
+    }
 }
 
 #[test]

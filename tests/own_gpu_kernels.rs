@@ -66,6 +66,36 @@ fn a_cuda_kernel_is_restored_and_fenced() {
 }
 
 #[test]
+fn a_cuda_kernel_has_blocks_of_three_axes_and_more_than_48_kib_of_shared_memory() {
+    let sandbox = with_cuda(13);
+    sandbox.write(
+        "kernel.toml",
+        "source = 'mirror.cu'\nentry = 'mirror'\nreference = { entry = 'plain', source = 'plain.c' }
+        parameters.MODE = [0, 1, 2]
+        launch = { block = [4, 3, 2], grid = [1, 2, 2], shared_bytes = '[98304, 98300, 200000][MODE]' }
+        arguments = [{ name = 'y', type = 'f32', length = 96, access = 'out' }, { name = 'x', type = 'f32', length = 96 }]",
+    );
+    sandbox.write(
+        "plain.c",
+        "void plain(float *y, float *x) { for (int i = 0; i < 96; i++) y[i] = x[i / 24 * 24 + 23 - i % 24]; }",
+    );
+    sandbox.write(
+        "mirror.cu",
+        "__global__ void mirror(float *y, const float *x) {
+            extern __shared__ float staged[];
+            int thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+            int i = (blockIdx.z * gridDim.y + blockIdx.y) * 24 + thread;
+            staged[1024 * thread + 1023] = x[i];
+            __syncthreads();
+            y[i] = staged[1024 * (23 - thread) + 1023];
+        }",
+    );
+    let found = by_mode(&sandbox.json("tune kernel.toml"));
+    assert!(found[0] == "measured" && found[1].contains("illegal memory access"), "{found:?}");
+    assert!(found[2].contains("cannot give a block 200000 bytes of dynamic shared memory"), "{found:?}");
+}
+
+#[test]
 fn a_wgsl_kernel_is_restored_and_may_not_write_its_inputs() {
     let sandbox = with_software_adapter();
     sandbox.write("kernel.toml", format!("source = 'add.wgsl'\n{IN_PLACE}"));

@@ -65,8 +65,14 @@ fn with_mkl() -> Sandbox {
 fn the_winner_is_held_against_mkl_where_it_applies_and_against_its_bound() {
     let sandbox = with_mkl();
     sandbox.write("scaled.ft", "sparse A[M, K]\ndense x[K]\noutput y[M]\ny[i] = 2 * A[i, k] * x[k]\n");
-    for (kernel, rival) in [("spmv", "optimised)"), ("spmm --size N=8", "optimised)"), ("scaled.ft", "the plain loop")]
-    {
+    // The stand-in refuses the transpose flag, so MKL must have been given the transposed matrix.
+    sandbox.write("transposed.ft", "sparse A[M, K]\ndense x[M]\noutput y[K]\ny[k] = A[i, k] * x[i]\n");
+    for (kernel, rival) in [
+        ("spmv", "optimised)"),
+        ("spmm --size N=8", "optimised)"),
+        ("transposed.ft", "optimised)"),
+        ("scaled.ft", "the plain loop"),
+    ] {
         let report = sandbox.json(&format!("tune {kernel} --input {SMALL} --budget 2 --compare"));
         let (comparison, bound) = (&report["comparison"], &report["bound"]);
         assert!(comparison["algorithm"].as_str().is_some_and(|name| name.ends_with(rival)), "{report:#}");

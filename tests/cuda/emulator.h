@@ -25,13 +25,13 @@ struct dim3 {
     unsigned x, y, z;
     dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-static dim3 threadIdx, blockIdx, blockDim;
+static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 namespace {
 
 enum State { RUNNING, AT_BARRIER, AT_SHUFFLE, DONE };
-enum { WARP = 32, STACK_BYTES = 16 << 10 };
+enum { WARP = 32, STACK_BYTES = 16 << 10, MOST_THREADS = 1024, MOST_SHARED_BYTES = 256 << 10, POISON = 0xff };
 
 struct Fiber {
     ucontext_t context;
@@ -41,17 +41,25 @@ struct Fiber {
 };
 
 ucontext_t scheduler;
-Fiber fibers[1024];
-char stacks[1024][STACK_BYTES];
+Fiber fibers[MOST_THREADS];
+char stacks[MOST_THREADS][STACK_BYTES];
 std::function<void()> body;
+/* The threads in a block, and the one that is running. They are numbered with x fastest, as they are dealt into warps. */
+unsigned threads, current;
+alignas(128) unsigned char dynamic_shared[MOST_SHARED_BYTES];
+
+/* The stand-in for NVRTC turns an `extern __shared__` array into a pointer with this value. */
+struct DynamicShared {
+    template <class T> operator T *() const { return (T *)dynamic_shared; }
+};
 
 inline void require(bool holds, const char *what) {
     if (!holds) fprintf(stderr, "emulator: %s\n", what), abort();
 }
 
 inline void wait(State state) {
-    fibers[threadIdx.x].state = state;
-    swapcontext(&fibers[threadIdx.x].context, &scheduler);
+    fibers[current].state = state;
+    swapcontext(&fibers[current].context, &scheduler);
 }
 
 /* A fiber serves the same thread of every block. */
@@ -61,27 +69,28 @@ inline void run_thread() {
 
 inline bool all(unsigned first, unsigned count, State state) {
     for (unsigned n = first; n < first + count; n++)
-        if (n >= blockDim.x || fibers[n].state != state) return false;
+        if (n >= threads || fibers[n].state != state) return false;
     return true;
 }
 
 /* Alternate blocks run their threads in opposite orders, so that neither order hides a race. */
 inline void run_block(bool backwards) {
-    for (unsigned n = 0; n < blockDim.x; n++) fibers[n].state = RUNNING;
-    while (!all(0, blockDim.x, DONE)) {
-        for (unsigned turn = 0; turn < blockDim.x; turn++) {
-            threadIdx.x = backwards ? blockDim.x - 1 - turn : turn;
-            if (fibers[threadIdx.x].state == RUNNING) swapcontext(&scheduler, &fibers[threadIdx.x].context);
+    for (unsigned n = 0; n < threads; n++) fibers[n].state = RUNNING;
+    while (!all(0, threads, DONE)) {
+        for (unsigned turn = 0; turn < threads; turn++) {
+            current = backwards ? threads - 1 - turn : turn;
+            threadIdx = dim3(current % blockDim.x, current / blockDim.x % blockDim.y, current / blockDim.x / blockDim.y);
+            if (fibers[current].state == RUNNING) swapcontext(&scheduler, &fibers[current].context);
         }
         bool released = false;
-        for (unsigned warp = 0; warp < blockDim.x; warp += WARP) {
+        for (unsigned warp = 0; warp < threads; warp += WARP) {
             if (!all(warp, WARP, AT_SHUFFLE)) continue;
             for (unsigned n = warp; n < warp + WARP; n++) fibers[n].received = fibers[n ^ fibers[n].bits].offered, fibers[n].state = RUNNING;
             released = true;
         }
-        if (released || all(0, blockDim.x, DONE)) continue;
-        require(all(0, blockDim.x, AT_BARRIER), "not all threads reach a barrier or a shuffle");
-        for (unsigned n = 0; n < blockDim.x; n++) fibers[n].state = RUNNING;
+        if (released || all(0, threads, DONE)) continue;
+        require(all(0, threads, AT_BARRIER), "not all threads reach a barrier or a shuffle");
+        for (unsigned n = 0; n < threads; n++) fibers[n].state = RUNNING;
     }
 }
 
@@ -91,20 +100,36 @@ void call(void (*kernel)(Parameters...), void **arguments, std::index_sequence<N
     kernel(read(Parameters(), N)...);
 }
 
-template <class... Parameters> void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments) {
-    require(grid.x && grid.y && grid.y <= 65535 && block.x && block.x <= 1024, "the launch is out of bounds");
+inline bool is_possible(dim3 grid, dim3 block) {
+    unsigned long long count = 1ull * block.x * block.y * block.z;
+    return grid.x && grid.y && grid.z && grid.y <= 65535 && grid.z <= 65535 && count && count <= MOST_THREADS && block.z <= 64;
+}
+
+/* Each block's dynamic shared memory begins as NaN. Returns whether the bytes just past it were left alone. */
+template <class... Parameters> bool launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments, size_t shared_bytes = 0) {
+    const size_t fence_bytes = 64;
+    require(is_possible(grid, block) && shared_bytes + fence_bytes <= MOST_SHARED_BYTES, "the launch is out of bounds");
+    gridDim = grid;
     blockDim = block;
+    threads = block.x * block.y * block.z;
     body = [=] { call(kernel, arguments, std::index_sequence_for<Parameters...>()); };
     static unsigned started = 0;
-    for (; started < block.x; started++) {
+    for (; started < threads; started++) {
         ucontext_t *context = &fibers[started].context;
         getcontext(context);
         context->uc_stack.ss_sp = stacks[started], context->uc_stack.ss_size = STACK_BYTES;
         makecontext(context, run_thread, 0);
     }
     static bool backwards = false;
-    for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) run_block(backwards = !backwards);
+    for (blockIdx.z = 0; blockIdx.z < grid.z; blockIdx.z++)
+        for (blockIdx.y = 0; blockIdx.y < grid.y; blockIdx.y++)
+            for (blockIdx.x = 0; blockIdx.x < grid.x; blockIdx.x++) {
+                memset(dynamic_shared, POISON, shared_bytes + fence_bytes);
+                run_block(backwards = !backwards);
+                for (size_t n = 0; n < fence_bytes; n++)
+                    if (dynamic_shared[shared_bytes + n] != POISON) return false;
+            }
+    return true;
 }
 
 } // namespace
@@ -114,7 +139,7 @@ static inline void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
 
 template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
     emulator::require(mask == 0xffffffffu && bits < emulator::WARP, "a shuffle must take a whole warp, and stay within it");
-    emulator::Fiber &own = emulator::fibers[threadIdx.x];
+    emulator::Fiber &own = emulator::fibers[emulator::current];
     own.offered = value, own.bits = bits;
     emulator::wait(emulator::AT_SHUFFLE);
     return (T)own.received;

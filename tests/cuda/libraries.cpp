@@ -1,4 +1,5 @@
-/* A stand-in for libcuda, libnvrtc, libcublas and libcusparse in one, so that the CUDA back end's host code can be tested with no GPU.
+/* A stand-in for libcuda, libnvrtc, libcublas, libcusparse and NVML in one, so that the CUDA back end's host code can be tested
+ * with no GPU.
  *
  * It enforces the documented rules of each call: initialisation, a current context, bounds, stream capture and sticky
  * faults. Its "cubin" is a shared library built on the emulator. Its times mean nothing.
@@ -29,10 +30,13 @@ enum { MAJOR = 12 };
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NOT_INITIALIZED = 3, INVALID_DEVICE = 101, INVALID_CONTEXT = 201, INVALID_HANDLE = 400,
        ILLEGAL_STATE = 401, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, CAPTURE_UNSUPPORTED = 900 };
 const size_t MEMORY_BYTES = 64 << 20;
+/* As on an A100, a kernel that asks for it may have more dynamic shared memory than the default. */
+enum { MAX_DYNAMIC_SHARED_ATTRIBUTE = 8, DEFAULT_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 163 << 10 };
 
 using Work = std::vector<std::function<void()>>;
 using Clock = std::chrono::steady_clock;
-struct Kernel { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; };
+/* `shape` is the grid, the block and the bytes of dynamic shared memory. */
+struct Kernel { bool (*launch)(const unsigned *shape, void **arguments); size_t parameters; unsigned allowed_shared_bytes; };
 
 static bool initialised, has_context, is_faulted;
 static Work queued, *capturing;
@@ -43,6 +47,8 @@ static sigjmp_buf on_fault;
 #define REQUIRE(holds, error) if (!(holds)) return error
 #define IN_CONTEXT REQUIRE(has_context, INVALID_CONTEXT); REQUIRE(!is_faulted, ILLEGAL_ADDRESS)
 #define ON_STREAM IN_CONTEXT; REQUIRE(stream == &the_stream, INVALID_HANDLE)
+
+#include "nvml.h"
 
 static bool on_device(uintptr_t at, size_t bytes) {
     auto after = allocations.upper_bound(at);
@@ -72,21 +78,21 @@ static std::string read_file(const std::string &path) {
 struct Csr { int64_t rows, cols; const int *ptr, *idx; const void *values; int type; const void *active_buffer; };
 struct Dense { int64_t rows, cols; void *values; };
 
-template <class Real> static void multiply(Csr a, bool transposed, Real alpha, Dense b, Real beta, Dense c) {
+template <class Real> static void multiply(Csr a, Real alpha, Dense b, Real beta, Dense c) {
     std::vector<long double> sums(c.rows * c.cols);
     for (int64_t row = 0; row < a.rows; row++)
         for (int entry = a.ptr[row]; entry < a.ptr[row + 1]; entry++)
             for (int64_t j = 0; j < c.cols; j++)
-                sums[(transposed ? a.idx[entry] : row) * c.cols + j] +=
-                    (long double)((Real *)a.values)[entry] * ((Real *)b.values)[(transposed ? row : a.idx[entry]) * b.cols + j];
+                sums[row * c.cols + j] += (long double)((Real *)a.values)[entry] * ((Real *)b.values)[a.idx[entry] * b.cols + j];
     for (size_t n = 0; n < sums.size(); n++) ((Real *)c.values)[n] = alpha * sums[n] + beta * ((Real *)c.values)[n];
 }
 
+/* The real one takes the transpose flag, but is slower with it. So it is refused here, as an unfair comparison. */
 static int product(int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, void *buffer, bool preprocessed) {
     REQUIRE(type == a->type && b->cols == c->cols && on_device((uintptr_t)buffer, 64) && (!preprocessed || a->active_buffer == buffer), 3);
-    REQUIRE(b->rows == (operation ? a->rows : a->cols) && c->rows == (operation ? a->cols : a->rows), 3);
-    if (type == 1) return enqueue(std::bind(multiply<double>, *a, operation, *(double *)alpha, *b, *(double *)beta, *c));
-    return enqueue(std::bind(multiply<float>, *a, operation, *(float *)alpha, *b, *(float *)beta, *c));
+    REQUIRE(!operation && b->rows == a->cols && c->rows == a->rows, 3);
+    if (type == 1) return enqueue(std::bind(multiply<double>, *a, *(double *)alpha, *b, *(double *)beta, *c));
+    return enqueue(std::bind(multiply<float>, *a, *(float *)alpha, *b, *(float *)beta, *c));
 }
 
 extern "C" {
@@ -102,11 +108,14 @@ int cuDeviceGetName(char *name, int length, int device) {
     REQUIRE(device >= 7, INVALID_DEVICE);
     return snprintf(name, length, "Emulated GPU%.1s", getenv("GPU_NAMES") ? getenv("GPU_NAMES") + device - 7 : ""), 0;
 }
+int cuDeviceGetPCIBusId(char *id, int length, int device) { return snprintf(id, length, "0000:%02X:00.0", device), 0; }
 int cuDeviceTotalMem_v2(size_t *bytes, int) { return *bytes = MEMORY_BYTES, 0; }
 
+/* GPU_MAJOR is the major number of the compute capability. */
 int cuDeviceGetAttribute(int *value, int attribute, int) {
+    int major = getenv("GPU_MAJOR") ? atoi(getenv("GPU_MAJOR")) : 8;
     const std::map<int, int> known = {{1, 1024}, {6, 65535}, {8, 49152}, {10, 32}, {13, 1000000}, {16, 4}, {38, 8192},
-                                      {39, 2048}, {75, 8}, {76, 0}, {81, 65536}, {82, 65536}, {106, 32}};
+                                      {39, 2048}, {75, major}, {76, 0}, {81, 65536}, {82, 65536}, {106, 32}};
     REQUIRE(known.count(attribute), INVALID_VALUE);
     return *value = known.at(attribute), 0;
 }
@@ -124,6 +133,7 @@ int cuMemAlloc_v2(uintptr_t *at, size_t bytes) {
     IN_CONTEXT; REQUIRE(bytes, INVALID_VALUE); REQUIRE(!capturing, CAPTURE_UNSUPPORTED);
     size_t used = bytes;
     for (auto &allocation : allocations) used += allocation.second;
+    for (const Process &process : other_processes()) used += process.bytes;
     REQUIRE(used <= MEMORY_BYTES && !posix_memalign((void **)at, 256, bytes), OUT_OF_MEMORY);
     return allocations[*at] = bytes, 0;
 }
@@ -185,15 +195,23 @@ int cuModuleGetGlobal_v2(uintptr_t *at, size_t *bytes, void *module, const char 
     return *bytes = variables[*at] = symbol->st_size, 0;
 }
 
-int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows, unsigned layers, unsigned shared,
+int cuFuncSetAttribute(Kernel *kernel, int attribute, int value) {
+    IN_CONTEXT; REQUIRE(attribute == MAX_DYNAMIC_SHARED_ATTRIBUTE && value >= 0 && value <= MOST_SHARED_BYTES, INVALID_VALUE);
+    return kernel->allowed_shared_bytes = value, 0;
+}
+
+int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth, unsigned shared,
                    void *stream, uint64_t **arguments, void **extra) {
-    ON_STREAM; REQUIRE(x && y && threads && z * rows * layers == 1 && !shared && !extra, INVALID_VALUE);
+    ON_STREAM; REQUIRE(x && y && z && y <= 65535 && z <= 65535 && !extra, INVALID_VALUE);
+    REQUIRE(width && height && depth && depth <= 64 && 1ull * width * height * depth <= 1024, INVALID_VALUE);
+    REQUIRE(shared <= kernel->allowed_shared_bytes, INVALID_VALUE);
     std::vector<uint64_t> values;
     for (size_t n = 0; n < kernel->parameters; n++) values.push_back(*arguments[n]);
     return enqueue([=]() mutable {
         std::vector<void *> addresses;
         for (auto &value : values) addresses.push_back(&value);
-        kernel->launch(x, y, threads, addresses.data());
+        const unsigned shape[] = {x, y, z, width, height, depth, shared};
+        if (!kernel->launch(shape, addresses.data())) raise(SIGSEGV);
     });
 }
 
@@ -218,8 +236,10 @@ int nvrtcCompileProgram(Program *program, int count, const char *const *options)
     REQUIRE((count == 1 || !program->entry.empty()) && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
     std::string text = "#include \"" EMULATOR "\"\n" + program->source + "\ntemplate <class... P> constexpr size_t arity(void (*)(P...)) { return sizeof...(P); }\n";
     auto expose = [&](std::string symbol, std::string name) {
-        text += "extern \"C\" { struct { void (*launch)(unsigned, unsigned, unsigned, void **); size_t parameters; } " + symbol +
-                "_kernel = {[](unsigned x, unsigned y, unsigned n, void **a) { emulator::launch(" + name + ", dim3(x, y), n, a); }, arity(" + name + ")}; }\n";
+        text += "extern \"C\" { struct { bool (*launch)(const unsigned *, void **); size_t parameters; unsigned allowed; } " + symbol +
+                "_kernel = {[](const unsigned *n, void **arguments) { return emulator::launch(" + name +
+                ", dim3(n[0], n[1], n[2]), dim3(n[3], n[4], n[5]), arguments, n[6]); }, arity(" + name + "), " +
+                std::to_string(DEFAULT_SHARED_BYTES) + "}; }\n";
     };
     if (!program->entry.empty()) expose("lowered", program->entry);
     for (size_t at = 0; program->entry.empty() && (at = program->source.find("__global__ void ", at)) != std::string::npos;) {
@@ -231,7 +251,8 @@ int nvrtcCompileProgram(Program *program, int count, const char *const *options)
     char folder[] = "/tmp/nvrtc-XXXXXX";
     std::string in = std::string(mkdtemp(folder)) + "/";
     std::ofstream(in + "kernel.cpp") << text;
-    int failed = system(("cd " + in + " && c++ -std=c++17 -w -shared -fPIC kernel.cpp -o kernel.so 2>log").c_str());
+    std::string dynamic_shared = R"(sed -Ei 's/extern __shared__ ([^;]*) (\w+)\[\];/\1 *\2 = emulator::DynamicShared();/' kernel.cpp)";
+    int failed = system(("cd " + in + " && " + dynamic_shared + " && c++ -std=c++17 -w -shared -fPIC kernel.cpp -o kernel.so 2>log").c_str());
     std::string library = read_file(in + "kernel.so");
     uint64_t length = library.size();
     program->log = read_file(in + "log"), program->cubin = std::string((char *)&length, 8) + library;
@@ -239,6 +260,7 @@ int nvrtcCompileProgram(Program *program, int count, const char *const *options)
 }
 
 const char *cusparseGetErrorString(int) { return "invalid value"; }
+int cusparseGetProperty(int property, int *value) { return *value = property == 0 ? 12 : MAJOR == 13 ? 6 : 0, 0; }
 int cusparseCreate(void ***handle) { IN_CONTEXT; return *handle = new void *(), 0; }
 int cusparseSetStream(void **handle, void *stream) { return *handle = stream, 0; }
 int cusparseDestroy(void **handle) { return delete handle, 0; }
@@ -259,7 +281,7 @@ int cusparseCreateDnVec(Dense **dense, int64_t length, void *values, int type) {
 #define SPMV(name, last) int name(void **handle, int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
 #define SPMM(name, last) int name(void **handle, int operation, int, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
 SPMV(cusparseSpMV_bufferSize, size_t *bytes) { REQUIRE(algorithm == 2 || algorithm == 3, 3); return *bytes = 64, 0; }
-SPMM(cusparseSpMM_bufferSize, size_t *bytes) { REQUIRE(algorithm == 4 || algorithm == 6 || (algorithm == 12 && !operation), 3); return *bytes = 64, 0; }
+SPMM(cusparseSpMM_bufferSize, size_t *bytes) { REQUIRE(algorithm == 4 || algorithm == 6 || algorithm == 12, 3); return *bytes = 64, 0; }
 #ifdef CUDA_13
 SPMV(cusparseSpMV_preprocess, void *buffer) { return a->active_buffer = buffer, 0; }
 #endif
@@ -270,6 +292,7 @@ SPMM(cusparseSpMM, void *buffer) { REQUIRE(*handle == &the_stream, 3); return pr
 /* Column-major, as documented. A math mode that allows TF32 is refused. */
 struct Blas { void *stream, *workspace; int pointer_mode; };
 const char *cublasGetStatusString(int) { return "invalid value"; }
+int cublasGetProperty(int property, int *value) { return *value = property == 0 ? MAJOR : 0, 0; }
 int cublasCreate_v2(Blas **handle) { IN_CONTEXT; return *handle = new Blas(), 0; }
 int cublasDestroy_v2(Blas *handle) { return delete handle, 0; }
 int cublasSetStream_v2(Blas *handle, void *stream) { return handle->stream = stream, handle->workspace = nullptr, 0; }

@@ -4,14 +4,21 @@ use std::sync::Arc;
 
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use foretune::{Access, DType, Device, DeviceChoice, Environment, Farm, GpuLanguage, Isa, Language};
+use foretune::{Access, DType, Device, DeviceChoice, Environment, Farm, GpuLanguage, Isa, Language, PassedOver};
 
 use crate::Error;
 use crate::args::{Cli, FarmArgs, Measuring, Work};
 use crate::output::note;
 
 pub fn open_device(choice: DeviceChoice, dtype: DType) -> Result<Device, Error> {
-    Device::open(choice, dtype).map_err(|cause| Error::Device { choice, cause })
+    if choice != DeviceChoice::Auto {
+        return Device::open(choice, dtype).map_err(|cause| Error::Device { choice, cause });
+    }
+    let (device, passed_over) = Device::auto(dtype);
+    for PassedOver { gpu, reason } in passed_over {
+        note(format!("Using {}, and not {gpu}: {reason}", device.info.name));
+    }
+    Ok(device)
 }
 
 fn misuse(message: String) -> ! {

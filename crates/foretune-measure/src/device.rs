@@ -86,23 +86,25 @@ pub enum DeviceError {
     #[error("the NVIDIA driver supports CUDA {0}, and Foretune needs 12 or later. Upgrade the driver")]
     OldDriver(u32),
     #[error(
-        "NVRTC was not found (libnvrtc.so.{0}). Install the CUDA {0} toolkit or its NVRTC package, and put its library folder on LD_LIBRARY_PATH"
+        "{name} was not found. Set CUDA_HOME to a CUDA {cuda} toolkit, or run `pip install 'cuda-toolkit[{}]=={cuda}.*'`",
+        name.to_lowercase()
     )]
-    NoNvrtc(u32),
+    NoLibrary { name: &'static str, cuda: u32 },
+    #[error("{name} ({}) cannot be used: {cause}. Install it again, or set CUDA_HOME to another toolkit", path.display())]
+    BrokenLibrary { name: &'static str, path: PathBuf, cause: String },
     #[error(
-        "NVRTC is from CUDA {nvrtc}, whose code a driver for CUDA {driver} cannot load. Upgrade the driver, or put NVRTC {driver} first on LD_LIBRARY_PATH"
+        "{name} is from CUDA {cuda}, whose code a driver for CUDA {driver} cannot load ({}). Upgrade the driver, set CUDA_HOME to a CUDA {driver} toolkit, or run `pip install 'cuda-toolkit[{}]=={driver}.*'`",
+        path.display(),
+        name.to_lowercase()
     )]
-    NvrtcTooNew { nvrtc: u32, driver: u32 },
-    #[error("NVRTC {nvrtc} cannot compile for {architecture}. Install a CUDA toolkit that supports this GPU")]
-    UnsupportedArchitecture { nvrtc: String, architecture: String },
+    LibraryTooNew { name: &'static str, path: PathBuf, cuda: u32, driver: u32 },
     #[error(
-        "cuSPARSE was not found (libcusparse.so.12). Install it from the CUDA toolkit, and put its folder on LD_LIBRARY_PATH"
+        "{name} ({}) does not support sm_{capability}. Set CUDA_HOME to a toolkit that supports this GPU",
+        path.display()
     )]
-    NoCusparse,
-    #[error(
-        "cuBLAS was not found (libcublas.so). Install it from the CUDA toolkit, and put its folder on LD_LIBRARY_PATH"
-    )]
-    NoCublas,
+    UnsupportedArchitecture { name: &'static str, path: PathBuf, capability: usize },
+    #[error("WGSL has no portable f64")]
+    NoDoublePrecision,
     #[error(
         "no Vulkan, Metal or DirectX 12 adapter was found. Install your GPU's Vulkan driver and the loader (libvulkan1); mesa-vulkan-drivers has a software one"
     )]
@@ -111,6 +113,30 @@ pub enum DeviceError {
     NoSuchIsa(Isa),
     #[error("there is no {kind}:{index}: this machine has {count}, numbered from 0. `foretune devices` lists them")]
     NoSuchIndex { kind: &'static str, index: usize, count: usize },
+}
+
+/// A GPU that [`DeviceChoice::Auto`] did not take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PassedOver {
+    /// What the user may know it by.
+    pub gpu: String,
+    pub reason: DeviceError,
+}
+
+/// The makers of the GPUs on the PCI bus, where a GPU shows even without its driver.
+fn gpu_vendors(pci_devices: &Path) -> Vec<&'static str> {
+    const DISPLAY_CLASS: &str = "0x03";
+    let vendor = |device: fs::DirEntry| {
+        let read = |name| fs::read_to_string(device.path().join(name)).ok();
+        read("class").filter(|class| class.starts_with(DISPLAY_CLASS))?;
+        match read("vendor")?.trim() {
+            "0x10de" => Some("NVIDIA"),
+            "0x1002" => Some("AMD"),
+            "0x8086" => Some("Intel"),
+            _ => None,
+        }
+    };
+    fs::read_dir(pci_devices).into_iter().flatten().flatten().filter_map(vendor).collect()
 }
 
 /// How a worker finds the device.
@@ -193,12 +219,38 @@ impl Device {
             DeviceChoice::Cuda(index) => nth("cuda", index, cuda::devices()?)?,
             DeviceChoice::EveryCuda => nth("cuda", 0, cuda::devices()?)?,
             DeviceChoice::Wgpu(index) => nth("wgpu", index, webgpu::devices()?),
-            DeviceChoice::Auto => {
-                let adapter = || webgpu::devices().ok()?.into_iter().find(|adapter| !adapter.is_software());
-                let gpu = cuda::devices().into_iter().flatten().flatten().next();
-                Ok(gpu.or_else(|| (dtype == DType::F32).then(adapter).flatten()).unwrap_or_else(Self::cpu))
+            DeviceChoice::Auto => Ok(Self::auto(dtype).0),
+        }
+    }
+
+    /// The first CUDA device that works, or else a real adapter that can compute in `dtype`, or else the CPU. With it
+    /// come the GPUs that would have been preferred. A machine that has none has nothing to explain.
+    pub fn auto(dtype: DType) -> (Self, Vec<PassedOver>) {
+        let vendors = gpu_vendors(Path::new("/sys/bus/pci/devices"));
+        let mut passed_over = Vec::new();
+        let mut pass = |gpu, reason| passed_over.push(PassedOver { gpu, reason });
+        match cuda::devices() {
+            Err(DeviceError::NoDriver) if !vendors.contains(&"NVIDIA") => {}
+            Err(reason) => pass("CUDA".to_owned(), reason),
+            Ok(found) => {
+                for (index, device) in found.into_iter().enumerate() {
+                    match device {
+                        Ok(device) => return (device, passed_over),
+                        Err(reason) => pass(DeviceChoice::Cuda(index).to_string(), reason),
+                    }
+                }
             }
         }
+        match webgpu::devices().into_iter().flatten().find(|adapter| !adapter.is_software()) {
+            Some(adapter) if dtype == DType::F32 => return (adapter, passed_over),
+            Some(adapter) => pass(adapter.info.name, DeviceError::NoDoublePrecision),
+            None => {
+                if let Some(vendor) = vendors.iter().find(|vendor| **vendor != "NVIDIA") {
+                    pass(format!("the {vendor} GPU"), DeviceError::NoAdapter);
+                }
+            }
+        }
+        (Self::cpu(), passed_over)
     }
 
     /// Merges like devices: each device that it returns stands for one class, and measures on all its members.
@@ -254,8 +306,8 @@ impl Device {
         match body {
             // A worker that lacks it says so when it is called.
             _ if self.in_farm().is_some() => Ok(()),
-            Body::Sparse(_) => cuda::find_cusparse(),
-            Body::Blas(_) => cuda::find_cublas(),
+            Body::Sparse(_) => cuda::find_cusparse(&self.info.isa),
+            Body::Blas(_) => cuda::find_cublas(&self.info.isa),
             Body::C(_) | Body::Launches(_) => Ok(()),
         }
     }
@@ -281,16 +333,21 @@ impl Device {
     }
 
     /// Fills in a local CUDA device's bandwidth and latency. Unless they are in the cache, the `worker` program
-    /// measures them, and they are stored. Other devices are left as they are.
+    /// measures them, and they are stored. Other devices are left as they are, and so is one that another process is
+    /// using.
     pub fn calibrate(&mut self, cache_folder: &Path, worker: &Path) -> Result<(), MeasureError> {
         if let Address::Cuda(ordinal) = self.address
             && self.in_farm().is_none()
             && !self.recall_calibration(cache_folder)
         {
             let measured = client::run_errand(worker, &[cuda::CALIBRATE, &ordinal.to_string(), &self.info.isa])?;
+            let unreadable = |cause: serde_json::Error| MeasureError::Setup(cause.to_string());
+            let measured: Result<Calibration, String> = serde_json::from_slice(&measured).map_err(unreadable)?;
+            let Ok(calibration) = measured else { return Ok(()) };
+            let text = serde_json::to_vec(&calibration).map_err(unreadable)?;
             let path = self.calibration_file(cache_folder);
             // A file that is cut short does not parse, and is measured again.
-            let written = fs::create_dir_all(cache_folder).and_then(|()| fs::write(&path, measured));
+            let written = fs::create_dir_all(cache_folder).and_then(|()| fs::write(&path, text));
             written.map_err(|cause| MeasureError::Cache { path, cause })?;
             self.recall_calibration(cache_folder);
         }
@@ -299,5 +356,25 @@ impl Device {
 
     fn calibration_file(&self, cache_folder: &Path) -> PathBuf {
         cache_folder.join(format!("device-{}.json", self.info.id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::gpu_vendors;
+
+    #[test]
+    fn only_display_controllers_of_gpu_makers_count_as_gpus() {
+        let bus = tempfile::tempdir().unwrap();
+        // These are a data-centre GPU, a server's management console, and a network card.
+        for (class, vendor) in [("0x030200", "0x10de"), ("0x030000", "0x1a03"), ("0x020000", "0x8086")] {
+            let device = bus.path().join(vendor);
+            fs::create_dir(&device).unwrap();
+            fs::write(device.join("class"), format!("{class}\n")).unwrap();
+            fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
+        }
+        assert_eq!(gpu_vendors(bus.path()), ["NVIDIA"]);
     }
 }

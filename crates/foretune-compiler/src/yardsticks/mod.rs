@@ -13,12 +13,17 @@ use crate::Design;
 use crate::instance::Instance;
 use crate::matrix::{self, Access, MatrixInstance, Role};
 use crate::names::argument_name;
-use crate::packing::sparse_arguments;
+use crate::packing::{PACKER_BASE, Packing, sparse_arguments};
 use crate::plain::{self, Order};
 use crate::support::opening;
 
 /// MKL's code paths, by their vectors' bytes, in the order of `ft_load_mkl`'s.
 const MKL_PATHS: [(usize, &str); 3] = [(64, "AVX-512"), (32, "AVX2"), (16, "SSE4.2")];
+
+/// Our kernels transpose the matrix before they are timed. So does each library, since its transposed product is slower.
+const TRANSPOSING: &str = kernels_file!("support/transposed.c");
+/// The sizes and the arrays of the matrix that this gives.
+const TRANSPOSED: [&str; 5] = ["cols", "rows", "transposed_ptr", "transposed_idx", "transposed_value"];
 
 /// One way for a library, or the plain loop, to compute the expression.
 #[derive(Clone, Debug)]
@@ -56,20 +61,26 @@ fn blas_name(call: &BlasCall) -> String {
 
 /// cuBLAS's routine, or cuSPARSE's algorithms for CSR. There are none unless the expression is a plain product.
 pub fn nvidia(instance: &Instance) -> Vec<Rival> {
-    let rival = |name, body| Rival { name, stages: Stages { prepare: None, body }, needs_new_worker: false };
+    let rival = |name, prepare, body| Rival { name, stages: Stages { prepare, body }, needs_new_worker: false };
     let Some(matrix) = plain_product(instance) else {
         return Vec::from_iter(
-            blas::call(instance).map(|call| rival(format!("cuBLAS {}", blas_name(&call)), Body::Blas(call))),
+            blas::call(instance).map(|call| rival(format!("cuBLAS {}", blas_name(&call)), None, Body::Blas(call))),
         );
     };
-    let mut names = sparse_names(instance).chain(instance.kernel.operands().map(argument_name));
+    let prepare = matrix.kernel.is_transposed().then(|| {
+        let call = "ft_store_transposed(a, values, packed)".to_owned();
+        Packing { name: "transposed", sections: ["", TRANSPOSING], call, options: Vec::new(), refill: "" }
+            .prepare(instance)
+    });
+    let matrix_names: Vec<String> =
+        if prepare.is_some() { TRANSPOSED.map(String::from).into() } else { sparse_names(instance).collect() };
+    let mut names = matrix_names.into_iter().chain(instance.kernel.operands().map(argument_name));
     let arguments = std::array::from_fn(|_| names.next().unwrap_or_default());
-    let (dtype, transposed, columns) = (instance.dtype, matrix.kernel.is_transposed(), matrix.lanes());
-    // SpMV has two algorithms, and SpMM's third takes no transpose.
-    let algorithms = if columns == 1 || transposed { 1..=2 } else { 1..=3 };
+    let columns = matrix.lanes();
+    let (routine, algorithms) = if columns == 1 { ("SPMV", 1..=2) } else { ("SPMM", 1..=3) };
     let rivals = algorithms.map(|algorithm| {
-        let body = Body::Sparse(SparseCall { algorithm, dtype, transposed, columns, arguments: arguments.clone() });
-        rival(format!("CUSPARSE_{}_CSR_ALG{algorithm}", if columns == 1 { "SPMV" } else { "SPMM" }), body)
+        let call = SparseCall { algorithm, dtype: instance.dtype, columns, arguments: arguments.clone() };
+        rival(format!("CUSPARSE_{routine}_CSR_ALG{algorithm}"), prepare.clone(), Body::Sparse(call))
     });
     rivals.collect()
 }
@@ -83,7 +94,7 @@ pub fn mkl(instance: &Instance, processor: Processor, library: &Path) -> Vec<Riv
     let path: String = library.as_os_str().as_bytes().iter().map(|byte| format!("\\{byte:03o}")).collect();
     let letter = type_letter(instance.dtype);
     let macros = format!("#define FT_MKL_PATH \"{path}\"\n#define FT_MKL_TYPE \"{letter}\"\n");
-    let prelude = format!("#define _GNU_SOURCE\n{}#include <stdlib.h>\n{macros}", opening(instance.dtype));
+    let prelude = format!("#define _GNU_SOURCE\n{}{PACKER_BASE}\n{TRANSPOSING}\n{macros}", opening(instance.dtype));
     let rival = |name, family: &str, given, options, operands| {
         let own = |stage, arguments| {
             function(&prelude, kernels_file!("support/mkl.c"), &format!("ft_{family}_{stage}"), arguments)

@@ -3,8 +3,9 @@
 use foretune_core::{Failure, stats};
 use serde::{Deserialize, Serialize};
 
-use super::driver::{Handle, Memory, Module, Shape, Stream};
-use super::nvrtc;
+use super::driver::{Handle, Memory, Module, Shape};
+use super::monitor::open_monitored;
+use super::nvrtc::Nvrtc;
 
 /// The buffers are so many times the L2 cache, so that it does not help.
 const CACHES: usize = 8;
@@ -40,12 +41,14 @@ pub(crate) struct Calibration {
     pub latency_ns: f64,
 }
 
-pub(super) fn calibrate(ordinal: usize, architecture: &str) -> Result<Calibration, Failure> {
-    let (stream, device) = (Stream::open(ordinal)?, Handle::new(ordinal)?);
+/// The inner error says what disturbed the measurements, which must then not be kept.
+pub(super) fn calibrate(ordinal: usize, architecture: &str) -> Result<Result<Calibration, String>, Failure> {
+    let device = Handle::open(ordinal)?;
+    let (stream, monitor) = open_monitored(&device)?;
     let cache = device.attribute(cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
     let bytes = (CACHES * cache).min(device.memory_bytes()? / 16).max(LINE_BYTES).next_power_of_two();
     let (from, to) = (Memory::new(bytes)?, Memory::new(bytes)?);
-    let module = Module::load(&nvrtc::compile(KERNELS, architecture, None, &[])?.cubin)?;
+    let module = Module::load(&Nvrtc::find(architecture).map_err(super::unusable)?.compile(KERNELS)?.cubin)?;
     let (link, copy, chase) = (module.kernel("link_lines")?, module.kernel("copy_chunks")?, module.kernel("chase")?);
     let (lines, chunks) = ((bytes / LINE_BYTES) as u64, bytes as u64 / 16);
     let grid = |threads: u64| Shape::flat(threads.div_ceil(THREADS.into()) as u32, THREADS);
@@ -62,8 +65,9 @@ pub(super) fn calibrate(ordinal: usize, architecture: &str) -> Result<Calibratio
         chases_ms
             .push(stream.time(|| stream.launch(&chase, Shape::flat(1, 1), &[from.address, to.address, CHASED_LINES]))?);
     }
-    Ok(Calibration {
+    let calibration = Calibration {
         bandwidth_gbs: 2.0 * bytes as f64 / stats::median(&copies_ms).max(1e-6) / 1e6,
         latency_ns: 1e6 * stats::median(&chases_ms).max(1e-6) / CHASED_LINES as f64,
-    })
+    };
+    Ok(monitor.and_then(|monitor| monitor.interference()).map_or(Ok(calibration), Err))
 }

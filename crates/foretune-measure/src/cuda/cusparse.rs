@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use cudarc::cusparse::sys::{
     self, cudaDataType, cusparseOperation_t as Operation, cusparseSpMMAlg_t, cusparseSpMVAlg_t, cusparseStatus_t,
@@ -9,23 +10,43 @@ use cudarc::cusparse::sys::{
 use foretune_core::{DType, Failure, FailureKind, SparseCall};
 
 use super::driver::{Memory, Stream};
+use super::library::{Library, Target, Wanted, call, checked};
 use crate::DeviceError;
 
-pub(crate) fn find_cusparse() -> Result<(), DeviceError> {
-    if super::find_library("cusparse", "nvJitLink", sys::is_culib_present) {
-        Ok(())
-    } else {
-        Err(DeviceError::NoCusparse)
-    }
+/// cuSPARSE's major version is 12 in both CUDA 12 and CUDA 13, which began with this one.
+const FIRST_OF_CUDA_13: [i32; 2] = [12, 6];
+const WANTED: Wanted = Wanted { name: "cuSPARSE", companion: "nvJitLink", check: check_suitability };
+
+/// A worker has one GPU, so it keeps the first choice.
+static LIBRARY: OnceLock<Result<Library, DeviceError>> = OnceLock::new();
+
+pub(crate) fn find_cusparse(architecture: &str) -> Result<(), DeviceError> {
+    WANTED.find(Target::new(architecture)).map(drop)
 }
 
-fn check(status: cusparseStatus_t) -> Result<(), Failure> {
+fn check(library: &Library, status: Result<cusparseStatus_t, Failure>) -> Result<(), Failure> {
+    let status = status?;
     if status == cusparseStatus_t::CUSPARSE_STATUS_SUCCESS {
         return Ok(());
     }
     // SAFETY: it returns a static string for any status.
-    let meaning = unsafe { CStr::from_ptr(sys::cusparseGetErrorString(status)) }.to_string_lossy();
-    Err(FailureKind::RuntimeError.because(format!("cuSPARSE: {meaning}")))
+    let meaning = unsafe { CStr::from_ptr(call!(library, cusparseGetErrorString(status))?) };
+    let message = format!("cuSPARSE: {}", meaning.to_string_lossy());
+    Err(match status {
+        cusparseStatus_t::CUSPARSE_STATUS_ALLOC_FAILED => super::out_of_memory(message),
+        _ => FailureKind::RuntimeError.because(message),
+    })
+}
+
+fn check_suitability(library: &Library, target: Target) -> Result<(), DeviceError> {
+    use sys::libraryPropertyType_t::{MAJOR_VERSION, MINOR_VERSION};
+    let mut version = [0; 2];
+    for (property, number) in [MAJOR_VERSION, MINOR_VERSION].into_iter().zip(&mut version) {
+        // SAFETY: the pointer is to a live integer.
+        unsafe { checked!(library, cusparseGetProperty(property, &raw mut *number)) }
+            .map_err(|failure| library.broken(failure))?;
+    }
+    target.check_driver_and_gpu(library, if version < FIRST_OF_CUDA_13 { 12 } else { 13 })
 }
 
 /// The dense operand and the output, with the algorithm for them.
@@ -35,10 +56,10 @@ enum Dense {
 }
 
 pub(super) struct Product {
+    library: &'static Library,
     handle: sys::cusparseHandle_t,
     matrix: sys::cusparseSpMatDescr_t,
     dense: Dense,
-    operation: Operation,
     dtype: DType,
     workspace: Option<Memory>,
 }
@@ -46,17 +67,17 @@ pub(super) struct Product {
 /// Calls one of SpMV's functions or its SpMM twin, which differ only in their last argument.
 macro_rules! multiply {
     ($product:expr, $vectors:ident, $matrices:ident, $last:expr) => {{
-        let Product { handle, matrix, operation, .. } = *$product;
+        let Product { library, handle, matrix, .. } = *$product;
         let (kind, [alpha, beta]) = $product.scalars();
-        check(match $product.dense {
+        let plain = Operation::CUSPARSE_OPERATION_NON_TRANSPOSE;
+        match $product.dense {
             Dense::Vectors([x, y], algorithm) => {
-                sys::$vectors(handle, operation, alpha, matrix, x, beta, y, kind, algorithm, $last)
+                checked!(library, $vectors(handle, plain, alpha, matrix, x, beta, y, kind, algorithm, $last))
             }
             Dense::Matrices([b, c], algorithm) => {
-                let as_it_is = Operation::CUSPARSE_OPERATION_NON_TRANSPOSE;
-                sys::$matrices(handle, operation, as_it_is, alpha, matrix, b, beta, c, kind, algorithm, $last)
+                checked!(library, $matrices(handle, plain, plain, alpha, matrix, b, beta, c, kind, algorithm, $last))
             }
-        })
+        }
     }};
 }
 
@@ -68,7 +89,8 @@ impl Product {
         addresses: &[u64],
         stream: &Stream,
     ) -> Result<Self, Failure> {
-        find_cusparse().map_err(|reason| FailureKind::RuntimeError.because(reason.to_string()))?;
+        let library = LIBRARY.get_or_init(|| WANTED.find(stream.target)).as_ref();
+        let library = library.map_err(|reason| super::unusable(reason.clone()))?;
         let dense = match (call.columns, call.algorithm) {
             (1, 1) => Dense::Vectors([null_mut(); 2], cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG1),
             (1, _) => Dense::Vectors([null_mut(); 2], cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG2),
@@ -76,12 +98,8 @@ impl Product {
             (_, 2) => Dense::Matrices([null_mut(); 2], cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG2),
             _ => Dense::Matrices([null_mut(); 2], cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG3),
         };
-        let (operation, lengths) = match call.transposed {
-            true => (Operation::CUSPARSE_OPERATION_TRANSPOSE, [rows, cols]),
-            false => (Operation::CUSPARSE_OPERATION_NON_TRANSPOSE, [cols, rows]),
-        };
         let mut product =
-            Self { handle: null_mut(), matrix: null_mut(), dense, operation, dtype: call.dtype, workspace: None };
+            Self { library, handle: null_mut(), matrix: null_mut(), dense, dtype: call.dtype, workspace: None };
         let at = |position: usize| addresses[position] as *mut c_void;
         let (columns, kind) = (call.columns as i64, product.scalars().0);
         let (index, base) =
@@ -90,34 +108,30 @@ impl Product {
         // SAFETY: each descriptor is made before it is used, from device arrays of the sizes that it is given. The stream
         // belongs to the primary context, which is current, and the runtime API shares the driver's stream handles.
         unsafe {
-            check(sys::cusparseCreate(&mut product.handle))?;
-            check(sys::cusparseSetStream(product.handle, stream.raw.cast()))?;
-            check(sys::cusparseCreateCsr(
-                &mut product.matrix,
-                rows,
-                cols,
-                entries,
-                at(0),
-                at(1),
-                at(2),
-                index,
-                index,
-                base,
-                kind,
-            ))?;
-            for side in 0..2 {
-                let (length, values, order) = (lengths[side], at(3 + side), sys::cusparseOrder_t::CUSPARSE_ORDER_ROW);
-                check(match &mut product.dense {
-                    Dense::Vectors(own, _) => sys::cusparseCreateDnVec(&mut own[side], length, values, kind),
-                    Dense::Matrices(own, _) => {
-                        sys::cusparseCreateDnMat(&mut own[side], length, columns, columns, values, kind, order)
+            checked!(library, cusparseCreate(&raw mut product.handle))?;
+            checked!(library, cusparseSetStream(product.handle, stream.raw.cast()))?;
+            let matrix = &raw mut product.matrix;
+            checked!(
+                library,
+                cusparseCreateCsr(matrix, rows, cols, entries, at(0), at(1), at(2), index, index, base, kind)
+            )?;
+            let order = sys::cusparseOrder_t::CUSPARSE_ORDER_ROW;
+            for (side, length) in [cols, rows].into_iter().enumerate() {
+                let values = at(3 + side);
+                match &mut product.dense {
+                    Dense::Vectors(vectors, _) => {
+                        checked!(library, cusparseCreateDnVec(&raw mut vectors[side], length, values, kind))
                     }
-                })?;
+                    Dense::Matrices(matrices, _) => checked!(
+                        library,
+                        cusparseCreateDnMat(&raw mut matrices[side], length, columns, columns, values, kind, order)
+                    ),
+                }?;
             }
-            multiply!(&product, cusparseSpMV_bufferSize, cusparseSpMM_bufferSize, &mut bytes)?;
+            multiply!(&product, cusparseSpMV_bufferSize, cusparseSpMM_bufferSize, &raw mut bytes)?;
             product.workspace = Some(Memory::new(bytes)?);
             // SpMV's preprocessing came with CUDA 12.4.
-            if call.columns > 1 || sys::culib().get::<*const c_void>("cusparseSpMV_preprocess").is_ok() {
+            if call.columns > 1 || library.has("cusparseSpMV_preprocess") {
                 multiply!(&product, cusparseSpMV_preprocess, cusparseSpMM_preprocess, product.workspace())?;
             }
         }
@@ -148,18 +162,22 @@ impl Drop for Product {
         // SAFETY: each that is not null was made in `new`.
         unsafe {
             match self.dense {
-                Dense::Vectors(own, _) => {
-                    own.into_iter().filter(|own| !own.is_null()).for_each(|own| _ = sys::cusparseDestroyDnVec(own))
+                Dense::Vectors(vectors, _) => {
+                    for vector in vectors.into_iter().filter(|vector| !vector.is_null()) {
+                        _ = call!(self.library, cusparseDestroyDnVec(vector));
+                    }
                 }
-                Dense::Matrices(own, _) => {
-                    own.into_iter().filter(|own| !own.is_null()).for_each(|own| _ = sys::cusparseDestroyDnMat(own))
+                Dense::Matrices(matrices, _) => {
+                    for matrix in matrices.into_iter().filter(|matrix| !matrix.is_null()) {
+                        _ = call!(self.library, cusparseDestroyDnMat(matrix));
+                    }
                 }
             }
             if !self.matrix.is_null() {
-                sys::cusparseDestroySpMat(self.matrix);
+                _ = call!(self.library, cusparseDestroySpMat(self.matrix));
             }
             if !self.handle.is_null() {
-                sys::cusparseDestroy(self.handle);
+                _ = call!(self.library, cusparseDestroy(self.handle));
             }
         }
     }

@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUdevice_attribute, CUdeviceptr, CUevent, CUresult, CUstream};
 use foretune_core::{Failure, FailureKind};
 
+use super::library::Target;
 use crate::DeviceError;
 
 /// Makes a driver call, and names it in any failure.
@@ -28,7 +29,18 @@ fn check(function: &str, result: CUresult) -> Result<(), Failure> {
         sys::cuGetErrorString(result, &mut text);
         if text.is_null() { "unknown error".into() } else { CStr::from_ptr(text).to_string_lossy() }
     };
-    Err(FailureKind::RuntimeError.because(format!("{function}: {meaning} (CUDA error {})", result as u32)))
+    let message = format!("{function}: {meaning} (CUDA error {})", result as u32);
+    Err(match result {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => super::out_of_memory(message),
+        _ => FailureKind::RuntimeError.because(message),
+    })
+}
+
+/// The driver's CUDA version, as 12040 for 12.4, if there is a driver. This does not initialise it.
+pub(super) fn version() -> Option<u32> {
+    let mut version = 0;
+    // SAFETY: loading the driver needs nothing of the caller, and the pointer is to a live integer.
+    unsafe { sys::is_culib_present() && call!(cuDriverGetVersion(&mut version)).is_ok() }.then_some(version as u32)
 }
 
 /// Loads and initialises the driver. Returns its CUDA version, as 12040 for 12.4, and the number of devices.
@@ -62,6 +74,19 @@ impl Handle {
         unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| Self(device))
     }
 
+    /// Starts the driver first.
+    pub fn open(ordinal: usize) -> Result<Self, Failure> {
+        start().map_err(super::unusable)?;
+        Self::new(ordinal)
+    }
+
+    /// What NVRTC calls it, such as `sm_90`.
+    pub fn architecture(&self) -> Result<String, Failure> {
+        let major = self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = self.attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(format!("sm_{major}{minor}"))
+    }
+
     pub fn attribute(&self, attribute: CUdevice_attribute) -> Result<usize, Failure> {
         let mut value = 0;
         // SAFETY: the pointer is to a live integer.
@@ -75,11 +100,20 @@ impl Handle {
     }
 
     pub fn name(&self) -> Result<String, Failure> {
-        let mut name = [0u8; 256];
         // SAFETY: the length is within the buffer.
-        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), 255, self.0)) }?;
-        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+        read_text(|buffer, length| unsafe { call!(cuDeviceGetName(buffer, length, self.0)) })
     }
+
+    pub fn pci_bus_id(&self) -> Result<String, Failure> {
+        // SAFETY: the length is within the buffer.
+        read_text(|buffer, length| unsafe { call!(cuDeviceGetPCIBusId(buffer, length, self.0)) })
+    }
+}
+
+fn read_text(fill: impl FnOnce(*mut c_char, i32) -> Result<(), Failure>) -> Result<String, Failure> {
+    let mut text = [0u8; 256];
+    fill(text.as_mut_ptr().cast(), text.len() as i32 - 1)?;
+    Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned())
 }
 
 type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
@@ -87,15 +121,17 @@ type ElapsedTime = unsafe extern "C" fn(*mut f32, CUevent, CUevent) -> CUresult;
 /// A stream in the device's primary context, which is current on this thread from here on. It lasts as long as the process.
 pub(super) struct Stream {
     pub raw: CUstream,
+    pub target: Target,
     events: [CUevent; 2],
     elapsed_time: ElapsedTime,
 }
 
 impl Stream {
-    pub fn open(ordinal: usize) -> Result<Self, Failure> {
-        start().map_err(|reason| FailureKind::RuntimeError.because(reason.to_string()))?;
-        let (device, mut context, mut raw, mut events) =
-            (Handle::new(ordinal)?, null_mut(), null_mut(), [null_mut(); 2]);
+    pub fn open(device: &Handle) -> Result<Self, Failure> {
+        let target = Target::new(&device.architecture()?);
+        let mut context = null_mut();
+        let mut raw = null_mut();
+        let mut events = [null_mut(); 2];
         // SAFETY: each pointer is to a live handle, and the context is current before anything is made in it.
         // Both versions of the elapsed time have this signature. Drivers before 12.8 have only the first.
         unsafe {
@@ -111,7 +147,7 @@ impl Stream {
                 .or_else(|_| sys::culib().get("cuEventElapsedTime"));
             let elapsed_time =
                 *symbol.map_err(|_| FailureKind::RuntimeError.because("the driver cannot time events"))?;
-            Ok(Self { raw, events, elapsed_time })
+            Ok(Self { raw, target, events, elapsed_time })
         }
     }
 
@@ -249,9 +285,8 @@ impl Memory {
         let mut address = 0;
         // SAFETY: the pointer is to a live integer. The driver refuses a size of zero.
         let allocated = unsafe { call!(cuMemAlloc_v2(&mut address, bytes.max(1))) };
-        allocated.map_err(|failure| {
-            failure.kind.because(format!("cannot allocate {bytes} bytes on the GPU: {}", failure.message))
-        })?;
+        allocated
+            .map_err(|failure| failure.kind.because(format!("cannot allocate {bytes} bytes: {}", failure.message)))?;
         Ok(Self { address, bytes })
     }
 }
@@ -297,7 +332,11 @@ impl Kernel {
     pub fn allow_shared(&self, bytes: u32) -> Result<(), Failure> {
         let attribute = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
         // SAFETY: the kernel's module is live.
-        unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes.try_into().unwrap_or(i32::MAX))) }
+        let allowed = unsafe { call!(cuFuncSetAttribute(self.0, attribute, bytes.try_into().unwrap_or(i32::MAX))) };
+        allowed.map_err(|failure| {
+            let refusal = format!("the GPU cannot give a block {bytes} bytes of dynamic shared memory");
+            failure.kind.because(format!("{refusal}: {}", failure.message))
+        })
     }
 }
 

@@ -6,12 +6,13 @@ use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
-use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, Timer};
+use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, SparseCall, Timer};
 
 use super::cublas::DenseProduct;
 use super::cusparse::Product;
-use super::driver::{Graph, Kernel, Memory, Module, Shape, Stream};
+use super::driver::{Graph, Handle, Kernel, Memory, Module, Shape, Stream};
 use super::fenced::Fenced;
+use super::monitor::{Monitor, open_monitored};
 use super::nvrtc::Compiled;
 use crate::protocol::Runnable;
 use crate::worker::{
@@ -24,6 +25,7 @@ const MOST_GRAPH_CALLS: usize = 100;
 
 pub(crate) struct CudaExecutor {
     shared: Rc<Shared>,
+    monitor: Option<Monitor>,
 }
 
 struct Shared {
@@ -39,14 +41,14 @@ struct Shared {
 
 impl CudaExecutor {
     pub fn new(ordinal: usize, operands: &Operands, evicted_bytes: Option<usize>) -> Result<Self, Failure> {
-        let stream = Stream::open(ordinal)?;
+        let (stream, monitor) = open_monitored(&Handle::open(ordinal)?)?;
         let outputs =
             operands.outputs.iter().map(|output| Fenced::new(output.bytes())).collect::<Result<Vec<_>, _>>()?;
         let places = operands.in_place().filter_map(|name| Some((name, outputs[operands.output(name)?].address())));
         let restored = places.map(|(name, address)| Ok((stream.upload(operands.input(name)?)?, address)));
         let restored = restored.collect::<Result<_, Failure>>()?;
         let evicted = evicted_bytes.map(Memory::new).transpose()?;
-        Ok(Self { shared: Rc::new(Shared { stream, inputs: RefCell::default(), outputs, restored, evicted }) })
+        Ok(Self { shared: Rc::new(Shared { stream, inputs: RefCell::default(), outputs, restored, evicted }), monitor })
     }
 
     fn address(&self, name: &str, operands: &Operands) -> Result<u64, Failure> {
@@ -72,6 +74,21 @@ impl CudaExecutor {
             None if is_passed => Ok(()),
             None => refuse("is not in the source, outside any namespace".to_owned()),
         }
+    }
+
+    /// The matrix is the caller's, or one that `prepare` returned.
+    fn sparse_product(&self, call: &SparseCall, operands: &Operands, packed: &Packed) -> Result<Work, Failure> {
+        let [rows, cols, arrays @ ..] = &call.arguments;
+        let scalars = operands.scalars(packed);
+        let indices = packed.bytes(&arrays[1]).map_or_else(|| operands.input(&arrays[1]), Ok)?;
+        let shape = [scalars.get(rows)?, scalars.get(cols)?, (indices.len() / size_of::<i32>()) as i64];
+        let mut buffers = Vec::new();
+        let addresses = arrays.iter().map(|name| match packed.bytes(name) {
+            Some(bytes) => Ok(buffers.push_mut(self.shared.stream.upload(bytes)?).address),
+            None => self.address(name, operands),
+        });
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        Ok(Work::Sparse { product: Product::new(call, shape, &addresses, &self.shared.stream)?, _buffers: buffers })
     }
 
     fn kernels(
@@ -119,13 +136,7 @@ impl Executor for CudaExecutor {
     fn plan(&self, body: &Runnable, operands: &Operands, packed: Packed) -> Result<Box<dyn Plan>, Failure> {
         let work = match body {
             Runnable::Launches { program, module: Some(cubin) } => self.kernels(program, cubin, operands, &packed)?,
-            Runnable::Sparse(call) => {
-                let ([rows, cols, buffers @ ..], scalars) = (&call.arguments, operands.scalars(&packed));
-                let shape = [scalars.get(rows)?, scalars.get(cols)?, operands.input(&buffers[1])?.len() as i64 / 4];
-                let addresses =
-                    buffers.iter().map(|name| self.address(name, operands)).collect::<Result<Vec<_>, _>>()?;
-                Work::Sparse(Product::new(call, shape, &addresses, &self.shared.stream)?)
-            }
+            Runnable::Sparse(call) => self.sparse_product(call, operands, &packed)?,
             Runnable::Blas(call) => {
                 let [left, right, output] = call.arguments.each_ref().map(|name| self.address(name, operands));
                 Work::Blas(DenseProduct::new(call, [left?, right?, output?], &self.shared.stream)?)
@@ -138,11 +149,15 @@ impl Executor for CudaExecutor {
     fn timer(&self) -> Timer {
         Timer::Device
     }
+
+    fn interference(&self) -> Option<String> {
+        self.monitor.as_ref()?.interference()
+    }
 }
 
 enum Work {
     Kernels { launches: Vec<(Kernel, Shape)>, arguments: Vec<u64>, _module: Module, _buffers: Vec<Memory> },
-    Sparse(Product),
+    Sparse { product: Product, _buffers: Vec<Memory> },
     Blas(DenseProduct),
 }
 
@@ -166,7 +181,7 @@ impl CudaPlan {
             Work::Kernels { launches, arguments, .. } => {
                 launches.iter().try_for_each(|(kernel, shape)| self.shared.stream.launch(kernel, *shape, arguments))
             }
-            Work::Sparse(product) => product.enqueue(),
+            Work::Sparse { product, .. } => product.enqueue(),
             Work::Blas(product) => product.enqueue(),
         }
     }
@@ -212,7 +227,7 @@ impl Plan for CudaPlan {
         let Shared { stream, inputs, outputs, .. } = &*self.shared;
         for (operand, output) in operands.outputs.iter().zip(outputs) {
             output.reset(stream, operands.poison, operands.input(&operand.name).ok())?;
-            if matches!(self.work, Work::Sparse(_)) {
+            if matches!(self.work, Work::Sparse { .. }) {
                 // cuSPARSE may scale the old output by zero, which would keep a NaN. This fills it with a finite value.
                 output.fill(stream, 0x3f)?;
             }

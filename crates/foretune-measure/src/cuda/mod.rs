@@ -1,6 +1,7 @@
 //! NVIDIA GPUs. The driver, NVRTC, cuBLAS and cuSPARSE are loaded when first needed, so the binary starts without them.
 //!
-//! Only calls that CUDA 12.0 and 13 both have are used unconditionally.
+//! `toolkit` says where they may be, and `library` picks the copy that suits the driver and the GPU. Only calls that CUDA
+//! 12.0 and 13 both have are used unconditionally.
 
 mod calibrate;
 mod cublas;
@@ -8,19 +9,25 @@ mod cusparse;
 mod driver;
 mod executor;
 mod fenced;
+mod headers;
+mod library;
+mod monitor;
 mod nvrtc;
+mod toolkit;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::path::Path;
+use std::{fs, io};
 
 use cudarc::driver::sys::CUdevice_attribute as Attribute;
-use foretune_core::{Gpu, GpuLanguage};
+use foretune_core::{Failure, FailureKind, Gpu, GpuLanguage};
 
 pub(crate) use self::calibrate::Calibration;
 pub(crate) use self::cublas::find_cublas;
 pub(crate) use self::cusparse::find_cusparse;
 pub(crate) use self::executor::CudaExecutor;
+use self::headers::Headers;
+use self::nvrtc::Nvrtc;
 use crate::device::Address;
 use crate::{Device, DeviceError};
 
@@ -28,6 +35,16 @@ use crate::{Device, DeviceError};
 pub(crate) const COMPILE: &str = "compile";
 pub(crate) const CALIBRATE: &str = "calibrate";
 const OLDEST_CUDA: u32 = 12;
+
+/// Every lack of memory in the driver, cuSPARSE or cuBLAS comes through here. It is the machine's state, and says
+/// nothing about a configuration.
+fn out_of_memory(message: String) -> Failure {
+    FailureKind::RuntimeError.because(format!("the GPU is out of memory: {message}"))
+}
+
+fn unusable(reason: DeviceError) -> Failure {
+    FailureKind::RuntimeError.because(reason.to_string())
+}
 
 /// Each GPU, or why no code can be compiled for it.
 pub(crate) fn devices() -> Result<Vec<Result<Device, DeviceError>>, DeviceError> {
@@ -39,22 +56,11 @@ pub(crate) fn devices() -> Result<Vec<Result<Device, DeviceError>>, DeviceError>
 }
 
 fn describe(ordinal: usize, driver_version: u32) -> Result<Device, DeviceError> {
-    let failed = |failure: foretune_core::Failure| DeviceError::Driver(failure.message);
+    let failed = |failure: Failure| DeviceError::Driver(failure.message);
     let handle = driver::Handle::new(ordinal).map_err(failed)?;
     let get = |attribute| handle.attribute(attribute).map_err(failed);
-    let capability = 10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
-        + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-    let (architecture, driver) = (format!("sm_{capability}"), driver_version / 1000);
-
-    let ([major, minor], architectures) = nvrtc::version().ok_or(DeviceError::NoNvrtc(driver))?;
-    let nvrtc = format!("{major}.{minor}");
-    // A cubin loads on any driver of its own major version or later.
-    if major > driver {
-        return Err(DeviceError::NvrtcTooNew { nvrtc: major, driver });
-    }
-    if !architectures.contains(&capability) {
-        return Err(DeviceError::UnsupportedArchitecture { nvrtc, architecture });
-    }
+    let architecture = handle.architecture().map_err(failed)?;
+    let nvrtc = Nvrtc::find(&architecture)?.version;
     let gpu = Gpu {
         max_block_threads: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         max_shared_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
@@ -75,24 +81,34 @@ fn describe(ordinal: usize, driver_version: u32) -> Result<Device, DeviceError> 
             .filter(|mhz| *mhz > 0),
         ..Gpu::baseline(GpuLanguage::Cuda)
     };
-    let software = format!("CUDA {driver}.{} driver, NVRTC {nvrtc}", driver_version % 1000 / 10);
+    let software = format!(
+        "CUDA {}.{} driver, NVRTC {}.{}, {}",
+        driver_version / 1000,
+        driver_version % 1000 / 10,
+        nvrtc[0],
+        nvrtc[1],
+        Headers::find(nvrtc)
+    );
     Ok(Device::gpu("cuda", &handle.name().map_err(failed)?, &architecture, gpu, software, Address::Cuda(ordinal)))
 }
 
 pub(crate) fn run_errand(arguments: &[OsString]) -> io::Result<()> {
-    let failed = |failure: foretune_core::Failure| io::Error::other(failure.message);
+    let failed = |failure: Failure| io::Error::other(failure.message);
     match arguments {
         [errand, architecture, output, input, more @ ..] if errand == COMPILE => {
-            let mut more = more.iter().map(|word| word.to_string_lossy().into_owned());
-            let entry = more.next();
-            // A user's kernel may include the toolkit's headers, such as `cuda_fp16.h`.
-            let headers = homes().map(|home| home.join("include")).filter(|folder| entry.is_some() && folder.is_dir());
-            let flags: Vec<String> = more.chain(headers.map(|folder| format!("-I{}", folder.display()))).collect();
-            let (source, architecture) = (fs::read_to_string(input)?, architecture.to_string_lossy());
-            fs::write(
-                output,
-                nvrtc::compile(&source, &architecture, entry.as_deref(), &flags).map_err(failed)?.to_bytes(),
-            )
+            let nvrtc = Nvrtc::find(&architecture.to_string_lossy()).map_err(io::Error::other)?;
+            let source = fs::read_to_string(input)?;
+            let more = Vec::from_iter(more.iter().map(|word| word.to_string_lossy().into_owned()));
+            let compiled = match more.split_first() {
+                None => nvrtc.compile(&source),
+                Some((entry, flags)) => {
+                    let standard_headers = Path::new(output).with_extension("include");
+                    fs::create_dir_all(&standard_headers)?;
+                    headers::write_standard(&standard_headers)?;
+                    nvrtc.compile_users(&source, entry, flags, &standard_headers)
+                }
+            };
+            fs::write(output, compiled.map_err(failed)?.to_bytes())
         }
         [errand, ordinal, architecture] if errand == CALIBRATE => {
             let ordinal = ordinal.to_string_lossy().parse().map_err(io::Error::other)?;
@@ -101,30 +117,4 @@ pub(crate) fn run_errand(arguments: &[OsString]) -> io::Result<()> {
         }
         _ => Err(io::Error::other(format!("the worker has no errand {arguments:?}"))),
     }
-}
-
-/// Where a toolkit may be.
-fn homes() -> impl Iterator<Item = PathBuf> {
-    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from).chain(["/usr/local/cuda".into()])
-}
-
-/// Whether cudarc will find a library, which it must be asked before any call: without it a call panics.
-///
-/// The system's search path comes first. After it, a toolkit's copy is loaded by its path, so that cudarc then finds it
-/// by its name. So is `companion`, which the library opens by name and does not look for beside itself.
-fn find_library(name: &str, companion: &str, is_present: unsafe fn() -> bool) -> bool {
-    let folders = homes().flat_map(|home| ["lib64", "lib"].map(|folder| home.join(folder)));
-    let files = folders.flat_map(|folder| [13, 12].map(|version| folder.join(format!("lib{name}.so.{version}"))));
-    // SAFETY: loading one of NVIDIA's libraries runs only its initialisers, which need nothing of the caller.
-    let keep_loaded = |file: &Path| unsafe { libloading::Library::new(file) }.map(std::mem::forget).is_ok();
-    let load_with_companion = |file: PathBuf| {
-        let beside = file.parent().and_then(|folder| fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-        let prefix = format!("lib{companion}.so.");
-        beside
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
-            .for_each(|entry| _ = keep_loaded(&entry.path()));
-        keep_loaded(&file)
-    };
-    // SAFETY: as above.
-    unsafe { is_present() || (files.filter(|file| file.exists()).any(load_with_companion) && is_present()) }
 }

@@ -1,46 +1,63 @@
 //! CUDA source to a cubin. This needs no driver and no GPU.
 
 use std::ffi::{CStr, CString};
-use std::ptr::{null, null_mut};
+use std::path::Path;
+use std::ptr::null_mut;
 
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use foretune_core::{Failure, FailureKind};
 
-fn is_installed() -> bool {
-    super::find_library("nvrtc", "nvrtc-builtins", sys::is_culib_present)
-}
+use super::headers::{self, Headers};
+use super::library::{Library, Target, Wanted, call, checked};
+use crate::DeviceError;
 
-fn check(result: nvrtcResult) -> Result<(), Failure> {
+const WANTED: Wanted = Wanted { name: "NVRTC", companion: "nvrtc-builtins", check: check_suitability };
+
+fn check(library: &Library, result: Result<nvrtcResult, Failure>) -> Result<(), Failure> {
+    let result = result?;
     if result == nvrtcResult::NVRTC_SUCCESS {
         return Ok(());
     }
     // SAFETY: it returns a static string for any code.
-    Err(FailureKind::CompileError
-        .because(unsafe { CStr::from_ptr(sys::nvrtcGetErrorString(result)) }.to_string_lossy()))
+    let meaning = unsafe { CStr::from_ptr(call!(library, nvrtcGetErrorString(result))?) };
+    Err(FailureKind::CompileError.because(meaning.to_string_lossy()))
 }
 
-/// Its major and minor version, and the compute capabilities that it compiles for, as 90 for 9.0.
-pub(super) fn version() -> Option<([u32; 2], Vec<usize>)> {
-    if !is_installed() {
-        return None;
-    }
-    let (mut major, mut minor, mut count) = (0, 0, 0);
-    // SAFETY: the pointers are to live integers, and the list has room for as many as it was told.
+fn version(library: &Library) -> Result<[u32; 2], Failure> {
+    let mut version = [0; 2];
+    // SAFETY: the pointers are to live integers.
+    unsafe { checked!(library, nvrtcVersion(&raw mut version[0], &raw mut version[1])) }?;
+    Ok(version.map(|number| number as u32))
+}
+
+/// The compute capabilities that it compiles for, as 90 for 9.0.
+fn capabilities(library: &Library) -> Result<Vec<i32>, Failure> {
+    let mut count = 0;
+    // SAFETY: the pointer is to a live integer, and the list has room for as many as NVRTC counted.
     unsafe {
-        check(sys::nvrtcVersion(&mut major, &mut minor)).ok()?;
-        check(sys::nvrtcGetNumSupportedArchs(&mut count)).ok()?;
-        let mut architectures = vec![0; count as usize];
-        check(sys::nvrtcGetSupportedArchs(architectures.as_mut_ptr())).ok()?;
-        Some(([major as u32, minor as u32], architectures.into_iter().map(|own| own as usize).collect()))
+        checked!(library, nvrtcGetNumSupportedArchs(&raw mut count))?;
+        let mut capabilities = vec![0; count as usize];
+        checked!(library, nvrtcGetSupportedArchs(capabilities.as_mut_ptr()))?;
+        Ok(capabilities)
     }
 }
 
-struct Program(nvrtcProgram);
+fn check_suitability(library: &Library, target: Target) -> Result<(), DeviceError> {
+    let [major, _] = version(library).map_err(|failure| library.broken(failure))?;
+    target.check_driver(library, major)?;
+    let capabilities = capabilities(library).map_err(|failure| library.broken(failure))?;
+    if capabilities.contains(&(target.capability as i32)) { Ok(()) } else { Err(target.unsupported_by(library)) }
+}
 
-impl Drop for Program {
+struct Program<'a> {
+    raw: nvrtcProgram,
+    library: &'a Library,
+}
+
+impl Drop for Program<'_> {
     fn drop(&mut self) {
-        // SAFETY: it was created here.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        // SAFETY: this library created it.
+        _ = unsafe { call!(self.library, nvrtcDestroyProgram(&raw mut self.raw)) };
     }
 }
 
@@ -63,41 +80,108 @@ impl Compiled {
     }
 }
 
-/// A real architecture, such as `sm_90`, gives machine code, which an older driver of the same major version can load,
-/// as it could not newer PTX. `entry` is a kernel's C++ name, which is instantiated if it is a template's.
-pub(super) fn compile(
-    source: &str,
-    architecture: &str,
-    entry: Option<&str>,
-    flags: &[String],
-) -> Result<Compiled, Failure> {
-    if !is_installed() {
-        return Err(FailureKind::CompileError.because("NVRTC was not found; put libnvrtc's folder on LD_LIBRARY_PATH"));
+/// A compiler for one architecture.
+pub(super) struct Nvrtc {
+    library: Library,
+    architecture: String,
+    /// Its major and minor version.
+    pub version: [u32; 2],
+}
+
+impl Nvrtc {
+    /// A real architecture, such as `sm_90`, gives machine code, which an older driver of the same major version can
+    /// load, as it could not newer PTX.
+    pub fn find(architecture: &str) -> Result<Self, DeviceError> {
+        let library = WANTED.find(Target::new(architecture))?;
+        let version = version(&library).map_err(|failure| library.broken(failure))?;
+        Ok(Self { library, architecture: architecture.to_owned(), version })
     }
-    let text =
-        |text: &str| CString::new(text).map_err(|_| FailureKind::CompileError.because("the source holds a NUL byte"));
-    let (source, entry) = (text(source)?, entry.map(text).transpose()?);
-    let target = format!("--gpu-architecture={architecture}");
-    let options = [&target].into_iter().chain(flags).map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
-    let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
-    let (mut raw, mut length) = (null_mut(), 0);
-    // SAFETY: every string ends in a NUL and outlives its call, and each buffer has the length that NVRTC asked for.
-    unsafe {
-        check(sys::nvrtcCreateProgram(&mut raw, source.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null()))?;
-        let program = Program(raw);
-        entry.iter().try_for_each(|entry| check(sys::nvrtcAddNameExpression(program.0, entry.as_ptr())))?;
-        if let Err(failure) = check(sys::nvrtcCompileProgram(program.0, options.len() as i32, options.as_ptr())) {
-            check(sys::nvrtcGetProgramLogSize(program.0, &mut length))?;
-            let mut log = vec![0u8; length.max(1)];
-            check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
-            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            return Err(failure.kind.because(format!("{}\n{log}", failure.message)));
+
+    /// For Foretune's own kernels, which include nothing and have C names.
+    pub fn compile(&self, source: &str) -> Result<Compiled, Failure> {
+        self.run(source, None, &[])
+    }
+
+    /// `entry` is the kernel's C++ name, which is instantiated if it is a template's. `standard_headers` is a folder
+    /// that [`headers::write_standard`] has filled.
+    pub fn compile_users(
+        &self,
+        source: &str,
+        entry: &str,
+        flags: &[String],
+        standard_headers: &Path,
+    ) -> Result<Compiled, Failure> {
+        let headers = Headers::find(self.version);
+        let folders = [standard_headers].into_iter().chain(headers.folders.iter().map(AsRef::as_ref));
+        let mut options = flags.to_vec();
+        options.extend(folders.map(|folder| format!("-I{}", folder.display())));
+        // Without this NVRTC refuses even the declaration of a host function, and `cuda.h` has hundreds.
+        if !flags.iter().any(|flag| flag.ends_with("-default-device") || flag.ends_with("-default-execution-space")) {
+            options.push("--device-as-default-execution-space".to_owned());
         }
-        check(sys::nvrtcGetCUBINSize(program.0, &mut length))?;
-        let mut cubin = vec![0u8; length];
-        check(sys::nvrtcGetCUBIN(program.0, cubin.as_mut_ptr().cast()))?;
-        let mut symbol = c"".as_ptr();
-        entry.iter().try_for_each(|entry| check(sys::nvrtcGetLoweredName(program.0, entry.as_ptr(), &mut symbol)))?;
-        Ok(Compiled { symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned(), cubin })
+        self.run(source, Some(entry), &options).map_err(|failure| {
+            let missing = headers.missing().join(",");
+            if missing.is_empty() || !failure.message.contains("cannot open source file") {
+                return failure;
+            }
+            let [major, minor] = self.version;
+            failure.kind.because(format!(
+                "If a header of CUDA's is missing, set CUDA_HOME to a CUDA {major} toolkit, or run \
+                 `pip install 'cuda-toolkit[{missing}]=={major}.{minor}.*'`\n{}",
+                failure.message
+            ))
+        })
+    }
+
+    fn run(&self, source: &str, entry: Option<&str>, flags: &[String]) -> Result<Compiled, Failure> {
+        let library = &self.library;
+        let text = |text: &str| {
+            CString::new(text).map_err(|_| FailureKind::CompileError.because("the source holds a NUL byte"))
+        };
+        let source = text(source)?;
+        let entry = entry.map(text).transpose()?;
+        let cub = text(headers::CUB_TEXT)?;
+        let header_texts = [cub.as_ptr()];
+        let header_names = [headers::CUB_NAME.as_ptr()];
+        let target = format!("--gpu-architecture={}", self.architecture);
+        let options = [&target].into_iter().chain(flags).map(|option| text(option)).collect::<Result<Vec<_>, _>>()?;
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let mut raw = null_mut();
+        let mut length = 0;
+        // SAFETY: every string ends in a NUL and outlives its call, and each buffer has the length that NVRTC asked for.
+        unsafe {
+            let name = c"kernel.cu".as_ptr();
+            checked!(
+                library,
+                nvrtcCreateProgram(
+                    &raw mut raw,
+                    source.as_ptr(),
+                    name,
+                    1,
+                    header_texts.as_ptr(),
+                    header_names.as_ptr()
+                )
+            )?;
+            let program = Program { raw, library };
+            if let Some(entry) = &entry {
+                checked!(library, nvrtcAddNameExpression(program.raw, entry.as_ptr()))?;
+            }
+            let compiled = checked!(library, nvrtcCompileProgram(program.raw, options.len() as i32, options.as_ptr()));
+            if let Err(failure) = compiled {
+                checked!(library, nvrtcGetProgramLogSize(program.raw, &raw mut length))?;
+                let mut log = vec![0u8; length.max(1)];
+                checked!(library, nvrtcGetProgramLog(program.raw, log.as_mut_ptr().cast()))?;
+                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+                return Err(failure.kind.because(format!("{}\n{log}", failure.message)));
+            }
+            checked!(library, nvrtcGetCUBINSize(program.raw, &raw mut length))?;
+            let mut cubin = vec![0u8; length];
+            checked!(library, nvrtcGetCUBIN(program.raw, cubin.as_mut_ptr().cast()))?;
+            let mut symbol = c"".as_ptr();
+            if let Some(entry) = &entry {
+                checked!(library, nvrtcGetLoweredName(program.raw, entry.as_ptr(), &raw mut symbol))?;
+            }
+            Ok(Compiled { symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned(), cubin })
+        }
     }
 }

@@ -12,6 +12,21 @@ pub(crate) use self::executor::WgpuExecutor;
 use crate::device::Address;
 use crate::{Device, DeviceError};
 
+/// Every error of a wgpu device comes through here. A lack of memory is the machine's state, and says nothing about a
+/// configuration. wgpu may report one only in the text of another error, such as the loss of the device.
+fn failed(cause: impl ToString) -> Failure {
+    let message = cause.to_string();
+    let lower_case = message.to_lowercase();
+    if ["out of memory", "not enough memory"].iter().any(|sign| lower_case.contains(sign)) {
+        return out_of_memory(&message);
+    }
+    FailureKind::RuntimeError.because(message)
+}
+
+fn out_of_memory(message: &str) -> Failure {
+    FailureKind::RuntimeError.because(format!("the GPU is out of memory: {message}"))
+}
+
 /// Real GPUs first, the fastest class before the others.
 fn adapters() -> Vec<(AdapterAddress, wgpu::Adapter)> {
     // Validation layers, which debug builds would switch on, would be timed too.
@@ -92,7 +107,16 @@ fn declared_bindings(source: &str) -> BTreeMap<u32, wgpu::BufferBindingType> {
 
 #[cfg(test)]
 mod tests {
-    use super::validate;
+    use super::{failed, out_of_memory, validate};
+
+    #[test]
+    fn a_lack_of_memory_is_told_from_other_errors() {
+        let lacking = wgpu::Error::OutOfMemory { source: "the heap is full".into() }.to_string();
+        for message in [&lacking, "the device was lost: Out of memory", "Not enough memory left."] {
+            assert_eq!(failed(message), out_of_memory(message));
+        }
+        assert_eq!(failed("Validation Error").message, "Validation Error");
+    }
 
     #[test]
     fn both_syntax_and_types_are_checked() {
