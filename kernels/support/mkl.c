@@ -4,13 +4,14 @@
 #include <dlfcn.h>
 #include <omp.h>
 
-enum { FT_MKL_PLAIN = 10, FT_MKL_TRANSPOSED = 11, FT_MKL_GENERAL = 20, FT_MKL_ROW_MAJOR = 101, FT_MKL_CALLS = 100000 };
+enum { FT_MKL_PLAIN = 10, FT_MKL_GENERAL = 20, FT_MKL_ROW_MAJOR = 101, FT_MKL_CALLS = 100000 };
 typedef struct { int type, mode, diagonal; } ft_description;
 static const ft_description ft_general = {FT_MKL_GENERAL, 0, 0};
 
 static struct {
     void *library, *matrix;
-    int operation, lanes;
+    ft_packed transposed;
+    int lanes;
     int (*mv)(int, ft_real, void *, ft_description, const ft_real *, ft_real, ft_real *);
     int (*mm)(int, ft_real, void *, ft_description, int, const ft_real *, int, int, ft_real, ft_real *, int);
 } ft_mkl;
@@ -49,19 +50,27 @@ const char *ft_mkl_prepare(void *const *arguments) {
     if (!create || !hint_mv || !hint_mm || !optimize || !destroy || !ft_mkl.mv || !ft_mkl.mm) return "this MKL lacks the sparse functions";
 
     if (ft_mkl.matrix) destroy(ft_mkl.matrix), ft_mkl.matrix = NULL;
-    const int32_t *row_ptr = arguments[2];
-    int rows = (int)*(const int64_t *)arguments[0], cols = (int)*(const int64_t *)arguments[1];
-    if (create(&ft_mkl.matrix, 0, rows, cols, row_ptr, row_ptr + 1, arguments[3], arguments[4])) return "MKL refused the matrix";
-    ft_mkl.operation = option[2] ? FT_MKL_TRANSPOSED : FT_MKL_PLAIN, ft_mkl.lanes = (int)option[3];
-    if (option[1] && ft_mkl.lanes == 1) hint_mv(ft_mkl.matrix, ft_mkl.operation, ft_general, FT_MKL_CALLS);
-    if (option[1] && ft_mkl.lanes > 1) hint_mm(ft_mkl.matrix, ft_mkl.operation, ft_general, FT_MKL_ROW_MAJOR, ft_mkl.lanes, FT_MKL_CALLS);
+    ft_release(&ft_mkl.transposed);
+    ft_matrix a = {*(const int64_t *)arguments[0], *(const int64_t *)arguments[1], arguments[2], arguments[3], NULL};
+    const ft_real *values = arguments[4];
+    if (option[2]) {
+        ft_packed *stored = &ft_mkl.transposed;
+        refusal = ft_store_transposed(a, values, stored);
+        if (refusal) return refusal;
+        a = (ft_matrix){a.cols, a.rows, ft_find(stored, "transposed_ptr"), ft_find(stored, "transposed_idx"), NULL};
+        values = ft_find(stored, "transposed_value");
+    }
+    if (create(&ft_mkl.matrix, 0, (int)a.rows, (int)a.cols, a.ptr, a.ptr + 1, a.idx, values)) return "MKL refused the matrix";
+    ft_mkl.lanes = (int)option[3];
+    if (option[1] && ft_mkl.lanes == 1) hint_mv(ft_mkl.matrix, FT_MKL_PLAIN, ft_general, FT_MKL_CALLS);
+    if (option[1] && ft_mkl.lanes > 1) hint_mm(ft_mkl.matrix, FT_MKL_PLAIN, ft_general, FT_MKL_ROW_MAJOR, ft_mkl.lanes, FT_MKL_CALLS);
     return option[1] && optimize(ft_mkl.matrix) ? "MKL could not optimise the matrix" : NULL;
 }
 
 const char *ft_mkl_run(void *const *arguments) {
     int lanes = ft_mkl.lanes;
-    int status = lanes == 1 ? ft_mkl.mv(ft_mkl.operation, 1, ft_mkl.matrix, ft_general, arguments[0], 0, arguments[1])
-                            : ft_mkl.mm(ft_mkl.operation, 1, ft_mkl.matrix, ft_general, FT_MKL_ROW_MAJOR, arguments[0], lanes, lanes, 0, arguments[1], lanes);
+    int status = lanes == 1 ? ft_mkl.mv(FT_MKL_PLAIN, 1, ft_mkl.matrix, ft_general, arguments[0], 0, arguments[1])
+                            : ft_mkl.mm(FT_MKL_PLAIN, 1, ft_mkl.matrix, ft_general, FT_MKL_ROW_MAJOR, arguments[0], lanes, lanes, 0, arguments[1], lanes);
     return status ? "MKL's product failed" : NULL;
 }
 

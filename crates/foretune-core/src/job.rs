@@ -146,13 +146,12 @@ pub struct Launch {
     pub shared_bytes: Option<u32>,
 }
 
-/// The product of the caller's CSR matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
+/// The product of a CSR matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SparseCall {
     /// The number in `CSR_ALG1`, and so on.
     pub algorithm: u8,
     pub dtype: DType,
-    pub transposed: bool,
     /// Columns of the dense operand. With one, it is a vector.
     pub columns: usize,
     /// The names of: rows, columns, row offsets, column indices, values, the dense operand and the output.

@@ -28,7 +28,7 @@ pub use bench::BenchOptions;
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
 pub use crew::{Assignment, Ticket};
-pub use device::{Device, DeviceChoice, DeviceError};
+pub use device::{Device, DeviceChoice, DeviceError, PassedOver};
 pub use farm::{Access, Details, Farm, FarmError, Notice, WorkerCache, WorkerOptions, WorkerRecord};
 pub use protocol::{Forfeit, Race, Side};
 pub use rig::{Entered, Entrance, Rig};

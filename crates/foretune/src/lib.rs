@@ -79,7 +79,7 @@ pub use foretune_core::{
 pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
-    Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain, WORKER_COMMAND,
+    Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, PassedOver, Toolchain, WORKER_COMMAND,
     WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Instant;
 
-use foretune_core::{AdapterAddress, Failure, FailureKind, Timer};
+use foretune_core::{AdapterAddress, Failure, Timer};
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
+use super::failed;
 use crate::worker::milliseconds;
 
 /// A binding may not be empty, and a uniform one comes in multiples of this.
@@ -22,10 +23,6 @@ pub(super) struct Context {
     /// The queries, and where they are resolved.
     timestamps: Option<(wgpu::QuerySet, wgpu::Buffer)>,
     timer: Cell<Timer>,
-}
-
-fn failed(cause: impl ToString) -> Failure {
-    FailureKind::RuntimeError.because(cause.to_string())
 }
 
 impl Context {

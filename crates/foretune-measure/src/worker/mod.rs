@@ -40,6 +40,11 @@ pub(crate) trait Executor {
 
     /// The clock that samples come from now.
     fn timer(&self) -> Timer;
+
+    /// What else is using the device now, in words.
+    fn interference(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A candidate that is ready to run.
