@@ -173,7 +173,7 @@ impl Function {
                     arguments,
                     recipe,
                 };
-                return Stages { unscaled: None, prepare: None, body: Body::C(function) };
+                return Stages::new(None, Body::C(function));
             }
             Language::Cuda => GpuLanguage::Cuda,
             Language::Wgsl => GpuLanguage::Wgsl,

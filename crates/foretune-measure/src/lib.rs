@@ -30,7 +30,7 @@ pub use bench::{BenchOptions, DEFAULT_MOST_INTERFERENCE};
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
 pub use crew::{Assignment, Ticket};
-pub use device::{Device, DeviceChoice, DeviceError};
+pub use device::{Device, DeviceChoice, DeviceError, PassedOver};
 pub use farm::{
     Access, Details, Endpoint, Farm, FarmError, FarmServer, Notice, ServerOptions, WorkerCache, WorkerOptions,
     WorkerRecord,

@@ -84,7 +84,7 @@ pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources,
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
     Access, DEFAULT_MOST_INTERFERENCE, Details, Device, DeviceChoice, DeviceError, Endpoint, Farm, FarmError,
-    FarmServer, Notice, ServerOptions, Toolchain, WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
+    FarmServer, Notice, PassedOver, ServerOptions, Toolchain, WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
     Accuracy, COVERAGE, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation,
