@@ -79,7 +79,10 @@ fn a_full_disk_stops_the_run_and_keeps_its_trials() {
     let ended = command.output().unwrap();
     let (error, stored) = (String::from_utf8_lossy(&ended.stderr), sandbox.trials().len());
     assert!(
-        ended.status.code() == Some(1) && error.contains("cannot write") && (5..38).contains(&stored),
+        ended.status.code() == Some(1)
+            && error.contains("cannot write")
+            && error.contains("free some space")
+            && (5..38).contains(&stored),
         "{stored}: {error}"
     );
     assert_eq!(sandbox.json(line)["stored_trials"], stored);

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use foretune_core::{DeviceInfo, InputInfo, Records, Task, Trial};
-use rayon::prelude::*;
 
 use crate::files::{self, SEGMENT};
 use crate::journal::Writer;
+use crate::reader::{read_record, read_trials, trials_in};
 use crate::schema::{Decoder, device_row, input_row};
 use crate::table::Table;
 use crate::{Compaction, DataError, compact};
@@ -18,6 +18,8 @@ const TRIALS_PER_FILE: usize = 60;
 const DEVICES: &str = "devices";
 const INPUTS: &str = "inputs";
 const TRIALS: &str = "trials";
+/// The dataset within a dataset, in which `dispatch` keeps the times of its winners.
+const CONTESTS: &str = "contests";
 
 /// A folder of stored trials, with their inputs and devices. Any number of processes may read and write one at once.
 #[derive(Clone, Debug)]
@@ -46,21 +48,19 @@ impl Dataset {
             self.store_input(input)?;
         }
         let partition = self.partition(task);
-        fs::create_dir_all(&partition).map_err(DataError::writing(&partition))?;
+        fs::create_dir_all(&partition).map_err(DataError::storing(&partition))?;
         Ok(Writer::new(partition, task.id()))
     }
 
     /// An earlier record only gains images.
     fn store_input(&self, input: &InputInfo) -> Result<(), DataError> {
         let path = self.record(INPUTS, &input.id);
-        let earlier = if path.exists() { decode(&path, usize::MAX, Decoder::input)?.pop() } else { None };
-        match earlier {
-            None => Table::from_iter([input_row(input)]).write_parquet(&path),
-            Some(own) if own.images.is_some() || input.images.is_none() => Ok(()),
-            Some(own) => {
-                Table::from_iter([input_row(&InputInfo { images: input.images.clone(), ..own })]).write_parquet(&path)
-            }
-        }
+        let updated = match read_record(&path, Decoder::input)? {
+            None => input.clone(),
+            Some(earlier) if earlier.images.is_some() || input.images.is_none() => return Ok(()),
+            Some(earlier) => InputInfo { images: input.images.clone(), ..earlier },
+        };
+        Table::from_iter([input_row(&updated)]).write_parquet(&path)
     }
 
     fn record(&self, table: &str, id: &str) -> PathBuf {
@@ -102,9 +102,23 @@ impl Dataset {
         self.with_tables(read_trials(&self.root.join(TRIALS), None)?)
     }
 
-    /// Merges each task's journals and small segments. It is safe under a kill, and beside readers and writers.
+    /// Merges each task's journals and small segments. It is safe under a kill, and beside readers, writers and other
+    /// compactions on any machine. It reads every file, merges those that are sound, and then fails if any is not.
     pub fn compact(&self) -> Result<Compaction, DataError> {
-        compact::all(&self.root.join(TRIALS))
+        let mut total = Compaction::default();
+        let mut unreadable = Vec::new();
+        for root in [self.root.clone(), self.root.join(CONTESTS)] {
+            let Compaction { files_before, files_after } = compact::all(&root.join(TRIALS), &mut unreadable)?;
+            total.files_before += files_before;
+            total.files_after += files_after;
+            for path in files::below(&root.join(INPUTS))? {
+                unreadable.extend(read_record(&path, Decoder::input).err());
+            }
+            for path in files::below(&root.join(DEVICES))? {
+                unreadable.extend(read_record(&path, |row| row.device()).err());
+            }
+        }
+        if unreadable.is_empty() { Ok(total) } else { Err(DataError::NotCompacted(unreadable)) }
     }
 
     /// About `enough` trials of these kernels, and fewer from many small files, for when reading them all would take
@@ -122,9 +136,13 @@ impl Dataset {
         let (mut trials, mut left) = (Vec::new(), enough);
         while let Some(mut queue) = queues.pop_front().filter(|_| left > 0) {
             if let Some(path) = queue.next() {
-                let own = trials_in(&path?, left)?;
-                left = left.saturating_sub(own.len() + TRIALS_PER_FILE);
-                trials.extend(own);
+                let path = path?;
+                let found = match trials_in(&path, left)? {
+                    Some(found) => found,
+                    None => read_trials(path.parent().unwrap_or(&path), files::task_of(&path))?,
+                };
+                left = left.saturating_sub(found.len() + TRIALS_PER_FILE);
+                trials.extend(found);
                 queues.push_back(queue);
             }
         }
@@ -136,16 +154,17 @@ impl Dataset {
         let mut records = Records { trials: distinct(trials), ..Records::default() };
         let named = |table: &str, id: fn(&Task) -> &String| {
             let ids: BTreeSet<&String> = records.trials.iter().map(|trial| id(&trial.task)).collect();
-            let paths = ids.into_iter().map(|id| self.record(table, id));
-            paths.filter(|path| path.exists()).collect::<Vec<_>>()
+            Vec::from_iter(ids.into_iter().map(|id| self.record(table, id)))
         };
         let (inputs, devices) = (named(INPUTS, |task| &task.input_id), named(DEVICES, |task| &task.device_id));
         for path in inputs {
-            decode(&path, usize::MAX, Decoder::input)?.into_iter().for_each(|input| records.add_input(input));
+            if let Some(input) = read_record(&path, Decoder::input)? {
+                records.add_input(input);
+            }
         }
         for path in devices {
-            let devices = decode(&path, usize::MAX, |row| row.device())?;
-            records.devices.extend(devices.into_iter().map(|device| (device.id.clone(), device)));
+            let device = read_record(&path, |row| row.device())?;
+            records.devices.extend(device.map(|device| (device.id.clone(), device)));
         }
         records.derive_controls();
         Ok(records)
@@ -176,43 +195,4 @@ pub fn distinct(mut trials: Vec<Trial>) -> Vec<Trial> {
     let mut ids = HashSet::new();
     trials.retain(|trial| ids.insert(trial.id.clone()));
     trials
-}
-
-/// A listing can miss trials that are moving to another file, under both names. So it is repeated until it holds nothing
-/// new: by then that file is in it.
-fn read_trials(folder: &Path, task_id: Option<&str>) -> Result<Vec<Trial>, DataError> {
-    let (mut seen, mut trials) = (HashSet::new(), Vec::new());
-    for listing in 0.. {
-        let wanted =
-            files::below(folder)?.into_iter().filter(|path| task_id.is_none_or(|id| files::may_hold(path, id)));
-        let new = Vec::from_iter(wanted.filter(|path| seen.insert(path.clone())));
-        if new.is_empty() && listing > 0 {
-            break;
-        }
-        let read: Vec<_> = new.par_iter().map(|path| trials_in(path, usize::MAX)).collect();
-        for own in read {
-            trials.extend(own?);
-        }
-    }
-    Ok(trials)
-}
-
-/// It gives none where the file has been published or merged since it was listed.
-fn trials_in(path: &Path, enough: usize) -> Result<Vec<Trial>, DataError> {
-    match decode(path, enough, Decoder::trial) {
-        // A link that leads nowhere is still there, and its trials are not.
-        Err(error) if error.is_missing_file() && path.symlink_metadata().is_err() => Ok(Vec::new()),
-        read => read,
-    }
-}
-
-/// What `read` makes of each of a file's rows, or of at least the first so many.
-fn decode<'a, T>(
-    path: &'a Path,
-    enough: usize,
-    read: impl Fn(&mut Decoder<'a>) -> Result<T, DataError>,
-) -> Result<Vec<T>, DataError> {
-    let (mut decoder, mut decoded) = (Decoder::new(path), Vec::new());
-    files::rows(path, enough, |row| read(decoder.advance(row)?).map(|own| decoded.push(own)))?;
-    Ok(decoded)
 }

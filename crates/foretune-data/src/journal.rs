@@ -1,21 +1,47 @@
 //! A writer's journal: one line of JSON for each trial, on disk before the next is measured.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use foretune_core::Trial;
 
 use crate::files::{self, JOURNAL, SEGMENT};
+use crate::lease::Lease;
 use crate::schema::trial_row;
 use crate::table::{Row, Table};
-use crate::{DataError, compact};
+use crate::{DataError, compact, is_gone};
 
 /// Appends the trials of one task. A journal that is never closed stays readable as it is.
 pub struct Writer {
     partition: PathBuf,
     task_id: String,
-    journal: Option<(PathBuf, File)>,
+    journal: Option<Journal>,
+}
+
+struct Journal {
+    path: PathBuf,
+    file: File,
+    lease: Lease,
+}
+
+impl Journal {
+    fn create(partition: &Path, task_id: &str) -> Result<Self, DataError> {
+        let path = files::new_path(partition, task_id, JOURNAL);
+        let lease = Lease::take(&path).map_err(DataError::storing(&path))?;
+        let file = File::options().append(true).create_new(true).open(&path).map_err(DataError::storing(&path))?;
+        File::open(partition).and_then(|folder| folder.sync_all()).map_err(DataError::storing(&path))?;
+        Ok(Self { path, file, lease })
+    }
+
+    /// Fails with a missing file if compaction has taken the journal, perhaps without this line.
+    fn append(&mut self, line: &str) -> io::Result<()> {
+        self.file.write_all(line.as_bytes())?;
+        self.file.sync_data()?;
+        self.lease.confirm_line()?;
+        // A release that knows no leases takes a journal by renaming it.
+        fs::metadata(&self.path).map(drop)
+    }
 }
 
 impl Writer {
@@ -23,25 +49,22 @@ impl Writer {
         Self { partition, task_id, journal: None }
     }
 
+    /// Once this has returned, the trial is on disk and no compaction can lose it.
     pub fn append(&mut self, trial: &Trial) -> Result<(), DataError> {
         let line = serde_json::to_string(&trial_row(trial)).expect("a row has text keys") + "\n";
         loop {
             // After a failure the journal may end in a torn line, and nothing must follow that.
-            let (path, mut file) = self.journal.take().map_or_else(|| self.start(), Ok)?;
-            file.write_all(line.as_bytes()).and_then(|()| file.sync_data()).map_err(DataError::writing(&path))?;
-            // Compaction renames a journal before it reads it. So the line is safe if the name is still there.
-            if path.try_exists().map_err(DataError::writing(&path))? {
-                self.journal = Some((path, file));
-                return Ok(());
+            let mut journal =
+                self.journal.take().map_or_else(|| Journal::create(&self.partition, &self.task_id), Ok)?;
+            match journal.append(&line) {
+                Ok(()) => {
+                    self.journal = Some(journal);
+                    return Ok(());
+                }
+                Err(cause) if is_gone(&cause) => {}
+                Err(cause) => return Err(DataError::storing(&journal.path)(cause)),
             }
         }
-    }
-
-    fn start(&self) -> Result<(PathBuf, File), DataError> {
-        let path = files::new_path(&self.partition, &self.task_id, JOURNAL);
-        let file = File::options().append(true).create_new(true).open(&path).map_err(DataError::writing(&path))?;
-        File::open(&self.partition).and_then(|folder| folder.sync_all()).map_err(DataError::writing(&path))?;
-        Ok((path, file))
     }
 
     /// Writes trials straight to a segment.
@@ -52,14 +75,10 @@ impl Writer {
 
     /// Turns the journal into a segment. The segment appears first, so the trials are never out of a reader's sight.
     pub fn close(self) -> Result<(), DataError> {
-        let Some((path, _)) = &self.journal else { return Ok(()) };
-        match read(path) {
-            // Compaction has taken it.
-            Err(error) if error.is_missing_file() => {}
-            rows => Table::from_iter(rows?)
-                .write_parquet(&path.with_extension(SEGMENT))
-                .and_then(|()| files::remove(path))?,
-        }
+        let Some(Journal { path, file, .. }) = self.journal else { return Ok(()) };
+        // An NFS client would keep a file that it has open under a hidden name.
+        drop(file);
+        compact::merge(&self.partition, vec![path])?.into_iter().try_for_each(Err)?;
         compact::if_crowded(&self.partition, &self.task_id)
     }
 }
@@ -68,11 +87,13 @@ impl Writer {
 pub(crate) fn read(path: &Path) -> Result<Vec<Row>, DataError> {
     let bytes = fs::read(path).map_err(DataError::reading(path))?;
     let mut lines = bytes.split_inclusive(|byte| *byte == b'\n').peekable();
+    // A block that never reached the disk reads as zeros.
+    let is_torn = |line: &[u8]| !line.ends_with(b"\n") || line.contains(&0);
     let mut rows = Vec::new();
     while let Some(line) = lines.next() {
         match serde_json::from_slice(line) {
             Ok(row) => rows.push(row),
-            Err(_) if lines.peek().is_none() => {}
+            Err(_) if lines.peek().is_none() && is_torn(line) => {}
             Err(_) => return Err(DataError::damaged(path, format!("line {} is not a record", rows.len() + 1))),
         }
     }

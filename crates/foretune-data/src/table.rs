@@ -1,7 +1,7 @@
 //! Rows of named cells, to and from Parquet and CSV. This is the only file that knows polars.
 
-use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::fs;
+use std::io::{self, Cursor, Write};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -58,17 +58,17 @@ impl Table {
     }
 
     pub fn write_parquet(self, path: &Path) -> Result<(), DataError> {
-        self.write(path, |file, frame| ParquetWriter::new(file).set_parallel(false).finish(frame).map(|_| ()))
+        self.write(path, |bytes, frame| ParquetWriter::new(bytes).set_parallel(false).finish(frame).map(|_| ()))
     }
 
     pub fn write_csv(self, path: &Path) -> Result<(), DataError> {
-        self.write(path, |file, frame| CsvWriter::new(file).finish(frame))
+        self.write(path, |bytes, frame| CsvWriter::new(bytes).finish(frame))
     }
 
     fn write(
         self,
         path: &Path,
-        encode: impl FnOnce(&mut File, &mut DataFrame) -> PolarsResult<()>,
+        encode: impl FnOnce(&mut Vec<u8>, &mut DataFrame) -> PolarsResult<()>,
     ) -> Result<(), DataError> {
         let columns = self.columns.into_iter().map(|(name, mut cells)| {
             cells.resize(self.height, Value::Null);
@@ -79,8 +79,12 @@ impl Table {
                 None => column(&name, &cells),
             }
         });
-        let frame = DataFrame::new(self.height, columns.collect());
-        write_atomically(path, |file| frame.and_then(|mut frame| encode(file, &mut frame)).map_err(io::Error::other))
+        // Polars would report a full disk as a fault of the format, so it writes to memory.
+        let mut bytes = Vec::new();
+        DataFrame::new(self.height, columns.collect())
+            .and_then(|mut frame| encode(&mut bytes, &mut frame))
+            .map_err(io::Error::other)
+            .and_then(|()| write_atomically(path, |file| file.write_all(&bytes)))
             .map_err(DataError::writing(path))
     }
 }
@@ -107,26 +111,24 @@ fn column(name: &str, cells: &[Value]) -> Column {
     }
 }
 
-/// Polars asserts, rather than checks, some of what a damaged page breaks.
+/// Decodes a file's bytes. Polars would map the file itself, and on a network file system the process would then die of
+/// SIGBUS if another machine removed it. Polars also asserts, rather than checks, some of what a damaged page breaks.
 fn decoded<T>(
     path: &Path,
-    decode: impl FnOnce(ParquetReader<File>) -> PolarsResult<T>,
-    file: &File,
+    decode: impl FnOnce(ParquetReader<Cursor<&[u8]>>) -> PolarsResult<T>,
+    bytes: &[u8],
 ) -> Result<T, DataError> {
-    let reader =
-        ParquetReader::new(file.try_clone().map_err(DataError::reading(path))?).read_parallel(ParallelStrategy::None);
+    let reader = ParquetReader::new(Cursor::new(bytes)).read_parallel(ParallelStrategy::None);
     let decoded = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| decode(reader)));
     let decoded = decoded.map_err(|_| DataError::damaged(path, "its pages cannot be decoded"))?;
     decoded.map_err(|cause| DataError::damaged(path, cause))
 }
 
 /// Polars reserves room for as many values as a page claims, and a failure to allocate ends the process.
-fn ensure_sane_counts(mut file: &File, metadata: &FileMetadata) -> PolarsResult<()> {
-    let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes))?;
-    let (length, pages) = (bytes.len(), io::Cursor::new(bytes.into()));
+fn ensure_sane_counts(bytes: &[u8], metadata: &FileMetadata) -> PolarsResult<()> {
+    let pages = Cursor::new(bytes.to_vec().into());
     for column in metadata.row_groups.iter().flat_map(|group| group.parquet_columns()) {
-        for page in get_page_iterator(column, pages.clone(), Vec::new(), length)? {
+        for page in get_page_iterator(column, pages.clone(), Vec::new(), bytes.len())? {
             if matches!(page?, CompressedPage::Data(own) if own.num_values() > column.num_values() as usize) {
                 polars_bail!(ComputeError: "a page claims more values than its column has");
             }
@@ -135,11 +137,11 @@ fn ensure_sane_counts(mut file: &File, metadata: &FileMetadata) -> PolarsResult<
     Ok(())
 }
 
-/// Whether a Parquet file has all these columns.
-pub(crate) fn has_columns(path: &Path, names: &[&str]) -> Result<bool, DataError> {
-    let file = File::open(path).map_err(DataError::reading(path))?;
-    let schema = decoded(path, |mut reader| reader.schema(), &file)?;
-    Ok(names.iter().all(|name| schema.contains(name)))
+/// The names of a Parquet file's columns.
+pub(crate) fn parquet_columns(path: &Path) -> Result<Vec<String>, DataError> {
+    let bytes = fs::read(path).map_err(DataError::reading(path))?;
+    let schema = decoded(path, |mut reader| reader.schema(), &bytes)?;
+    Ok(schema.iter_names().map(ToString::to_string).collect())
 }
 
 /// Hands each row of a Parquet file to `take`, or the first so many. A large one is decoded a part at a time.
@@ -149,11 +151,11 @@ pub(crate) fn read_parquet(
     mut take: impl FnMut(Row) -> Result<(), DataError>,
 ) -> Result<(), DataError> {
     const ROWS_AT_ONCE: usize = 1 << 14;
-    let file = File::open(path).map_err(DataError::reading(path))?;
+    let bytes = fs::read(path).map_err(DataError::reading(path))?;
     for first in (0..most).step_by(ROWS_AT_ONCE) {
-        let decode = |mut reader: ParquetReader<File>| {
+        let decode = |mut reader: ParquetReader<Cursor<&[u8]>>| {
             if first == 0 {
-                ensure_sane_counts(&file, reader.get_metadata()?)?;
+                ensure_sane_counts(&bytes, reader.get_metadata()?)?;
             }
             let is_last = reader.num_rows()? <= first + ROWS_AT_ONCE;
             let frame = reader.with_slice(Some((first, ROWS_AT_ONCE.min(most - first)))).finish()?;
@@ -161,7 +163,7 @@ pub(crate) fn read_parquet(
             let columns = filled.map(|column| Ok((column.name().to_string(), cells(column)?.into_iter())));
             Ok((frame.height(), is_last, columns.collect::<PolarsResult<Vec<_>>>()?))
         };
-        let (height, is_last, mut columns) = decoded(path, decode, &file)?;
+        let (height, is_last, mut columns) = decoded(path, decode, &bytes)?;
         for _ in 0..height {
             let cells = columns.iter_mut().filter_map(|(name, cells)| {
                 cells.next().filter(|cell| !cell.is_null()).map(|cell| (name.clone(), cell))
@@ -197,8 +199,8 @@ mod tests {
     fn exported_types(row: Row) -> IndexMap<String, DataType> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("all.parquet");
-        crate::write_table([row].into_iter(), &path).unwrap();
-        let frame = ParquetReader::new(File::open(path).unwrap()).finish().unwrap();
+        crate::write_table([row].into_iter(), crate::TableKind::Trials, &path).unwrap();
+        let frame = ParquetReader::new(fs::File::open(path).unwrap()).finish().unwrap();
         frame.columns().iter().map(|column| (column.name().to_string(), column.dtype().clone())).collect()
     }
 

@@ -1,5 +1,6 @@
 use std::fs;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foretune_core::{
     CacheMode, DType, DeviceInfo, FailureKind, Gpu, GpuLanguage, Hardware, Images, InputInfo, Outcome, Processor, Task,
@@ -209,7 +210,7 @@ fn compaction_takes_a_live_journal_and_its_writer_goes_on() {
     let text = fs::read_to_string(fixture.file("journal")).unwrap();
     fs::write(fixture.file("journal"), text.replace(r#""schema":1"#, r#""schema":1,"later":7"#)).unwrap();
     assert_eq!(fixture.dataset.compact().unwrap(), Compaction { files_before: 2, files_after: 1 });
-    assert!(table::has_columns(&fixture.file("parquet"), &["later"]).unwrap());
+    assert!(table::parquet_columns(&fixture.file("parquet")).unwrap().contains(&"later".to_owned()));
     live.append(&fixture.trial(3)).unwrap();
     fixture.dataset.compact().unwrap();
     live.close().unwrap();
@@ -234,6 +235,43 @@ fn a_reader_beside_writers_and_compactions_never_misses_a_trial() {
         }
     });
     assert_eq!(fixture.numbers(), Vec::from_iter(0..90));
+}
+
+#[test]
+fn a_reader_waits_out_a_cached_listing_and_never_takes_it_for_the_whole() {
+    let fixture = Fixture::new();
+    (0..3).for_each(|number| fixture.write([number]).close().unwrap());
+    let list = || files::below(&fixture.dataset.root().join("trials"));
+    let cached = list().unwrap();
+    fixture.dataset.compact().unwrap();
+
+    let mut stale_listings = std::iter::repeat_n(cached.clone(), 3);
+    let trials = reader::read_listed(|| stale_listings.next().map_or_else(list, Ok), Duration::MAX);
+    assert_eq!(trials.unwrap().len(), 3);
+    let never_fresh = reader::read_listed(|| Ok(cached.clone()), Duration::ZERO);
+    assert!(matches!(never_fresh, Err(DataError::StaleListing(path)) if cached.contains(&path)));
+}
+
+#[test]
+fn a_later_crash_outweighs_times_and_only_the_latest_code_is_pooled() {
+    let fixture = Fixture::new();
+    let repeat = |number: u64, program: &str, outcome: Outcome| Trial {
+        recorded_at_ms: number,
+        program: program.into(),
+        outcome,
+        ..fixture.trial(0)
+    };
+    let timed = |time_ms, control_ms| Outcome::Measured(Timing::single(time_ms, control_ms));
+    let failed = |kind: FailureKind| Outcome::Failed(kind.because("as recorded"));
+    let mut trials = vec![
+        repeat(0, "old", timed(9.0, 1.0)),
+        repeat(1, "new", timed(3.0, 2.0)),
+        repeat(2, "new", timed(1.0, 1.0)),
+        repeat(3, "new", failed(FailureKind::Timeout)),
+    ];
+    assert_eq!(pool_repeats(trials.clone())[0].outcome.timing().unwrap().samples_ms, [1.5, 1.0]);
+    trials.push(repeat(4, "new", failed(FailureKind::RuntimeError)));
+    assert_eq!(pool_repeats(trials.clone()), [trials[4].clone()]);
 }
 
 #[test]
