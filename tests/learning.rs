@@ -7,6 +7,10 @@ use foretune::{Dataset, Sources};
 
 use crate::harness::*;
 
+fn earlier_model() -> Vec<u8> {
+    fs::read(fixture("../models/cost.model")).unwrap()
+}
+
 #[test]
 fn twenty_trials_train_a_model_that_evaluates_predicts_and_guides() {
     let sandbox = Sandbox::new();
@@ -47,9 +51,9 @@ fn twenty_trials_train_a_model_that_evaluates_predicts_and_guides() {
 fn too_little_data_leaves_an_earlier_model_in_place() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("collect spmv --input {SMALL} --samples 2"));
-    sandbox.write("kept.model", "earlier");
+    sandbox.write("kept.model", earlier_model());
     assert!(sandbox.error("train --output kept.model").contains("holds 2 measured trials"));
-    assert_eq!(sandbox.read("kept.model"), "earlier");
+    assert!(fs::read(sandbox.path("kept.model")).unwrap() == earlier_model());
 }
 
 #[test]
@@ -72,7 +76,7 @@ fn derived_patterns_are_measured_once_and_keep_their_parent_through_an_export() 
 #[test]
 fn interrupted_training_keeps_its_checkpoint_and_an_earlier_model() {
     let sandbox = Sandbox::new();
-    sandbox.write("kept.model", "earlier");
+    sandbox.write("kept.model", earlier_model());
     let data = fixture("../datasets/cpu-conditions.parquet");
     let mut child = sandbox
         .command("train --output kept.model")
@@ -85,6 +89,6 @@ fn interrupted_training_keeps_its_checkpoint_and_an_earlier_model() {
     assert!(notes.any(|line| line.starts_with("Network")));
     signal_group(&child, libc::SIGINT);
     assert!(notes.any(|line| line.starts_with("Interrupted")) && child.wait().unwrap().success());
-    assert_eq!(sandbox.read("kept.model"), "earlier");
+    assert!(fs::read(sandbox.path("kept.model")).unwrap() == earlier_model());
     assert_eq!(sandbox.json("predict spmv --model kept.model.checkpoint")["model"], "kept.model.checkpoint");
 }

@@ -7,15 +7,18 @@ use std::path::Path;
 use foretune_core::{FailureKind, InputInfo, Outcome, Records, Trial};
 use serde_json::{Value, json};
 
-use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, device_row, input_row, trial_row};
+use crate::output::PREDICTED_TIME;
+use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, VERSION_COLUMN, device_row, input_row, trial_row};
 use crate::table::{Numeric, Row, Table};
-use crate::{DataError, write_atomically};
+use crate::{DataError, TableKind, write_atomically};
 
-const PARAMETER_PREFIX: &str = "config.";
+pub(crate) const PARAMETER_PREFIX: &str = "config.";
+/// A table with these is Foretune's own.
+pub(crate) const OWN_COLUMNS: [&str; 2] = [VERSION_COLUMN, "kernel_id"];
 
 /// In a T4 result, it holds the whole trial, so that an import gives back the same one.
 pub(crate) const OWN_FIELD: &str = "foretune";
-const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
+pub(crate) const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
 
 /// The columns of numbers that may be null in every row, and would then be taken for text.
 const OPTIONAL_NUMBERS: [(&str, Numeric); 14] = [
@@ -39,60 +42,48 @@ pub(crate) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
-/// Writes a row for each trial, as the path's extension says: `.csv`, `.parquet`, or `.json` for T4 results.
+/// Writes a row for each trial, as the path's extension says: `.csv`, `.parquet`, or `.json` for T4 results. It
+/// replaces no file but an earlier export.
 pub fn export(records: &Records, path: &Path) -> Result<(), DataError> {
     // Images are large, so only the first row of each input has them.
     let mut pictured = HashSet::new();
     let rows =
         records.trials.iter().map(|trial| (trial, joined(records, trial, pictured.insert(&trial.task.input_id))));
     if has_extension(path, "json") {
+        TableKind::Trials.ensure_replaceable(path)?;
         let results = Vec::from_iter(rows.map(|(trial, row)| t4_result(records, trial, row)));
         return write_json(
             path,
             &json!({"schema_version": "1.0.0", "metadata": {"timeunit": "milliseconds"}, "results": results}),
         );
     }
-    write_table(rows.map(|(_, row)| row), path)
+    write_table(rows.map(|(_, row)| row), TableKind::Trials, path)
 }
 
-/// Writes rows of named cells as CSV, Parquet or a JSON list, as the path's extension says.
+/// Writes rows of named cells as CSV, Parquet or a JSON list, as the path's extension says. It replaces no file but an
+/// earlier table of that kind.
 pub fn write_table(
     rows: impl Iterator<Item = impl IntoIterator<Item = (String, Value)>>,
+    kind: TableKind,
     path: &Path,
 ) -> Result<(), DataError> {
+    kind.ensure_replaceable(path)?;
     let rows = rows.map(Row::from_iter);
     let prefixes = [PARAMETER_PREFIX, FEATURE_PREFIX, PATTERN_PREFIX];
-    let rank = |name: &str| prefixes.iter().position(|prefix| name.starts_with(prefix)).map_or(0, |rank| rank + 1);
+    let rank = |name: &str| match kind {
+        TableKind::Predictions => usize::from(name.ends_with(PREDICTED_TIME)),
+        _ => prefixes.iter().position(|prefix| name.starts_with(prefix)).map_or(0, |rank| rank + 1),
+    };
     if has_extension(path, "parquet") {
         rows.collect::<Table>().arrange(rank).declaring(&OPTIONAL_NUMBERS).write_parquet(path)
     } else if has_extension(path, "csv") {
         rows.map(keep_as_text).collect::<Table>().arrange(rank).write_csv(path)
-    } else if has_extension(path, "json") {
-        write_json(path, &json!(rows.collect::<Vec<_>>()))
     } else {
-        Err(DataError::UnknownFormat(path.to_owned()))
+        write_json(path, &json!(rows.collect::<Vec<_>>()))
     }
-}
-
-/// Refuses a file that [`write_table`] could not write, or that holds another tool's problem or results.
-pub fn ensure_replaceable(path: &Path) -> Result<(), DataError> {
-    if !TABLE_FORMATS.iter().any(|extension| has_extension(path, extension)) {
-        return Err(DataError::UnknownFormat(path.to_owned()));
-    }
-    let bytes = if has_extension(path, "json") { std::fs::read(path).unwrap_or_default() } else { Vec::new() };
-    let text = String::from_utf8_lossy(&bytes);
-    let has = |key: &str| text.contains(&format!("\"{key}\""));
-    if has("tune_params_keys") || has("ConfigurationSpace") || (has("invalidity") && !has(OWN_FIELD)) {
-        return Err(DataError::unreadable(
-            path,
-            "it holds another tool's problem or results, and is left alone; choose another name",
-        ));
-    }
-    Ok(())
 }
 
 fn write_json(path: &Path, document: &Value) -> Result<(), DataError> {
-    ensure_replaceable(path)?;
     write_atomically(path, |file| file.write_all(format!("{document}\n").as_bytes())).map_err(DataError::writing(path))
 }
 

@@ -57,6 +57,12 @@ fn malformed(cause: impl ToString) -> ModelFileError {
 }
 
 impl Model {
+    /// Whether a file that begins with these bytes is a model, of any version, whole or damaged.
+    pub fn is_model_file(opening: &[u8]) -> bool {
+        // The version's high bytes tell it from a text that begins with the same word.
+        matches!(opening.strip_prefix(MAGIC), Some([_, _, 0, 0, ..]))
+    }
+
     /// The contents of a model file.
     pub fn to_bytes(&self) -> Result<Vec<u8>, ModelFileError> {
         let Self { provenance, encoder, hidden, sources, members, margins, .. } = self;

@@ -1,11 +1,11 @@
 //! Training and evaluating models on stored data, and keeping them in files.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use foretune_data::{Sources, ensure_replaceable, write_atomically, write_table};
+use foretune_data::{Sources, TableKind, ensure_replaceable, write_atomically, write_table};
 use foretune_model::{
     Accuracy, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Trained, Validation,
 };
@@ -31,7 +31,8 @@ pub struct TrainReport {
     pub output: PathBuf,
 }
 
-/// Any earlier file at `output` is replaced only by a model whose training has ended. A checkpoint goes beside it.
+/// An earlier model at `output` is replaced only by one whose training has ended, and a checkpoint goes beside it. Any
+/// other file there is an error.
 pub fn train(
     Sources { paths: data, records, .. }: &Sources,
     output: &Path,
@@ -39,10 +40,9 @@ pub fn train(
     stop: &AtomicBool,
     progress: impl FnMut(TrainProgress),
 ) -> Result<TrainReport, Error> {
-    if output.is_dir() {
-        return Err(Error::Write { path: output.to_owned(), cause: io::ErrorKind::IsADirectory.into() });
-    }
+    let ensure_only_model_at = |path: &Path| ensure_replaceable(path, "a Foretune model", Model::is_model_file);
     ensure_not_among(output, data, "the training data")?;
+    ensure_only_model_at(output)?;
     ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
     if let Some(model) = options.from.filter(|model| !model.shares_any_name(records)) {
         return Err(Error::UnrelatedData(model.name.clone()));
@@ -53,6 +53,8 @@ pub fn train(
     while interrupted && output.exists() {
         output.add_extension("checkpoint");
     }
+    // A file may have appeared during the training.
+    ensure_only_model_at(&output)?;
     let bytes = model.to_bytes().map_err(|cause| Error::Model { path: output.clone(), cause })?;
     write_atomically(&output, |file| file.write_all(&bytes))
         .map_err(|cause| Error::Write { path: output.clone(), cause })?;
@@ -91,7 +93,7 @@ pub fn evaluate(
     stop: &AtomicBool,
 ) -> Result<Evaluation, Error> {
     predictions.iter().try_for_each(|output| ensure_not_among(output, data, "the data"))?;
-    predictions.map(ensure_replaceable).transpose()?;
+    predictions.map(|output| TableKind::Evaluation.ensure_replaceable(output)).transpose()?;
 
     let evaluation = match judged {
         Judged::Model(model, split) => foretune_model::evaluate(model, records, split)?,
@@ -111,6 +113,6 @@ pub fn evaluate(
         let parameters = trial.settings.iter().map(|(name, value)| (format!("config.{name}"), json!(value)));
         cells.map(|(name, cell)| (name.to_owned(), cell)).into_iter().chain(parameters)
     });
-    predictions.map(|output| write_table(rows, output)).transpose()?;
+    predictions.map(|output| write_table(rows, TableKind::Evaluation, output)).transpose()?;
     Ok(evaluation)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use foretune_compiler::Coarsening;
 use foretune_core::{Settings, Surrogate};
-use foretune_data::{Dataset, write_table};
+use foretune_data::{Dataset, TableKind, write_table};
 use foretune_model::{Aim, Model, OnlineModel};
 use foretune_search::best_predicted;
 use serde::Serialize;
@@ -45,20 +45,20 @@ pub enum Wanted<'a> {
 }
 
 impl Predictions {
-    /// Writes CSV, Parquet or JSON, with a column for each parameter.
+    /// Writes CSV, Parquet or JSON, with a column for each parameter. It replaces no file but earlier predictions.
     pub fn write(&self, output: &Path, wanted: Wanted<'_>) -> Result<(), Error> {
         if let Wanted::Listed(list) = wanted {
             ensure_not_among(output, &[list], "the list of configurations")?;
         }
-        let rows = self.predictions.iter().map(|own| {
-            let parameters = own.config.iter().map(|(name, value)| (name.to_owned(), json!(value)));
+        let rows = self.predictions.iter().map(|predicted| {
+            let parameters = predicted.config.iter().map(|(name, value)| (name.to_owned(), json!(value)));
             let ends = ["low_predicted_time_ms", "high_predicted_time_ms"]
                 .into_iter()
-                .zip(own.interval_ms.into_iter().flatten());
-            let times = [("predicted_time_ms", own.time_ms)].into_iter().chain(ends);
+                .zip(predicted.interval_ms.into_iter().flatten());
+            let times = [("predicted_time_ms", predicted.time_ms)].into_iter().chain(ends);
             parameters.chain(times.map(|(name, time)| (name.to_owned(), json!(time))))
         });
-        Ok(write_table(rows, output)?)
+        Ok(write_table(rows, TableKind::Predictions, output)?)
     }
 }
 
