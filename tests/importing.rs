@@ -99,3 +99,36 @@ fn nothing_is_merged_doubled_or_overwritten_unasked() {
     sandbox.write("cache.json", cache("First", bowl));
     assert!(sandbox.error("data export --output cache.json").contains("is left alone"));
 }
+
+#[test]
+fn every_format_of_an_export_replays_as_the_trials_were_measured() {
+    let sandbox = Sandbox::new();
+    // The formats have different parameters.
+    sandbox
+        .write("list.json", json!([{"format": "csr"}, {"format": "sell"}, {"format": "csr", "unroll": 2}]).to_string());
+    sandbox.run(&format!("collect spmv --input {SMALL} --threads 1 --configs list.json"));
+    let summary = sandbox.json("data show")["tasks"][0].clone();
+    for file in ["all.csv", "all.parquet", "all.json"] {
+        sandbox.run(&format!("data export --output {file}"));
+        let report = sandbox.json(&format!("tune --replay {file}"));
+        assert_eq!(report["best"], json!({"config": summary["best_config"], "time_ms": summary["best_time_ms"]}));
+        assert_eq!(outcomes(&report), ["measured"; 3]);
+    }
+    assert_eq!(configs(&sandbox.json("tune --replay all.csv --fix format=sell --model shipped")).len(), 1);
+}
+
+#[test]
+fn a_replay_pools_a_configuration_s_trials_and_lists_tasks_to_choose_from() {
+    let sandbox = Sandbox::new();
+    for (device, rows) in [("A10", "1,1\n2,3\n"), ("A10", "1,9\n2,4\n"), ("A10", "1,8\n"), ("A100", "1,5\n2,6\n")] {
+        sandbox.write("blur.csv", format!("tile,time\n{rows}"));
+        sandbox.run(&format!("data import blur.csv --device-name {device}"));
+    }
+    sandbox.run("data export --output all.parquet");
+    let error = sandbox.error("tune --replay all.parquet");
+    assert!(error.contains("--only") && error.contains("blur on A10, cache=warm: 5 trials"), "{error}");
+    let best = |choice: &str| sandbox.json(&format!("tune --replay {choice}"))["best"].clone();
+    assert_eq!(best("all.parquet --only a10"), json!({"config": {"tile": 2}, "time_ms": 3.5}));
+    let id = error.lines().find(|line| line.contains("A100")).unwrap().split_whitespace().next().unwrap();
+    assert_eq!(best(&format!("data/foretune/dataset --only {id}"))["time_ms"], 5.0);
+}

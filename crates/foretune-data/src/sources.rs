@@ -54,7 +54,7 @@ pub fn read_each(paths: &[PathBuf], options: &ImportOptions) -> Result<Vec<Impor
     Ok(all)
 }
 
-fn read_folder(path: &Path) -> Result<Imported, DataError> {
+pub(crate) fn read_folder(path: &Path) -> Result<Imported, DataError> {
     let records = Dataset::at(path).read()?;
     if records.trials.is_empty() && path.read_dir().into_iter().flatten().flatten().any(|entry| entry.path().is_file())
     {

@@ -1,26 +1,41 @@
 //! Searching recorded timings as if they were a device.
 
+mod space;
+mod task;
+
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::{Config, Features, Featurizer, Outcome, Space, Trial};
-use foretune_data::import;
+use foretune_core::{Config, Features, Featurizer, Outcome, Trial, Verification};
+use foretune_data::{Direction, Goal, Ranking, import_ranked, pool_repeats};
 use foretune_model::Subject;
 use foretune_search::Proposal;
 
+use self::space::recorded_space;
+use self::task::choose_task;
 use crate::finals::no_winner;
 use crate::prior::{Setting, learn, surrogate};
 use crate::search::{Deferred, Lab, Search};
 use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
 
+/// Which of a file's records [`replay_selection`] searches, and for what.
+#[derive(Clone, Debug, Default)]
+pub struct ReplaySelection {
+    /// Of several tasks, the one that has each of these in its kernel, input, device, conditions or id.
+    pub only: Vec<String>,
+    pub goal: Goal,
+}
+
 /// What [`replay`] found.
 #[derive(Clone, Debug)]
 pub struct ReplayReport {
-    /// The fastest of the trials that the search proposed.
+    /// The best of the trials that the search proposed.
     pub best: Trial,
     /// The records that the search proposed, in that order.
     pub trials: Vec<Trial>,
+    /// The objective and its values, if it is not the time. The trials' timings then only put them in order.
+    pub ranking: Option<Ranking>,
     /// The name of the device that the file was recorded on.
     pub device: String,
     /// The number of recorded configurations.
@@ -32,8 +47,8 @@ pub struct ReplayReport {
 }
 
 struct Recording<'a> {
-    records: HashMap<Config, &'a Trial>,
-    /// The first time that was paid for. The file's own control comes from all its records, and would give them away.
+    records: &'a Recorded<'a>,
+    /// The first time that was paid for. An imported control comes from all the records, and would give them away.
     control_ms: Option<f64>,
     stop: &'a AtomicBool,
 }
@@ -46,32 +61,36 @@ impl<'a> Lab<'a> for Recording<'a> {
     }
 
     fn compiler(&mut self, proposals: &[Proposal], _: Option<f64>) -> Result<Deferred<'a, Vec<Self::Ready>>, Error> {
-        let records = proposals.iter().map(|proposal| self.records[&proposal.config]).collect();
+        let records = proposals.iter().map(|proposal| self.records.0[&proposal.config]).collect();
         Ok(Box::new(|| Ok(records)))
     }
 
     fn measure(&mut self, proposal: &Proposal, record: &Trial, _: Option<f64>) -> Result<Trial, Error> {
         let mut trial = Trial { uniform: proposal.uniform, ..record.clone() };
-        if let Outcome::Measured(timing) = &mut trial.outcome {
+        if let Outcome::Measured(timing) = &mut trial.outcome
+            && trial.verification == Verification::Imported
+        {
             timing.control_ms = *self.control_ms.get_or_insert(timing.time_ms());
         }
         Ok(trial)
     }
 }
 
-struct Featureless;
+/// Each configuration's trial.
+struct Recorded<'a>(HashMap<Config, &'a Trial>);
 
-impl Featurizer for Featureless {
-    fn features(&self, _: &Config) -> Features {
-        Features::default()
+/// Features are worked out from a configuration, and say nothing of its outcome. Only Foretune's own trials have any.
+impl Featurizer for Recorded<'_> {
+    fn features(&self, config: &Config) -> Features {
+        self.0.get(config).map(|trial| trial.features.clone()).unwrap_or_default()
     }
 }
 
-/// Searches a file of recorded timings as if it were a device, to judge a strategy or a model. Nothing is measured or
-/// stored.
+/// Searches a file of recorded timings, or a dataset's folder, as if it were a device, to judge a strategy or a model.
+/// Nothing is measured or stored.
 ///
-/// The file must hold one kernel on one input and device. Its rows are the space, which has no default. Of `narrowing`,
-/// only the fixed values and the conditions are used.
+/// It must hold one kernel on one input and device. Its configurations are the space, which has no default. Of
+/// `narrowing`, only the fixed values and the conditions are used.
 pub fn replay(
     file: &Path,
     reading: &ImportOptions,
@@ -79,31 +98,55 @@ pub fn replay(
     options: &TuneOptions<'_>,
     stop: &AtomicBool,
 ) -> Result<ReplayReport, Error> {
-    let imported = import(file, reading)?;
-    let recorded = &imported.records.trials;
-    if let tasks @ 2.. = imported.records.by_task().len() {
-        return Err(Error::SeveralTasks { path: file.to_owned(), tasks });
-    }
-    let space = Space::of_rows(recorded.iter().map(|trial| &trial.settings))?;
-    let space = space.narrowed(&narrowing.fixed, &narrowing.conditions)?;
-    // Of two records of one configuration, the later counts.
-    let records = recorded.iter().filter_map(|trial| Some((space.find(&trial.settings)?, trial))).collect();
-    let (mut recording, mut search) = (Recording { records, control_ms: None, stop }, Search::default());
+    replay_selection(file, reading, &ReplaySelection::default(), narrowing, options, stop)
+}
 
-    let subject =
-        Subject { task: &recorded[0].task, space: &space, featurizer: &Featureless, input: None, device: None };
+/// As [`replay`], for one of the file's several tasks, or for another objective.
+pub fn replay_selection(
+    file: &Path,
+    reading: &ImportOptions,
+    selection: &ReplaySelection,
+    narrowing: &Request,
+    options: &TuneOptions<'_>,
+    stop: &AtomicBool,
+) -> Result<ReplayReport, Error> {
+    let (imported, ranking) = import_ranked(file, reading, &selection.goal)?;
+    let trials = pool_repeats(choose_task(file, &imported.records, &selection.only)?.into_iter().cloned());
+    let (space, records) = recorded_space(&trials, narrowing)?;
+    let records = Recorded(records);
+    let mut recording = Recording { records: &records, control_ms: None, stop };
+    let mut search = Search::default();
+
+    let task = &trials[0].task;
+    let input = imported.records.inputs.get(&task.input_id);
+    // Of another tool's device, only the name is known.
+    let device = imported.records.devices.get(&task.device_id);
+    let described_device = device.filter(|_| trials[0].verification != Verification::Imported);
+    let subject = Subject { task, space: &space, featurizer: &records, input, device: described_device };
 
     let (trained, learned) = learn(subject, options, &Setting::Replay(file), stop)?;
     let mut strategy = options.strategy.start(&space, options.seed);
     let mut model = surrogate(subject, trained.as_ref().or(options.model), options.strategy.uses_model());
     let stop_reason = search.run(&mut recording, None, &mut *strategy, &mut *model, options.limits(), &mut |_| {})?;
 
-    let timed = search.trials.iter().filter_map(|trial| Some((trial.outcome.timing()?.time_ms(), trial)));
-    let Some((_, best)) = timed.min_by(|a, b| a.0.total_cmp(&b.0)) else {
+    let cost = |trial: &Trial| match &ranking {
+        Some(Ranking { objective, values }) => {
+            values.get(&trial.id).map(|value| if objective.direction == Direction::Maximize { -value } else { *value })
+        }
+        None => trial.outcome.timing().map(|timing| timing.ratio()),
+    };
+    let costs = search.trials.iter().filter_map(|trial| Some((cost(trial)?, trial)));
+    let Some((_, best)) = costs.min_by(|a, b| a.0.total_cmp(&b.0)) else {
         return Err(no_winner(search.trials.iter().map(|trial| &trial.outcome)));
     };
-    let device =
-        imported.records.devices.get(&best.task.device_id).map(|device| device.name.clone()).unwrap_or_default();
-    let (best, recorded) = (best.clone(), recording.records.len());
-    Ok(ReplayReport { best, trials: search.trials, device, recorded, stop_reason, learned, notes: imported.notes })
+    Ok(ReplayReport {
+        best: best.clone(),
+        trials: search.trials,
+        ranking,
+        device: device.map(|device| device.name.clone()).unwrap_or_default(),
+        recorded: records.0.len(),
+        stop_reason,
+        learned,
+        notes: imported.notes,
+    })
 }

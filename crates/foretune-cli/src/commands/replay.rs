@@ -1,16 +1,16 @@
 use std::path::Path;
 
-use foretune::{TuneOptions, count_failures};
-use serde_json::json;
+use foretune::{Direction, Goal, Ranking, ReplaySelection, Trial, TuneOptions, count_failures};
+use serde_json::{Value, json};
 
 use super::tune::explain;
-use crate::args::Tune;
+use crate::args::{Replay, Tune};
 use crate::output::{drawing_on, note, print, print_json, time, trial_json};
 use crate::{Error, setup};
 
 pub fn replay(
     file: &Path,
-    Tune { work, columns, budget, time: limit, guide, prior, strategy, .. }: Tune,
+    Tune { work, columns, replaying, budget, time: limit, guide, prior, strategy, .. }: Tune,
 ) -> Result<(), Error> {
     let (model, stop) = (guide.named()?.filter(|_| strategy.uses_model()), Default::default());
     let reading = columns.options();
@@ -25,8 +25,9 @@ pub fn replay(
         ..Default::default()
     };
     setup::stop_on_signals(&stop)?;
-    let report = foretune::replay(file, &reading, &work.request(), &options, &stop)?;
-    let (task, best_ms) = (&report.best.task, report.best.outcome.timing().map_or(f64::NAN, |timing| timing.time_ms()));
+    let report = foretune::replay_selection(file, &reading, &selection(replaying), &work.request(), &options, &stop)?;
+    let task = &report.best.task;
+    let best_ms = report.best.outcome.timing().map_or(f64::NAN, |timing| timing.time_ms());
     setup::note_assumptions(file, &report.notes);
     note(format!("Replaying {}, as recorded on {}. Nothing is measured or stored.", task.label(), report.device));
     note(drawing_on(model.as_ref(), &report.learned, 0));
@@ -35,13 +36,27 @@ pub fn replay(
     }
 
     if work.format.json {
+        let (best, trials) = match &report.ranking {
+            Some(ranking) => (
+                json!({"config": report.best.settings, "time_ms": null, "value": ranking.values[&report.best.id]}),
+                Vec::from_iter(report.trials.iter().map(|trial| ranked_trial_json(trial, ranking))),
+            ),
+            None => (
+                json!({"config": report.best.settings, "time_ms": best_ms}),
+                report.trials.iter().map(trial_json).collect(),
+            ),
+        };
+        let objective = report.ranking.as_ref().map(|Ranking { objective, .. }| {
+            json!({"name": objective.name, "maximize": objective.direction == Direction::Maximize})
+        });
         return Ok(print_json(&json!({
             "kernel": task.kernel,
             "device": report.device,
             "replay": file.to_string_lossy(),
             "default": null,
-            "best": {"config": report.best.settings, "time_ms": best_ms},
-            "trials": report.trials.iter().map(trial_json).collect::<Vec<_>>(),
+            "objective": objective,
+            "best": best,
+            "trials": trials,
             "strategy": strategy.to_string(),
             "seed": work.seed,
             "model": model.map(|model| model.name),
@@ -51,8 +66,28 @@ pub fn replay(
         }))?);
     }
     let (tried, reason) = (report.trials.len(), explain(report.stop_reason));
-    print(format!("best  {}  {}\n", time(best_ms), report.best.settings))?;
+    let figure = report.ranking.as_ref().map_or_else(
+        || time(best_ms),
+        |Ranking { objective, values }| {
+            let extreme = if objective.direction == Direction::Maximize { "highest" } else { "lowest" };
+            format!("{} {} (the {extreme})", objective.name, values[&report.best.id])
+        },
+    );
+    print(format!("best  {figure}  {}\n", report.best.settings))?;
     print(format!("Tried {tried} of {} recorded configurations, and stopped because {reason}.", report.recorded))?;
     let failures = count_failures(report.trials.iter().filter_map(|trial| trial.outcome.failure()));
     Ok(failures.iter().try_for_each(|count| print(format!("  {count}")))?)
+}
+
+fn selection(Replay { only, objective, maximize, minimize }: Replay) -> ReplaySelection {
+    let direction = maximize.then_some(Direction::Maximize).or(minimize.then_some(Direction::Minimize));
+    ReplaySelection { only, goal: Goal { objective, direction } }
+}
+
+/// A trial with the objective's value, and with no time.
+fn ranked_trial_json(trial: &Trial, ranking: &Ranking) -> Value {
+    match ranking.values.get(&trial.id) {
+        Some(value) => json!({"config": trial.settings, "outcome": trial.outcome.name(), "value": value}),
+        None => trial_json(trial),
+    }
 }

@@ -1,22 +1,32 @@
 //! What the cells of one column mean: numbers as any locale writes them, words, and times.
 
-use foretune_core::{Failure, Real, Value};
+use foretune_core::{Real, Value};
 
-use super::columns::{Sheet, SheetRow};
-use super::{checked_time, failure_named};
+use super::json::time_value;
+use super::sheet::{Sheet, SheetRow};
+use super::{Samples, checked_time, failure_named};
 
 /// The unit of the times in an imported file. It parses from words such as `ms`, `usec` and `seconds`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::Display)]
 #[strum(ascii_case_insensitive)]
 pub enum TimeUnit {
-    #[strum(to_string = "s", serialize = "sec", serialize = "second", serialize = "seconds")]
+    #[strum(to_string = "s", serialize = "sec", serialize = "secs", serialize = "second", serialize = "seconds")]
     Seconds,
     /// Kernel Tuner's T4 files spell it with one l.
     #[strum(to_string = "ms", serialize = "msec", serialize = "milliseconds", serialize = "miliseconds")]
+    #[strum(serialize = "millisecond", serialize = "millis")]
+    #[default]
     Milliseconds,
     #[strum(to_string = "us", serialize = "µs", serialize = "μs", serialize = "usec", serialize = "microseconds")]
+    #[strum(serialize = "microsecond", serialize = "micros")]
     Microseconds,
-    #[strum(to_string = "ns", serialize = "nsec", serialize = "nanoseconds")]
+    #[strum(
+        to_string = "ns",
+        serialize = "nsec",
+        serialize = "nanoseconds",
+        serialize = "nanosecond",
+        serialize = "nanos"
+    )]
     Nanoseconds,
 }
 
@@ -69,10 +79,11 @@ impl Sheet {
             (false, true, _) => '.',
             (false, false, None) => usual,
             (false, false, Some(row)) => {
-                let SheetRow { line, cells } = &self.rows[row];
+                let row = &self.rows[row];
                 return Err(format!(
-                    "line {line}: `{}` may have a decimal mark or a thousands separator; save it without separators, and with a decimal point",
-                    cells[column]
+                    "{}: `{}` may have a decimal mark or a thousands separator; save it without separators, and with a decimal point",
+                    self.place(row),
+                    row.cells[column]
                 ));
             }
         };
@@ -105,22 +116,43 @@ impl Sheet {
         Ok(values)
     }
 
-    /// A cell may give its own unit. One with no digit in it is a failure.
-    pub fn times(&self, column: usize, unit: TimeUnit) -> Result<Vec<Result<f64, Failure>>, String> {
+    /// A cell may give its own unit, or be a list of samples in brackets. One with no digit in it is a failure.
+    pub fn times(&self, column: usize, unit: TimeUnit) -> Result<Vec<Samples>, String> {
         fn without_unit(cell: &str) -> &str {
             cell.trim_end_matches(char::is_alphabetic)
         }
         let time = |(row, numeral): (&SheetRow, Option<String>)| {
             let cell = &row.cells[column];
-            let own_unit = Some(&cell[without_unit(cell).len()..])
+            let cell_unit = Some(&cell[without_unit(cell).len()..])
                 .filter(|suffix| !suffix.is_empty())
                 .map_or(Ok(unit), str::parse);
-            match (numeral.and_then(|numeral| numeral.parse().ok()), own_unit) {
-                (Some(time), Ok(unit)) => Ok(checked_time(unit.to_milliseconds(time))),
-                _ if cell.starts_with('#') || !cell.contains(char::is_numeric) => Ok(Err(failure_named(cell))),
-                _ => Err(format!("line {}: `{cell}` is not a time", row.line)),
+            match (numeral.and_then(|numeral| numeral.parse().ok()), cell_unit) {
+                (Some(time), Ok(unit)) => Ok(checked_time(unit.to_milliseconds(time)).map(|time| vec![time])),
+                _ => match serde_json::from_str(cell) {
+                    Ok(list @ serde_json::Value::Array(_)) => Ok(time_value(&list, unit)),
+                    _ => self.failure_in(row, column, "a time"),
+                },
             }
         };
         self.rows.iter().zip(self.numerals(column, without_unit)?).map(time).collect()
+    }
+
+    /// The values of an objective that is not the time.
+    pub fn objective_values(&self, column: usize) -> Result<Vec<Samples>, String> {
+        let samples = |(row, numeral): (&SheetRow, Option<String>)| {
+            let value = numeral.and_then(|numeral| Value::parse(&numeral).number());
+            value.map_or_else(|| self.failure_in(row, column, "a number"), |value| Ok(Ok(vec![value])))
+        };
+        self.rows.iter().zip(self.numerals(column, |cell| cell)?).map(samples).collect()
+    }
+
+    /// A cell that is not what was `expected` is a failure if it is a word or a spreadsheet's error, and else a mistake.
+    fn failure_in(&self, row: &SheetRow, column: usize, expected: &str) -> Result<Samples, String> {
+        let cell = &row.cells[column];
+        if cell.starts_with('#') || !cell.contains(char::is_numeric) {
+            Ok(Err(failure_named(cell)))
+        } else {
+            Err(format!("{}: `{cell}` is not {expected}", self.place(row)))
+        }
     }
 }

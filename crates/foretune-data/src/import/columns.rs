@@ -1,212 +1,214 @@
 //! A table from another tool: which column is the time, which are parameters, and which rows are records.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foretune_core::{Settings, Value, nearest_name};
-use indexmap::IndexSet;
-use serde_json::Value as Json;
+use foretune_core::{Failure, FailureKind, Settings, Value, stats};
 
-use super::{ImportOptions, Origin, Record, TimeUnit, failure_named};
-use crate::export::looks_like_formula;
-use crate::schema::TEXT_COLUMNS;
-use crate::table::Row;
+use super::inference::{Column, Verdict, classify, is_throughput_of};
+use super::names::{Role, role, time_unit};
+use super::objective::is_run_time;
+use super::sheet::{Sheet, SheetRow};
+use super::{Origin, Reader, Record, Samples, TimeUnit, failure_named};
+use crate::export::PARAMETER_PREFIX;
 
-const TIME_NAMES: [&str; 9] =
-    ["time", "runtime", "run time", "duration", "elapsed", "latency", "kernel time", "mean time", "execution time"];
-/// Columns that Kernel Tuner, pandas and people add.
-const BOOKKEEPING: [&str; 18] = [
-    "",
-    "#",
-    "note",
-    "notes",
-    "remark",
-    "remarks",
-    "comment",
-    "comments",
-    "unnamed: 0",
-    "times",
-    "timestamp",
-    "compile_time",
-    "verification_time",
-    "benchmark_time",
-    "strategy_time",
-    "framework_time",
-    "__error__",
-    "__index_level_0__",
+/// Kernel Tuner's column for a failure's message.
+pub(super) const ERROR_COLUMN: &str = "__error__";
+const TOTAL_NAMES: [&str; 9] = ["total", "sum", "average", "avg", "mean", "median", "min", "max", "best"];
+/// Parts of the words in a status column that stand for a failure.
+const FAILURE_PARTS: [&str; 16] = [
+    "fail",
+    "error",
+    "wrong",
+    "incorrect",
+    "invalid",
+    "mismatch",
+    "timeout",
+    "timed out",
+    "crash",
+    "abort",
+    "killed",
+    "exceeded",
+    "compile",
+    "runtime",
+    "correctness",
+    "constraints",
 ];
 
-/// Parts of the names of what is measured beside the time.
-const RESULT_NAMES: [&str; 9] =
-    ["flop", "/s", "per_sec", "bandwidth", "throughput", "speedup", "speed-up", "energy", "stddev"];
-const TOTAL_NAMES: [&str; 9] = ["total", "sum", "average", "avg", "mean", "median", "min", "max", "best"];
-
-pub(super) struct SheetRow {
-    /// Its line in a text, or its number in a Parquet file.
-    pub line: u64,
-    pub cells: Vec<String>,
-}
-
-pub(super) struct Sheet {
-    pub header: Vec<String>,
-    pub rows: Vec<SheetRow>,
-    /// A semicolon separates the cells, so a comma is the decimal mark.
-    pub has_decimal_commas: bool,
-}
-
-/// `time (ms)`, `Time [µs]` and `run_time_s` give their unit.
-fn name_and_unit(header: &str) -> (String, Option<TimeUnit>) {
-    // In a file that is not Unicode, the micro sign arrives as a replacement character.
-    let lower = header.to_lowercase().replace("\u{fffd}s", "µs");
-    let mut words: Vec<&str> =
-        lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty() && *word != "in").collect();
-    let unit = words.last().and_then(|word| word.parse().ok()).filter(|_| words.len() > 1);
-    words.truncate(words.len() - usize::from(unit.is_some()));
-    (words.join(" "), unit)
-}
-
-pub(super) fn is_time(header: &str) -> bool {
-    TIME_NAMES.contains(&&*name_and_unit(header).0)
-}
-
-fn is_result(header: &str) -> bool {
-    let (name, _) = name_and_unit(header);
-    let is_statistic = ["min", "max", "std", "avg", "mean", "median"].iter().any(|word| name == format!("time {word}"));
-    is_statistic
-        || TIME_NAMES.iter().any(|time| name.ends_with(time))
-        || RESULT_NAMES.iter().any(|part| header.to_lowercase().contains(part))
-}
-
 impl Sheet {
-    pub fn of_text(header: Vec<String>, mut rows: Vec<SheetRow>, has_decimal_commas: bool) -> Result<Self, String> {
-        let mut names = BTreeSet::new();
-        if let Some(name) = header.iter().find(|name| !name.is_empty() && !names.insert(*name)) {
-            return Err(format!("two columns are called `{name}`"));
-        }
-        rows.iter_mut().for_each(|row| row.cells.resize(header.len(), String::new()));
-        // Undoes the apostrophe that keeps a cell from being a formula.
-        for cell in rows
-            .iter_mut()
-            .flat_map(|row| &mut row.cells)
-            .filter(|cell| cell.strip_prefix('\'').is_some_and(looks_like_formula))
-        {
-            cell.remove(0);
-        }
-        Ok(Self { header, rows, has_decimal_commas })
-    }
-
-    pub fn typed(rows: Vec<Row>) -> Self {
-        let header: IndexSet<String> = rows.iter().flat_map(|row| row.keys().cloned()).collect();
-        let text = |cell: Option<&Json>| {
-            cell.map_or(String::new(), |cell| cell.as_str().map_or_else(|| cell.to_string(), str::to_owned))
-        };
-        let rows = (1..)
-            .zip(&rows)
-            .map(|(line, row)| SheetRow { line, cells: header.iter().map(|name| text(row.get(name))).collect() });
-        Self { rows: rows.collect(), header: header.into_iter().collect(), has_decimal_commas: false }
-    }
-
-    pub fn has_columns(&self, names: &[&str]) -> bool {
-        names.iter().all(|name| self.header.iter().any(|own| own == name))
-    }
-
-    /// The rows of a CSV file that Foretune wrote, with numbers and booleans typed again.
-    pub fn into_own_rows(self) -> Vec<Row> {
-        let cell = |(name, text): (&String, String)| {
-            let typed = (!TEXT_COLUMNS.contains(&name.as_str()))
-                .then(|| serde_json::from_str(&text.to_lowercase()).ok())
-                .flatten();
-            (name.clone(), typed.filter(|json: &Json| json.is_number() || json.is_boolean()).unwrap_or(text.into()))
-        };
-        self.rows
-            .into_iter()
-            .map(|row| self.header.iter().zip(row.cells).filter(|(_, text)| !text.is_empty()).map(cell).collect())
-            .collect()
-    }
-
     pub fn configs(&self, parameters: &[&str]) -> Result<Vec<Settings>, String> {
         let is_parameter = |name: &str| parameters.contains(&name);
         let name = |column: usize| {
-            let typed = self.header[column].trim_start_matches("config.");
-            parameters
-                .iter()
-                .copied()
-                .find(|own| !is_parameter(typed) && own.eq_ignore_ascii_case(typed))
-                .unwrap_or(typed)
+            let typed = self.header[column].trim_start_matches(PARAMETER_PREFIX);
+            let mut other_cases = parameters.iter().copied().filter(|_| !is_parameter(typed));
+            other_cases.find(|parameter| parameter.eq_ignore_ascii_case(typed)).unwrap_or(typed)
         };
-        let is_extra = |column: usize| is_bookkeeping(name(column)) || is_result(name(column));
-        // Another column stays in, so that a misspelt parameter is an error. Foretune's own export has many others.
+        // A column with no telling name stays in, so that a misspelt parameter is an error.
+        let may_be_parameter = |name: &str| is_parameter(name) || matches!(role(name), Role::Parameter | Role::Unknown);
+        // Foretune's own export has many other columns.
         let is_own = self.has_columns(&["kernel_id"]);
         let kept = |column: &usize| {
-            if is_own {
-                self.header[*column].starts_with("config.")
-            } else {
-                is_parameter(name(*column)) || !is_extra(*column)
-            }
+            if is_own { self.header[*column].starts_with(PARAMETER_PREFIX) } else { may_be_parameter(name(*column)) }
         };
         let columns = (0..self.header.len()).filter(kept).map(|column| Ok((name(column), self.values(column)?)));
         Ok(self.settings(&columns.collect::<Result<Vec<_>, String>>()?))
     }
 
-    pub fn records(&self, options: &ImportOptions, notes: &mut Vec<String>) -> Result<Vec<Record>, String> {
-        let time = self.time_column(options)?;
-        let ignored = options.ignore.iter().map(|name| self.column(name)).collect::<Result<Vec<_>, _>>()?;
-        let (mut left_out, mut parameters) = (Vec::new(), Vec::new());
-        for (column, name) in self.header.iter().enumerate() {
-            if column == time || ignored.contains(&column) || is_bookkeeping(name) {
-                continue;
-            }
-            // A column of fractions that hardly repeat is a result, such as GFLOP/s, and would give the time away.
-            let values = self.values(column)?;
-            let fractions: BTreeSet<&Value> =
-                values.iter().flatten().filter(|value| value.number().is_some_and(|n| n.fract() != 0.0)).collect();
-            if is_result(name) || (fractions.len() > 8 && 2 * fractions.len() > values.len()) {
-                left_out.push(name.as_str())
-            } else {
-                parameters.push((name.as_str(), values))
-            }
-        }
-        if parameters.is_empty() {
-            return Err("it has no column of parameters".into());
-        }
-        let unit = options.time_unit.or(name_and_unit(&self.header[time]).1);
-        if unit.is_none() {
-            notes.push(format!("`{}` was taken to be in milliseconds; --time-unit says otherwise", self.header[time]));
-        }
-        if !left_out.is_empty() {
-            notes.push(format!("these columns look like results, and are not parameters: {}", left_out.join(", ")));
-        }
-        notes.push(format!(
-            "the parameters are {}",
-            parameters.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
-        ));
+    /// The columns that are marked as parameters by their prefix.
+    pub fn prefixed_parameters(&self) -> Vec<String> {
+        self.header.iter().filter(|name| name.starts_with(PARAMETER_PREFIX)).cloned().collect()
+    }
 
-        let (origin, settings) = (Arc::<Origin>::default(), self.settings(&parameters));
-        if let Some(row) = self.units_row().or_else(|| first_note(&settings, &parameters)) {
-            let line = self.rows[row].line;
-            return Err(format!(
-                "line {line} is not a configuration, but looks like units, a total or a note; remove it"
-            ));
+    /// A record for each row. `known_parameters` are those that the table's format names, if it names any.
+    pub fn records(&self, known_parameters: Vec<String>, reader: &mut Reader<'_>) -> Result<Vec<Record>, String> {
+        let options = reader.options;
+        let ranked = self.ranked_column(reader)?;
+        let mut left_out = options.ignore.iter().map(|name| self.column(name)).collect::<Result<Vec<_>, _>>()?;
+        left_out.push(ranked);
+        let given = if options.parameter_columns.is_empty() { &known_parameters } else { &options.parameter_columns };
+        let given = given.iter().map(|name| self.column(name)).collect::<Result<Vec<_>, _>>()?;
+        let others = Vec::from_iter((0..self.header.len()).filter(|column| !left_out.contains(column)));
+        let statuses =
+            Vec::from_iter(others.iter().copied().filter(|column| !given.contains(column) && self.is_status(*column)));
+
+        let is_candidate = |column: &usize| match role(&self.header[*column]) {
+            _ if !given.is_empty() => given.contains(column),
+            role => !role.is_result() && role != Role::Bookkeeping && !statuses.contains(column),
+        };
+        let mut candidates = Vec::new();
+        for column in others.iter().copied().filter(is_candidate) {
+            let name = self.header[column].trim_start_matches(PARAMETER_PREFIX);
+            let values = self.values(column)?;
+            candidates.push(Column { name, role: role(name), values, precedes_time: column < ranked });
         }
-        let times = self.times(time, unit.unwrap_or(TimeUnit::Milliseconds))?;
-        let errors = self.column("__error__").ok();
-        let records = self.rows.iter().zip(settings).zip(times).map(|((row, settings), time_ms)| {
-            let error = errors.map(|column| &row.cells[column]).filter(|words| !words.is_empty() && *words != "null");
-            Record {
-                origin: origin.clone(),
-                settings,
-                time_ms: error.map_or(time_ms, |words| Err(failure_named(words))),
+        self.ensure_only_records(&candidates)?;
+
+        let samples = self.samples(ranked, reader)?;
+        let samples =
+            self.rows.iter().zip(samples).map(|(row, samples)| self.failure(row, &statuses).map_or(samples, Err));
+        let samples = Vec::from_iter(samples);
+        let verdicts = match given.is_empty() {
+            true => classify(&candidates, &medians(&samples)),
+            false => vec![Verdict::Parameter; candidates.len()],
+        };
+        let judged = |wanted: Verdict| {
+            candidates.iter().zip(&verdicts).filter(move |(_, verdict)| **verdict == wanted).map(|(column, _)| column)
+        };
+        let names = |verdict: Verdict| Vec::from_iter(judged(verdict).map(|column| column.name));
+        if names(Verdict::Parameter).is_empty() {
+            return Err("it has no column of parameters; --parameter-columns names them".into());
+        }
+        if given.is_empty() {
+            let named = others.iter().map(|&column| self.header[column].as_str()).filter(|name| role(name).is_result());
+            let results = Vec::from_iter(named.chain(names(Verdict::Result)));
+            reader.note_columns("these columns look like results, and are not parameters", &results);
+            reader.note_columns("this looks like a repetition index, and is no parameter", &names(Verdict::Repetition));
+        }
+        let remedy = if given.is_empty() { "; --parameter-columns says otherwise" } else { "" };
+        reader.notes.push(format!("the parameters are {}{remedy}", names(Verdict::Parameter).join(", ")));
+
+        let parameters = Vec::from_iter(judged(Verdict::Parameter).map(|column| (column.name, column.values.clone())));
+        let origin = Arc::<Origin>::default();
+        let records = self.settings(&parameters).into_iter().zip(samples);
+        Ok(records.map(|(settings, samples)| Record { origin: origin.clone(), settings, samples }).collect())
+    }
+
+    /// The column of the times, or of the objective that the reader then ranks by.
+    fn ranked_column(&self, reader: &mut Reader<'_>) -> Result<usize, String> {
+        let with_role = |wanted: Role| {
+            Vec::from_iter((0..self.header.len()).filter(|&column| role(&self.header[column]) == wanted))
+        };
+        let times = Some(with_role(Role::Time)).filter(|times| !times.is_empty());
+        let times = times.unwrap_or_else(|| with_role(Role::QualifiedTime));
+        let objective = match (reader.named_objective(), &reader.options.time_column, &times[..]) {
+            (Some(name), ..) => self.column(name)?,
+            (None, Some(name), _) => {
+                let column = self.column(name)?;
+                return self.ensure_time(column, &times, reader.options.time_unit).map(|()| column);
             }
-        });
-        Ok(records.collect())
+            (None, None, [time]) => return Ok(*time),
+            (None, None, _) => match with_role(Role::Throughput)[..] {
+                [throughput] if times.is_empty() && reader.goal.is_some() => throughput,
+                [throughput] if times.is_empty() => return Err(no_time(&self.header[throughput], "a throughput")),
+                _ => {
+                    return Err(format!(
+                        "it is not clear which column is the time; give --time-column, with one of: {}",
+                        self.header.join(", ")
+                    ));
+                }
+            },
+        };
+        reader.ranks_by(&self.header[objective], "").map(|_| objective)
+    }
+
+    /// Refuses a column that was given as the time, and is something else. `named_times` are named like one.
+    fn ensure_time(&self, column: usize, named_times: &[usize], given_unit: Option<TimeUnit>) -> Result<(), String> {
+        let name = &self.header[column];
+        let is_inverse_of = |&time: &usize| {
+            let times = self.times(time, TimeUnit::Milliseconds).unwrap_or_default();
+            self.values(column).is_ok_and(|values| is_throughput_of(&values, &medians(&times)))
+        };
+        match role(name) {
+            Role::Throughput => Err(no_time(name, "a throughput")),
+            Role::Counter | Role::Cost if given_unit.or(time_unit(name)).is_none() => {
+                Err(no_time(name, "another measurement") + ". If it is a time, give --time-unit")
+            }
+            _ if !is_run_time(name, "") && named_times.iter().any(is_inverse_of) => Err(no_time(name, "a throughput")),
+            _ => Ok(()),
+        }
+    }
+
+    fn samples(&self, column: usize, reader: &mut Reader<'_>) -> Result<Vec<Samples>, String> {
+        if reader.objective.is_some() {
+            return self.objective_values(column);
+        }
+        let name = &self.header[column];
+        let named_unit = time_unit(name).map(|unit| unit.to_string());
+        self.times(column, reader.time_unit(named_unit.as_deref(), name)?)
+    }
+
+    /// A column that is named like a status but holds numbers is left to be judged like any other.
+    fn is_status(&self, column: usize) -> bool {
+        match role(&self.header[column]) {
+            Role::Status => self.rows.iter().all(|row| row.cells[column].parse::<f64>().is_err()),
+            role => role == Role::Validity || self.header[column] == ERROR_COLUMN,
+        }
+    }
+
+    /// The failure that a row's status columns report, whatever its time is.
+    fn failure(&self, row: &SheetRow, statuses: &[usize]) -> Option<Failure> {
+        statuses.iter().find_map(|&column| {
+            let (name, cell) = (&self.header[column], &row.cells[column]);
+            let word = cell.to_lowercase();
+            if name == ERROR_COLUMN {
+                (!cell.is_empty() && word != "null").then(|| failure_named(cell))
+            } else if ["false", "no", "n", "0", "0.0"].contains(&word.as_str()) {
+                let kind =
+                    if role(name) == Role::Validity { FailureKind::WrongResult } else { FailureKind::RuntimeError };
+                Some(kind.because(format!("`{name}` is {cell}")))
+            } else {
+                let is_failure = !word.starts_with("no") && FAILURE_PARTS.iter().any(|part| word.contains(part));
+                is_failure.then(|| failure_named(cell))
+            }
+        })
+    }
+
+    fn ensure_only_records(&self, candidates: &[Column<'_>]) -> Result<(), String> {
+        let parameters = candidates.iter().filter(|column| !matches!(column.role, Role::Counter | Role::Repetition));
+        let parameters = Vec::from_iter(parameters.map(|column| (column.name, column.values.clone())));
+        let note = || first_note(&self.settings(&parameters), &parameters).filter(|_| !parameters.is_empty());
+        self.units_row().or_else(note).map_or(Ok(()), |row| Err(self.no_configuration(&self.rows[row])))
+    }
+
+    pub fn no_configuration(&self, row: &SheetRow) -> String {
+        format!("{} is not a configuration, but looks like units, a total or a note; remove it", self.place(row))
     }
 
     /// A first row with no digit, above one that has a number wherever it has anything.
     fn units_row(&self) -> Option<usize> {
         let [first, second, ..] = &self.rows[..] else { return None };
         let has_digit = |cell: &String| cell.contains(char::is_numeric);
-        let mut pairs = first.cells.iter().zip(&second.cells).filter(|(own, _)| !own.is_empty());
-        pairs.all(|(own, below)| !has_digit(own) && has_digit(below)).then_some(0)
+        let mut pairs = first.cells.iter().zip(&second.cells).filter(|(cell, _)| !cell.is_empty());
+        pairs.all(|(cell, below)| !has_digit(cell) && has_digit(below)).then_some(0)
     }
 
     fn settings(&self, columns: &[(&str, Vec<Option<Value>>)]) -> Vec<Settings> {
@@ -214,31 +216,20 @@ impl Sheet {
             .map(|row| columns.iter().filter_map(|(name, values)| Some((*name, values[row].clone()?))).collect())
             .collect()
     }
+}
 
-    fn column(&self, name: &str) -> Result<usize, String> {
-        let position = self
-            .header
-            .iter()
-            .position(|own| own == name)
-            .or_else(|| self.header.iter().position(|own| own.eq_ignore_ascii_case(name)));
-        position.ok_or_else(|| match nearest_name(name, self.header.iter().map(String::as_str)) {
-            Some(nearest) => format!("it has no column `{name}`; did you mean `{nearest}`?"),
-            None => format!("it has no column `{name}`; its columns are {}", self.header.join(", ")),
-        })
-    }
+fn medians(rows: &[Samples]) -> Vec<Option<f64>> {
+    rows.iter().map(|samples| samples.as_deref().ok().map(stats::median)).collect()
+}
 
-    fn time_column(&self, options: &ImportOptions) -> Result<usize, String> {
-        if let Some(name) = &options.time_column {
-            return self.column(name);
-        }
-        match Vec::from_iter((0..self.header.len()).filter(|&column| is_time(&self.header[column])))[..] {
-            [only] => Ok(only),
-            _ => Err(format!(
-                "it is not clear which column is the time; give --time-column, with one of: {}",
-                self.header.join(", ")
-            )),
-        }
-    }
+fn no_time(column: &str, instead: &str) -> String {
+    format!(
+        "`{column}` is no time, but {instead}. A dataset and a model hold times; `tune --replay` ranks by it with --objective '{column}'"
+    )
+}
+
+pub(super) fn names_a_total(cell: &str) -> bool {
+    TOTAL_NAMES.contains(&&*cell.trim_end_matches(':').to_lowercase())
 }
 
 /// The first row that is a total or a remark, and must not pass for a record.
@@ -252,8 +243,7 @@ fn first_note(rows: &[Settings], parameters: &[(&str, Vec<Option<Value>>)]) -> O
             .all(|row| row.iter().filter(|(_, value)| is_word(value)).count() == 1 && row.iter().count() == 1);
     let is_total = |row: &Settings| {
         parameters.iter().any(|(name, values)| {
-            let word = row.get(name).map(|value| value.to_string().trim_end_matches(':').to_lowercase());
-            word.is_some_and(|word| TOTAL_NAMES.contains(&&*word))
+            row.get(name).is_some_and(|value| names_a_total(&value.to_string()))
                 && values[0].as_ref().is_some_and(|first| !is_word(first))
         })
     };
@@ -262,8 +252,4 @@ fn first_note(rows: &[Settings], parameters: &[(&str, Vec<Option<Value>>)]) -> O
             || (is_footer && !is_whole(row))
             || ((parameters.len() == 1 || !is_whole(row)) && is_total(row))
     })
-}
-
-fn is_bookkeeping(name: &str) -> bool {
-    BOOKKEEPING.contains(&&*name.to_lowercase())
 }

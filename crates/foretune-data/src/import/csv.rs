@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::columns::{Sheet, SheetRow, is_time};
+use super::names::{Role, role};
+use super::sheet::{Sheet, SheetRow};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 
@@ -14,7 +15,8 @@ fn split(text: &str, separator: u8) -> Vec<SheetRow> {
         line: record.position().map_or(0, csv::Position::line),
         cells: record.iter().map(|cell| cell.trim().to_owned()).collect(),
     });
-    let mut rows: Vec<SheetRow> = rows.filter(|row| filled(row) > 0).collect();
+    let is_code_fence = |row: &SheetRow| row.cells[0].starts_with("```");
+    let mut rows: Vec<SheetRow> = rows.filter(|row| filled(row) > 0 && !is_code_fence(row)).collect();
     // A row as wide as the table is a header or a value such as `#pragma unroll`, unless a number was commented out.
     let width = rows.iter().rfind(|row| !row.cells[0].starts_with('#')).map_or(0, |row| row.cells.len());
     let is_comment =
@@ -37,7 +39,7 @@ fn header_of(rows: &[SheetRow]) -> Option<usize> {
     let has_no_number = |row: &&SheetRow| row.cells.iter().all(|cell| cell.parse::<f64>().is_err());
     let first = rows.iter().position(|row| is_full(row) && has_no_number(&row))?;
     let mut top = rows[first..].iter().take_while(has_no_number);
-    Some(first + top.position(|row| is_full(row) && row.cells.iter().any(|cell| is_time(cell))).unwrap_or(0))
+    Some(first + top.position(|row| is_full(row) && row.cells.iter().any(|cell| role(cell) == Role::Time)).unwrap_or(0))
 }
 
 pub(super) fn read(text: &str) -> Result<Sheet, String> {

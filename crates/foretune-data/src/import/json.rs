@@ -1,37 +1,80 @@
-//! Kernel Tuner caches and T4 results.
+//! Results in JSON: which format a document has, Kernel Tuner's caches, and plain lists of records.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foretune_core::{FailureKind, Settings, Value};
+use foretune_core::{Settings, Value};
 use serde_json::{Map, Value as Json};
 
-use super::{ImportOptions, Origin, Record, TimeUnit, checked_time, failure_named};
-use crate::export::OWN_FIELD;
+use super::columns::ERROR_COLUMN;
+use super::names::time_unit;
+use super::objective::is_run_time;
+use super::sheet::Sheet;
+use super::{Origin, Reader, Record, Samples, TimeUnit, checked_time, failure_named, ktt, t4};
+use crate::export::PARAMETER_PREFIX;
 use crate::table::Row;
 
-pub(super) fn records(document: &Json, options: &ImportOptions) -> Result<Vec<Record>, String> {
-    match (document["cache"].as_object(), document["results"].as_array()) {
-        (Some(cache), _) => cache_records(document, cache, options.time_unit.unwrap_or(TimeUnit::Milliseconds)),
-        (_, Some(results)) => t4_records(document, results, options.time_unit),
+/// In a plain record, an object under one of these names holds the parameters.
+const CONFIG_FIELDS: [&str; 4] = ["config", "configuration", "params", "parameters"];
+
+pub(super) fn records(document: &Json, reader: &mut Reader<'_>) -> Result<Vec<Record>, String> {
+    let is_plain = |entry: &Json| entry.is_object() && !t4::is_result(entry);
+    let options = reader.options;
+    let found = match (document["cache"].as_object(), document["Results"].as_array(), only_list(document)) {
+        (Some(cache), ..) => cache_records(document, cache, reader),
+        (_, Some(results), _) if results.iter().any(|result| result["Configuration"].is_array()) => {
+            ktt::json_records(document, results, reader)
+        }
         _ if document.get("ConfigurationSpace").is_some() => {
             Err("it is a T1 problem, which has no results; tune it as a kernel".into())
         }
-        _ => Err("it is JSON, but has neither a Kernel Tuner `cache` nor T4 `results`".into()),
+        (.., Some([])) => Ok(Vec::new()),
+        (.., Some(entries)) if entries.iter().any(is_plain) && !entries.iter().any(t4::is_result) => {
+            let sheet = Sheet::typed(entries.iter().enumerate().map(flat_row).collect::<Result<_, _>>()?);
+            return sheet.records(sheet.prefixed_parameters(), reader);
+        }
+        (.., Some(results)) => t4::records(document, results, reader),
+        _ => Err("it is JSON, but has no Kernel Tuner `cache`, no T4 or KTT results, and no list of records".into()),
+    };
+    if options.time_column.is_some() || !options.ignore.is_empty() || !options.parameter_columns.is_empty() {
+        let note = "--time-column, --parameter-columns and --ignore are only for tables, and do nothing here";
+        reader.notes.push(note.to_owned());
+    }
+    found
+}
+
+/// The document's `results`, its one list of objects, or the document itself if it is a list.
+fn only_list(document: &Json) -> Option<&[Json]> {
+    let Some(fields) = document.as_object() else { return document.as_array().map(Vec::as_slice) };
+    let lists = fields.values().filter_map(Json::as_array).filter(|list| list.first().is_some_and(Json::is_object));
+    match (document["results"].as_array(), &Vec::from_iter(lists)[..]) {
+        (Some(list), _) | (None, &[list]) => Some(list),
+        _ => None,
     }
 }
 
-/// The rows of T4 results that Foretune wrote.
-pub(super) fn own_rows(document: &Json) -> Option<Vec<Row>> {
-    let results = document["results"].as_array().filter(|results| !results.is_empty())?;
-    results.iter().map(|result| Some(Row::from_iter(result[OWN_FIELD].as_object()?.clone()))).collect()
+/// A record as a table's row. The fields of an inner object become columns, such as `config.tile` and `metrics.time`.
+fn flat_row((number, record): (usize, &Json)) -> Result<Row, String> {
+    let fields = record.as_object().ok_or_else(|| format!("record {} is not an object", number + 1))?;
+    let mut row = Row::new();
+    for (name, field) in fields {
+        if let Some(inner) = field.as_object() {
+            let prefix =
+                if CONFIG_FIELDS.contains(&name.as_str()) { PARAMETER_PREFIX.into() } else { format!("{name}.") };
+            row.extend(inner.iter().map(|(name, cell)| (format!("{prefix}{name}"), cell.clone())));
+        } else {
+            row.insert(name.clone(), field.clone());
+        }
+    }
+    Ok(row)
+}
+
+/// The documents in a text, which has several if it is JSON lines.
+fn documents(text: &str) -> serde_json::Result<Vec<Json>> {
+    serde_json::Deserializer::from_str(text).into_iter().collect()
 }
 
 pub(super) fn configs(text: &str) -> Result<Vec<Settings>, String> {
-    let documents = serde_json::Deserializer::from_str(text)
-        .into_iter()
-        .collect::<Result<Vec<Json>, _>>()
-        .map_err(|error| error.to_string())?;
+    let documents = documents(text).map_err(|error| error.to_string())?;
     let entries =
         documents.into_iter().flat_map(|document| if let Json::Array(list) = document { list } else { vec![document] });
     // A trial from `tune --json` has its configuration inside.
@@ -42,12 +85,14 @@ pub(super) fn configs(text: &str) -> Result<Vec<Settings>, String> {
     entries.enumerate().map(config).collect()
 }
 
-/// Kernel Tuner writes a line for each record, and closes the file only when it ends well.
+/// JSON lines come back as a list. Kernel Tuner writes a line for each record, and closes the file only when it ends well.
 pub(super) fn parse(text: &str, notes: &mut Vec<String>) -> Result<Json, String> {
     let text = without_non_finite(text);
-    let error = match serde_json::from_str(&text) {
+    let error = match documents(&text) {
+        Ok(mut all) if all.len() == 1 => return Ok(all.remove(0)),
+        Ok(all) => return Ok(all.into()),
         Err(error) if error.is_eof() => error,
-        other => return other.map_err(|error| format!("it is not valid JSON: {error}")),
+        Err(error) => return Err(format!("it is not valid JSON: {error}")),
     };
     let whole_lines = text.trim_end().rsplit_once('\n').map(|(whole, _)| whole);
     let closed =
@@ -78,11 +123,27 @@ fn without_non_finite(text: &str) -> String {
 }
 
 /// Some tools write numbers in quotes.
-fn number_in(json: &Json) -> Option<f64> {
+pub(super) fn number_in(json: &Json) -> Option<f64> {
     json.as_f64().or_else(|| json.as_str()?.parse().ok())
 }
 
-fn value(json: &Json) -> Value {
+/// A time or a list of them, in milliseconds. Anything else stands for a failure.
+pub(super) fn time_value(json: &Json, unit: TimeUnit) -> Samples {
+    let times = json.as_array().filter(|list| !list.is_empty()).map_or(std::slice::from_ref(json), Vec::as_slice);
+    let sample = |time: &Json| match number_in(time) {
+        Some(time) => checked_time(unit.to_milliseconds(time)),
+        None => Err(failure_named(time.as_str().unwrap_or_default())),
+    };
+    times.iter().map(sample).collect()
+}
+
+/// The value of an objective that is not the time. Anything but a number stands for a failure.
+pub(super) fn objective_value(json: &Json) -> Samples {
+    let value = number_in(json).filter(|value| value.is_finite());
+    value.map(|value| vec![value]).ok_or_else(|| failure_named(json.as_str().unwrap_or("no value was recorded")))
+}
+
+pub(super) fn value(json: &Json) -> Value {
     if let Some(quoted) =
         json.as_str().map(Value::parse).filter(|quoted| quoted.number().is_some() && json == &quoted.to_string())
     {
@@ -91,15 +152,15 @@ fn value(json: &Json) -> Value {
     serde_json::from_value(json.clone()).unwrap_or_else(|_| Value::Word(json.to_string()))
 }
 
-fn settings(object: &Map<String, Json>) -> Settings {
-    object.iter().map(|(name, own)| (name, value(own))).collect()
+pub(super) fn settings(object: &Map<String, Json>) -> Settings {
+    object.iter().map(|(name, json)| (name, value(json))).collect()
 }
 
-fn text(json: &Json) -> Option<String> {
+pub(super) fn text(json: &Json) -> Option<String> {
     json.as_str().map(str::to_owned)
 }
 
-fn cache_records(document: &Json, cache: &Map<String, Json>, unit: TimeUnit) -> Result<Vec<Record>, String> {
+fn cache_records(document: &Json, cache: &Map<String, Json>, reader: &mut Reader<'_>) -> Result<Vec<Record>, String> {
     let names: Vec<String> = serde_json::from_value(document["tune_params_keys"].clone())
         .map_err(|_| "the cache has no list of names in `tune_params_keys`".to_owned())?;
     let problem_size = &document["problem_size"];
@@ -114,11 +175,14 @@ fn cache_records(document: &Json, cache: &Map<String, Json>, unit: TimeUnit) -> 
         sizes: sizes.collect(),
         input: None,
     });
-    if !cache.is_empty()
-        && cache.values().all(|record| record.get("time").is_none() && record.get("__error__").is_none())
-    {
-        return Err("no record of the cache has a `time`".into());
+    let objective = reader.named_objective().or(document["objective"].as_str()).unwrap_or("time").to_owned();
+    let is_ranked = reader.ranks_by(&objective, "")?;
+    let field = if is_ranked || is_run_time(&objective, "") { objective.as_str() } else { "time" };
+    if !cache.is_empty() && cache.values().all(|record| record.get(field).or(record.get(ERROR_COLUMN)).is_none()) {
+        return Err(format!("no record of the cache has a `{field}`"));
     }
+    // Kernel Tuner measures in milliseconds.
+    let unit = reader.options.time_unit.or(time_unit(field)).unwrap_or(TimeUnit::Milliseconds);
 
     let record = |(key, record): (&String, &Json)| {
         let parts: Vec<&str> = key.split(',').collect();
@@ -131,61 +195,16 @@ fn cache_records(document: &Json, cache: &Map<String, Json>, unit: TimeUnit) -> 
         let settings = values
             .collect::<Option<_>>()
             .ok_or_else(|| format!("the record `{key}` does not give all {} parameters", names.len()))?;
-        let time_ms = match (record.get("__error__").filter(|error| !error.is_null()), &record["time"]) {
-            (Some(words), _) => Err(failure_named(&text(words).unwrap_or_else(|| words.to_string()))),
-            (None, time) => number_in(time).map_or_else(
-                || Err(failure_named(time.as_str().unwrap_or_default())),
-                |time| checked_time(unit.to_milliseconds(time)),
-            ),
+        let samples = match record.get(ERROR_COLUMN).filter(|error| !error.is_null()) {
+            Some(words) => Err(failure_named(&text(words).unwrap_or_else(|| words.to_string()))),
+            // A failure is marked in the time, whatever the objective is.
+            None if is_ranked => match record.get("time").map(|time| time_value(time, unit)) {
+                Some(Err(failure)) => Err(failure),
+                _ => objective_value(&record[field]),
+            },
+            None => time_value(&record[field], unit),
         };
-        Ok(Record { origin: origin.clone(), settings, time_ms })
+        Ok(Record { origin: origin.clone(), settings, samples })
     };
     cache.iter().map(record).collect()
-}
-
-fn t4_records(document: &Json, results: &[Json], given_unit: Option<TimeUnit>) -> Result<Vec<Record>, String> {
-    let unit = |json: &Json| match json.as_str().filter(|name| !name.is_empty()) {
-        Some(name) if given_unit.is_none() => {
-            name.parse().map(Some).map_err(|_| format!("the time unit `{name}` is not known; give --time-unit"))
-        }
-        _ => Ok(given_unit),
-    };
-    let metadata = &document["metadata"];
-    let file_unit = unit(&metadata["timeunit"])?.unwrap_or(TimeUnit::Milliseconds);
-    let named = |result: &Json, key: &str| [result, metadata, document].into_iter().find_map(|place| text(&place[key]));
-
-    let record = |(number, result): (usize, &Json)| {
-        let wrong = |cause: &str| format!("result {}: {cause}", number + 1);
-        let configuration = result["configuration"].as_object().ok_or_else(|| wrong("it has no `configuration`"))?;
-        let measurements = || result["measurements"].as_array().into_iter().flatten();
-        let time = measurements()
-            .find(|own| own["name"].as_str().is_some_and(|name| matches!(&*name.to_lowercase(), "time" | "runtime")));
-        let time = time.unwrap_or(&Json::Null);
-        let runs: Vec<f64> =
-            result["times"]["runtimes"].as_array().into_iter().flatten().filter_map(number_in).collect();
-        let failed =
-            |kind: FailureKind, word: &str| Err(kind.because(text(&time["value"]).unwrap_or_else(|| word.to_owned())));
-        // `correctness` may be 1 on a failure, so only `invalidity` counts.
-        let time_ms = match result["invalidity"].as_str() {
-            Some("correct") => match number_in(&time["value"]) {
-                Some(own) => checked_time(unit(&time["unit"])?.unwrap_or(file_unit).to_milliseconds(own)),
-                None if runs.is_empty() => Err(failure_named(time["value"].as_str().unwrap_or_default())),
-                None => checked_time(file_unit.to_milliseconds(foretune_core::stats::mean(&runs))),
-            },
-            Some(word @ "compile") => failed(FailureKind::CompileError, word),
-            Some(word @ ("runtime" | "constraints")) => failed(FailureKind::RuntimeError, word),
-            Some(word @ "correctness") => failed(FailureKind::WrongResult, word),
-            Some(word @ "timeout") => failed(FailureKind::Timeout, word),
-            _ => {
-                return Err(wrong(
-                    "`invalidity` must be correct, compile, runtime, correctness, constraints or timeout",
-                ));
-            }
-        };
-        let sizes: BTreeMap<String, u64> = serde_json::from_value(result["sizes"].clone()).unwrap_or_default();
-        let device = named(result, "device_name").or_else(|| text(&metadata["compute"]["device"]));
-        let origin = Origin { kernel: named(result, "kernel_name"), device, sizes, input: text(&result["input"]) };
-        Ok(Record { origin: origin.into(), settings: settings(configuration), time_ms })
-    };
-    results.iter().enumerate().map(record).collect()
 }

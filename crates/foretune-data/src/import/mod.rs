@@ -4,7 +4,14 @@ mod cells;
 mod columns;
 mod contents;
 mod csv;
+mod inference;
 mod json;
+mod ktt;
+mod names;
+mod objective;
+mod repeats;
+mod sheet;
+mod t4;
 #[cfg(test)]
 mod tests;
 
@@ -19,13 +26,18 @@ use foretune_core::{
 
 pub use self::cells::TimeUnit;
 use self::contents::{Contents, parquet_sheet};
+pub(crate) use self::names::is_result_column;
+pub use self::objective::{Direction, Goal, Objective, Ranking};
+pub use self::repeats::pool_repeats;
+use self::sheet::Sheet;
 use crate::DataError;
-use crate::export::has_extension;
-use crate::schema::{Decoder, IMAGES_COLUMN, VERSION_COLUMN};
-use crate::table::{Row, has_columns, read_parquet};
+use crate::export::{OWN_COLUMNS, has_extension};
+use crate::schema::{Decoder, IMAGES_COLUMN};
+use crate::sources::read_folder;
+use crate::table::{Row, parquet_columns, read_parquet};
 
-/// A table with these is Foretune's own.
-const OWN_COLUMNS: [&str; 2] = [VERSION_COLUMN, "kernel_id"];
+/// These are no part of the name that a file gives its kernel or device.
+const EXTENSIONS: [&str; 8] = ["gz", "json", "jsonl", "t4", "csv", "tsv", "txt", "parquet"];
 /// Some Kernel Tuner caches give a failure as a time of 1e20.
 const NO_REAL_TIME_MS: f64 = 1e19;
 
@@ -42,6 +54,8 @@ pub struct ImportOptions {
     pub time_unit: Option<TimeUnit>,
     /// Columns of a table that are not parameters.
     pub ignore: Vec<String>,
+    /// The columns of a table that are parameters. By default they are told from their names and values.
+    pub parameter_columns: Vec<String>,
 }
 
 /// The kernel that imported trials are filed under.
@@ -108,7 +122,53 @@ impl Origin {
 struct Record {
     origin: Arc<Origin>,
     settings: Settings,
-    time_ms: Result<f64, Failure>,
+    samples: Samples,
+}
+
+/// A record's times in milliseconds, or its values of the [`Reader::objective`]. There is at least one.
+type Samples = Result<Vec<f64>, Failure>;
+
+/// What the reader of each format is told, and what it settles.
+struct Reader<'a> {
+    options: &'a ImportOptions,
+    /// It is absent where nothing but times will do.
+    goal: Option<&'a Goal>,
+    /// What the records hold, if that is not their time.
+    objective: Option<Objective>,
+    notes: Vec<String>,
+}
+
+impl Reader<'_> {
+    /// The unit of the times called `name`: the user's, or else the one that the file gives, or else milliseconds.
+    fn time_unit(&mut self, in_file: Option<&str>, name: &str) -> Result<TimeUnit, String> {
+        match (self.options.time_unit, in_file) {
+            (Some(unit), _) => Ok(unit),
+            (None, Some(unit)) => {
+                unit.trim().parse().map_err(|_| format!("the time unit `{unit}` is not known; give --time-unit"))
+            }
+            (None, None) => {
+                let note = format!("`{name}` was taken to be in milliseconds; --time-unit says otherwise");
+                if !self.notes.contains(&note) {
+                    self.notes.push(note);
+                }
+                Ok(TimeUnit::Milliseconds)
+            }
+        }
+    }
+
+    fn note_columns(&mut self, remark: &str, names: &[&str]) {
+        if !names.is_empty() {
+            self.notes.push(format!("{remark}: {}", names.join(", ")));
+        }
+    }
+
+    fn table(&mut self, sheet: Sheet) -> Result<Vec<Record>, String> {
+        if ktt::is_table(&sheet) {
+            ktt::table_records(sheet, self)
+        } else {
+            sheet.records(sheet.prefixed_parameters(), self)
+        }
+    }
 }
 
 /// A time, unless it is one that stands for a failure.
@@ -124,7 +184,13 @@ fn checked_time(time_ms: f64) -> Result<f64, Failure> {
 fn failure_named(words: &str) -> Failure {
     let kinds = [
         ("compil", FailureKind::CompileError),
+        ("build", FailureKind::CompileError),
         ("timeout", FailureKind::Timeout),
+        ("timed out", FailureKind::Timeout),
+        ("validation", FailureKind::WrongResult),
+        ("differ", FailureKind::WrongResult),
+        ("mismatch", FailureKind::WrongResult),
+        ("incorrect", FailureKind::WrongResult),
         ("correctness", FailureKind::WrongResult),
         ("wrong", FailureKind::WrongResult),
     ];
@@ -133,51 +199,100 @@ fn failure_named(words: &str) -> Failure {
     kind.map_or(FailureKind::RuntimeError, |(_, kind)| kind).because(message)
 }
 
-/// Reads a Kernel Tuner cache, T4 results, or a table in CSV or Parquet. Text may be gzipped.
+/// Reads the times in a Kernel Tuner cache, T4 or KTT results, a JSON list of records, or a table in CSV or Parquet. Text
+/// may be gzipped. Records of one configuration become the samples of one trial.
 pub fn import(path: &Path, options: &ImportOptions) -> Result<Imported, DataError> {
-    let mut notes = Vec::new();
+    read(path, options, None).map(|(imported, _)| imported)
+}
+
+/// As [`import`], but for the objective of the goal or of the file. If that is not the time, there is a [`Ranking`]. The
+/// trials then hold costs that only put them in order, and must be neither shown nor stored.
+pub fn import_ranked(
+    path: &Path,
+    options: &ImportOptions,
+    goal: &Goal,
+) -> Result<(Imported, Option<Ranking>), DataError> {
+    let (imported, ranking) = if path.is_dir() { (read_folder(path)?, None) } else { read(path, options, Some(goal))? };
+    let is_own = imported.records.trials.iter().any(|trial| trial.verification != Verification::Imported);
+    if let Some(name) = goal.objective.as_ref().filter(|name| is_own && !objective::is_run_time(name, "")) {
+        return Err(DataError::unreadable(path, format!("it holds Foretune's own times, and no `{name}`")));
+    }
+    if ranking.is_none() && goal.direction == Some(Direction::Maximize) {
+        let cause = "its objective is the time, which is never maximised; name another with --objective";
+        return Err(DataError::unreadable(path, cause));
+    }
+    Ok((imported, ranking))
+}
+
+fn read(path: &Path, options: &ImportOptions, goal: Option<&Goal>) -> Result<(Imported, Option<Ranking>), DataError> {
+    let mut reader = Reader { options, goal, objective: None, notes: Vec::new() };
     let is_renamed = options.kernel.is_some() || options.device_name.is_some();
     let ensure_unnamed = || {
         let cause =
             "it is Foretune's own export, which names its kernels and devices; leave out --kernel and --device-name";
         if is_renamed { Err(DataError::unreadable(path, cause)) } else { Ok(()) }
     };
-    let records = match Contents::of(path)? {
-        Contents::Parquet if has_columns(path, &OWN_COLUMNS)? => {
+    let is_own_table = |columns: &[String]| {
+        OWN_COLUMNS.iter().all(|name| columns.iter().any(|column| column.eq_ignore_ascii_case(name)))
+    };
+    let found = match Contents::of(path)? {
+        Contents::Parquet if is_own_table(&parquet_columns(path)?) => {
             ensure_unnamed()?;
-            return own_export(path, |take| read_parquet(path, usize::MAX, take));
+            return Ok((own_export(path, |take| read_parquet(path, usize::MAX, take))?, None));
         }
-        Contents::Table(sheet) if sheet.has_columns(&OWN_COLUMNS) => {
+        Contents::Table(sheet) if is_own_table(&sheet.header) => {
             ensure_unnamed()?;
-            return own_export(path, |take| sheet.into_own_rows().into_iter().try_for_each(take));
+            return Ok((own_export(path, |take| sheet.into_own_rows().into_iter().try_for_each(take))?, None));
         }
-        Contents::Parquet => parquet_sheet(path)?.records(options, &mut notes),
-        Contents::Table(sheet) => sheet.records(options, &mut notes),
+        Contents::Parquet => reader.table(parquet_sheet(path)?),
+        Contents::Table(sheet) => reader.table(sheet),
         Contents::Json(text) => {
-            let document = json::parse(&text, &mut notes).map_err(|cause| DataError::unreadable(path, cause))?;
-            if let Some(rows) = json::own_rows(&document).filter(|_| !is_renamed) {
-                return own_export(path, |take| rows.into_iter().try_for_each(take));
+            let document = json::parse(&text, &mut reader.notes).map_err(|cause| DataError::unreadable(path, cause))?;
+            if let Some(rows) = t4::own_rows(&document).filter(|_| !is_renamed) {
+                return Ok((own_export(path, |take| rows.into_iter().try_for_each(take))?, None));
             }
-            if options.time_column.is_some() || !options.ignore.is_empty() {
-                notes.push("--time-column and --ignore are only for tables, and do nothing here".to_owned());
-            }
-            json::records(&document, options)
+            json::records(&document, &mut reader)
         }
     };
-    let records = records.map_err(|cause| DataError::unreadable(path, cause))?;
-    if records.is_empty() {
+    let found = found.map_err(|cause| DataError::unreadable(path, cause))?;
+    if found.is_empty() {
         return Err(DataError::unreadable(path, "it holds no records"));
     }
+    let Reader { objective, mut notes, .. } = reader;
     let stem = stem(path);
-    let is_named_after_file =
-        options.device_name.is_none() && records.iter().any(|own| unless_blank(own.origin.device.as_ref()).is_none());
+    let lacks =
+        |name: fn(&Origin) -> Option<&String>| found.iter().any(|record| unless_blank(name(&record.origin)).is_none());
+    let is_named_after_file = options.device_name.is_none() && lacks(|origin| origin.device.as_ref());
     if is_named_after_file {
         notes.push(format!("the device was taken to be `{stem}`; --device-name says otherwise"));
     }
-    if options.kernel.is_none() && records.iter().any(|own| unless_blank(own.origin.kernel.as_ref()).is_none()) {
+    if options.kernel.is_none() && lacks(|origin| origin.kernel.as_ref()) {
         notes.push(format!("the kernel was taken to be `{stem}`; --kernel says otherwise"));
     }
-    Ok(Imported { records: tie(records, &stem, options), notes, is_named_after_file })
+    let record_count = found.len();
+    let mut records = tie(found, &stem, options);
+    if records.trials.len() < record_count {
+        notes.push(format!("its {record_count} records are the samples of {} trials", records.trials.len()));
+    }
+    let ranking = objective.map(|objective| Ranking::extract(objective, &mut records.trials));
+    records.derive_controls();
+    Ok((Imported { records, notes, is_named_after_file }, ranking))
+}
+
+/// The names of a table's columns. Those of a JSON list are its first record's, and T4 results have some only if
+/// Foretune wrote them all.
+pub(crate) fn column_names(path: &Path) -> Result<Vec<String>, DataError> {
+    Ok(match Contents::of(path)? {
+        Contents::Parquet => parquet_columns(path)?,
+        Contents::Table(sheet) => sheet.header,
+        Contents::Json(text) => {
+            let document = serde_json::from_str(&text).map_err(|cause| DataError::unreadable(path, cause))?;
+            match t4::own_rows(&document) {
+                Some(mut rows) => rows.swap_remove(0).into_keys().collect(),
+                None => document[0].as_object().into_iter().flat_map(|record| record.keys().cloned()).collect(),
+            }
+        }
+    })
 }
 
 fn unless_blank(name: Option<&String>) -> Option<&str> {
@@ -186,7 +301,7 @@ fn unless_blank(name: Option<&String>) -> Option<&str> {
 
 fn stem(path: &Path) -> String {
     let mut name = Path::new(path.file_name().unwrap_or_default());
-    while ["gz", "json", "t4", "csv", "tsv", "txt", "parquet"].iter().any(|own| has_extension(name, own)) {
+    while EXTENSIONS.iter().any(|extension| has_extension(name, extension)) {
         name = Path::new(name.file_stem().unwrap_or_default());
     }
     name.to_string_lossy().into_owned()
@@ -225,29 +340,26 @@ fn own_export(path: &Path, read: impl FnOnce(Take<'_>) -> Result<(), DataError>)
     Ok(Imported { records, ..Imported::default() })
 }
 
-/// Makes a trial of each record. Consecutive ones of one origin share their task.
+/// Makes a trial of the records of each configuration. Consecutive ones of one origin share their task.
 fn tie(found: Vec<Record>, stem: &str, options: &ImportOptions) -> Records {
     let mut records = Records::default();
-    let mut current: Option<(Arc<Origin>, Arc<Task>, String)> = None;
-    for Record { origin, settings, time_ms } in found {
-        let (_, task, task_id) = match &current {
+    let mut current: Option<(Arc<Origin>, Arc<Task>)> = None;
+    for Record { origin, settings, samples } in found {
+        let (_, task) = match &current {
             Some(same) if same.0 == origin => same,
             _ => {
                 let (task, device) = origin.task_and_device(stem, options);
                 records.devices.insert(device.id.clone(), device);
-                let id = task.id();
-                current.insert((origin, task.into(), id))
+                current.insert((origin, task.into()))
             }
         };
-        // The id depends only on what was recorded, so that importing it again adds nothing.
-        let result = time_ms.as_ref().map_or_else(|failure| failure.kind.to_string(), |time| format!("{time:.12e}"));
-        let timing = |time| Timing::single(time, 1.0);
+        let timing = |samples_ms| Timing { samples_ms, ..Timing::single(1.0, 1.0) };
         records.trials.push(Trial {
-            id: digest([task_id, &settings.key(), &result]),
+            id: String::new(),
             task: task.clone(),
             settings,
             features: Features::default(),
-            outcome: time_ms.map(timing).map_or_else(Outcome::Failed, Outcome::Measured),
+            outcome: samples.map(timing).map_or_else(Outcome::Failed, Outcome::Measured),
             verification: Verification::Imported,
             program: String::new(),
             toolchain: String::new(),
@@ -258,6 +370,20 @@ fn tie(found: Vec<Record>, stem: &str, options: &ImportOptions) -> Records {
             recorded_at_ms: 0,
         });
     }
-    records.derive_controls();
+    records.trials = pool_repeats(records.trials);
+    records.trials.iter_mut().for_each(|trial| trial.id = imported_id(trial));
     records
+}
+
+/// It depends only on what was recorded, and not on the order of the samples, so that importing it again adds nothing.
+fn imported_id(trial: &Trial) -> String {
+    let result = trial.outcome.timing().map_or_else(
+        || trial.outcome.name(),
+        |timing| {
+            let mut samples = Vec::from_iter(timing.samples_ms.iter().map(|sample| format!("{sample:.12e}")));
+            samples.sort();
+            samples.join(",")
+        },
+    );
+    digest([&trial.task.id(), &trial.settings.key(), &result])
 }

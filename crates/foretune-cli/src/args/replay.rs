@@ -1,0 +1,20 @@
+//! The options that only `tune --replay` takes.
+
+use clap::Args;
+
+/// Which records a replay searches, and for what. Each conflicts with a kernel, and so needs `--replay`.
+#[derive(Args)]
+pub struct Replay {
+    /// Of a replayed file's several tasks, the one that has this in its kernel, input, device or id
+    #[arg(long, value_name = "TEXT", conflicts_with = "kernel")]
+    pub only: Vec<String>,
+    /// The column or measurement that a replay ranks by [default: the file's objective, or else the time]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["kernel", "time_column"])]
+    pub objective: Option<String>,
+    /// More of the replayed objective is better [default: where it is a throughput]
+    #[arg(long, conflicts_with = "kernel")]
+    pub maximize: bool,
+    /// Less of the replayed objective is better [default: where it is a time or an energy]
+    #[arg(long, conflicts_with_all = ["kernel", "maximize"])]
+    pub minimize: bool,
+}
