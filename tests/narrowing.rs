@@ -25,6 +25,7 @@ fn a_list_is_measured_once_and_only_if_all_of_it_is_valid() {
     sandbox.edit("list.csv", "4,7\n", "");
     assert_eq!([0, 1].map(|_| sandbox.json(&collect)["new_trials"].clone()), [2, 0]);
 
+    std::fs::remove_file(sandbox.path("list.csv")).unwrap();
     sandbox.run(&format!("predict spmv --input {SMALL} --top 3 --isolated --output list.csv"));
     let report = sandbox.json(&collect);
     assert_eq!(report["new_trials"].as_u64().unwrap() + report["stored_trials"].as_u64().unwrap(), 3);

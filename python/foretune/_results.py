@@ -37,8 +37,8 @@ class Tuning:
 
     @property
     def time_ms(self) -> float:
-        """Of one call of the winner."""
-        return float(self.report["best"]["time_ms"])
+        """Of one call of the winner. It is NaN for a replay whose objective is no time."""
+        return float(self.report["best"]["time_ms"] or "nan")
 
     @property
     def speedup(self) -> float | None:

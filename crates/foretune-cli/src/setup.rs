@@ -70,8 +70,8 @@ pub fn remarks(workload: &Workload) -> impl Iterator<Item = String> {
 
 impl Columns {
     pub fn options(self) -> ImportOptions {
-        let Self { time_column, time_unit, ignore } = self;
-        ImportOptions { time_column, time_unit, ignore, ..ImportOptions::default() }
+        let Self { time_column, time_unit, ignore, parameter_columns } = self;
+        ImportOptions { time_column, time_unit, ignore, parameter_columns, ..ImportOptions::default() }
     }
 }
 

@@ -76,8 +76,8 @@ pub enum Error {
     OnlyRecorded(String),
     #[error("{path}, configuration {number}: {cause}")]
     Listed { path: PathBuf, number: usize, cause: Box<SpaceError> },
-    #[error("{path} holds {tasks} kernels, inputs or devices, and a replay needs just one")]
-    SeveralTasks { path: PathBuf, tasks: usize },
+    #[error("{path}: {}, and a replay needs just one. Choose it with --only, by a part of its line:{}", if *.matching == 0 { "--only matches no task".to_owned() } else { format!("{} tasks could be meant", .matching) }, .tasks.iter().map(|task| format!("\n  {task}")).collect::<String>())]
+    SeveralTasks { path: PathBuf, matching: usize, tasks: Vec<String> },
     #[error("`{0}` cannot name C functions: use letters, digits and underscores, and begin with a letter")]
     Name(String),
     #[error("{0} was not written by Foretune, so it is left alone; choose another folder, or another --name")]

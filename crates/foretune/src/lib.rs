@@ -76,7 +76,10 @@ pub use foretune_core::{
     CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Isa, Outcome, Records,
     Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
 };
-pub use foretune_data::{Compaction, Dataset, ImportOptions, KernelName, Sources, TimeUnit, export as export_records};
+pub use foretune_data::{
+    Compaction, Dataset, Direction, Goal, ImportOptions, KernelName, Objective, Ranking, Sources, TimeUnit,
+    export as export_records,
+};
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
     Access, Details, Device, DeviceChoice, DeviceError, Farm, FarmError, Notice, Toolchain, WORKER_COMMAND,
@@ -91,7 +94,7 @@ pub use kernel::operands;
 pub use learn::{Judged, TrainReport, evaluate, load_model, train};
 pub use predict::{Predicted, Predictions, Wanted, predict};
 pub use prior::{Learned, Prior};
-pub use replay::{ReplayReport, replay};
+pub use replay::{ReplayReport, ReplaySelection, replay, replay_selection};
 pub use report::{ReportOptions, ReportSize, report};
 pub use request::Request;
 pub use run::{Event, measure};

@@ -1,5 +1,6 @@
 //! The command line: each command, and its own options. `shared` has those that several take.
 
+mod replay;
 mod shared;
 
 use std::num::NonZeroUsize;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use foretune::{DeviceChoice, DispatchOptions, Isa, Sampling, Shard, Split, StrategyKind};
 
+pub use self::replay::Replay;
 pub use self::shared::{Choice, Columns, FarmArgs, Format, Guide, Location, Measuring, Origin, Size, Work};
 use self::shared::{duration, one_of};
 
@@ -97,6 +99,8 @@ pub struct Tune {
     /// Search the timings recorded in this file as if they were a device, and store nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kernel", "input", "size", "export", "compare", "farm"])]
     pub replay: Option<PathBuf>,
+    #[command(flatten)]
+    pub replaying: Replay,
     #[command(flatten)]
     pub columns: Columns,
     /// New measurements; stored ones are free [default: until further gain is unlikely]

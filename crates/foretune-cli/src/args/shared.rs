@@ -130,6 +130,9 @@ pub struct Columns {
     /// Columns of a table that are not parameters
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub ignore: Vec<String>,
+    /// The columns of a table that are parameters [default: told from their names and values]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub parameter_columns: Vec<String>,
 }
 
 /// What another tool's results are tied to.

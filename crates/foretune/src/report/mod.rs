@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use foretune_core::{Images, InputInfo, Records, Task};
-use foretune_data::{Sources, write_atomically};
+use foretune_data::{Sources, ensure_replaceable, write_atomically};
 use foretune_model::Model;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -72,6 +72,10 @@ pub fn report(sources: &Sources, output: &Path, options: &ReportOptions<'_>) -> 
     if !output.extension().is_some_and(|own| own.eq_ignore_ascii_case("html") || own.eq_ignore_ascii_case("htm")) {
         return Err(Error::Write { path: output.to_owned(), cause: io::Error::other("a report's name ends in .html") });
     }
+    ensure_replaceable(output, "a Foretune report", |opening| {
+        let opening = String::from_utf8_lossy(opening);
+        opening.contains("content=\"default-src 'none';") && opening.contains("<title>Foretune: ")
+    })?;
     let mut groups = records.by_task();
     groups.retain(|task, _| options.only.iter().all(|text| is_named(task, records, text)));
     if groups.is_empty() {
