@@ -2,8 +2,8 @@
 //!
 //! The disturbances here are made by the candidates themselves, so that they happen at known moments.
 
-use foretune::{Dataset, Outcome, Timing};
-use serde_json::Value;
+use foretune::{Dataset, Failure, FailureKind, Outcome, Timing, Trial};
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -176,4 +176,27 @@ fn a_trial_in_flight_does_not_outlast_the_time() {
     let sandbox = with_costs("100, 3000000000");
     let report = sandbox.json("tune kernel.toml --threads 1 --time 5s --timeout 1h");
     assert!(report["stop_reason"] == "time" && outcomes(&report) == ["measured"], "{report:#}");
+}
+
+#[test]
+fn what_the_machine_did_to_stored_trials_is_not_trained_on() {
+    let sandbox = with_costs("1");
+    let trial = rewritten(&sandbox, |_| Timing::single(1.0, 1.0)).read().unwrap().trials.remove(0);
+    let spoiled = [
+        Outcome::Measured(Timing { interference: Some(0.5), ..Timing::single(1.0, 1.0) }),
+        Outcome::Measured(Timing::single(1.0, 80.0)),
+        Outcome::Failed(Failure::refusal("out of memory")),
+        Outcome::Failed(
+            FailureKind::CompileError.because("cc1: fatal error: error writing to -: No space left on device"),
+        ),
+    ];
+    let sound = (1..=40).map(|time| Outcome::Measured(Timing::single(time.into(), 1.0)));
+    let mut records = Dataset::at(sandbox.path("rewritten")).read().unwrap();
+    let numbered = |(number, outcome): (i64, Outcome)| {
+        let settings = serde_json::from_value(json!({"COST": number})).unwrap();
+        Trial { id: format!("{number}"), settings, outcome, ..trial.clone() }
+    };
+    records.trials = (0..).zip(sound.chain(spoiled)).map(numbered).collect();
+    Dataset::at(sandbox.path("mixed")).add(&records).unwrap();
+    assert_eq!(sandbox.json("train mixed --output model --rounds 1 --max-interference 0.1")["trials"], 40);
 }

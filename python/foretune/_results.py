@@ -37,7 +37,7 @@ class Tuning:
 
     @property
     def time_ms(self) -> float | None:
-        """The time of one call of the winner, unless a `disturbance` kept it from being measured."""
+        """The time of one call of the winner, unless a `disturbance` prevented it, or a replay's objective is no time."""
         time_ms: float | None = self.report["best"].get("time_ms")
         return time_ms
 

@@ -19,6 +19,7 @@ def machine(tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("VK_DRIVER_FILES", "/dev/null")
         patch.setenv("CLICOLOR_FORCE", "1")  # As a notebook does.
+        patch.setenv("FORETUNE_MAX_INTERFERENCE", "1")  # No test may depend on an idle machine.
         patch.delenv("CC", raising=False)
         yield
 

@@ -150,7 +150,7 @@ impl Work {
         let environment = Environment {
             worker: foretune::own_worker()?,
             timeout: measuring.timeout,
-            most_interference: measuring.max_interference,
+            most_interference: measuring.interference.max_interference,
             ..base
         };
         for device in &mut devices {

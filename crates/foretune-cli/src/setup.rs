@@ -14,7 +14,7 @@ use foretune::{Dataset, Device, ImportOptions, Model, Prior, Request, Sources, W
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Error;
-use crate::args::{Cli, Columns, Guide, Location, Origin, Size, Work};
+use crate::args::{Cli, Columns, Guide, Interference, Location, Origin, Size, Work};
 use crate::output::note;
 
 /// The shell's status for a process that Ctrl-C ended.
@@ -77,8 +77,8 @@ pub fn remarks(workload: &Workload) -> impl Iterator<Item = String> {
 
 impl Columns {
     pub fn options(self) -> ImportOptions {
-        let Self { time_column, time_unit, ignore } = self;
-        ImportOptions { time_column, time_unit, ignore, ..ImportOptions::default() }
+        let Self { time_column, time_unit, ignore, parameter_columns } = self;
+        ImportOptions { time_column, time_unit, ignore, parameter_columns, ..ImportOptions::default() }
     }
 }
 
@@ -103,6 +103,16 @@ impl Location {
     pub fn dataset(&self) -> Result<Dataset, foretune::Error> {
         self.dataset.as_ref().map_or_else(foretune::default_dataset, |folder| Ok(Dataset::at(folder)))
     }
+}
+
+/// As [`read_sources`], without the trials that the machine disturbed.
+pub fn read_undisturbed(data: Vec<PathBuf>, origin: Origin, interference: &Interference) -> Result<Sources, Error> {
+    let mut sources = read_sources(data, origin)?;
+    let discarded = foretune::discard_disturbed(&mut sources.records, interference.max_interference);
+    if discarded > 0 {
+        note(format!("Leaving out {discarded} trials that a busy machine, a full disk or a lack of memory spoiled."));
+    }
+    Ok(sources)
 }
 
 /// The sources that were named, or else the user's dataset.

@@ -1,6 +1,7 @@
 //! The command line: each command, and its own options. `shared` has those that several take.
 
 mod farm;
+mod replay;
 mod shared;
 
 use std::num::NonZeroUsize;
@@ -11,7 +12,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use foretune::{DeviceChoice, DispatchOptions, Isa, Sampling, Shard, Split, StrategyKind};
 
 pub use self::farm::FarmCommand;
-pub use self::shared::{Choice, Columns, FarmArgs, Format, Guide, Location, Measuring, Origin, Size, Work};
+pub use self::replay::Replay;
+pub use self::shared::{
+    Choice, Columns, FarmArgs, Format, Guide, Interference, Location, Measuring, Origin, Size, Work,
+};
 use self::shared::{duration, one_of};
 
 /// Finds the fastest version of a compute kernel with few measurements.
@@ -102,6 +106,8 @@ pub struct Tune {
     /// Search the timings recorded in this file as if they were a device, and store nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kernel", "input", "size", "export", "compare", "farm"])]
     pub replay: Option<PathBuf>,
+    #[command(flatten)]
+    pub replaying: Replay,
     #[command(flatten)]
     pub columns: Columns,
     /// New measurements; stored ones are free [default: until further gain is unlikely]
@@ -202,6 +208,8 @@ pub struct Train {
     pub data: Vec<PathBuf>,
     #[command(flatten)]
     pub origin: Origin,
+    #[command(flatten)]
+    pub interference: Interference,
     /// The file to write
     #[arg(long, short, value_name = "MODEL")]
     pub output: PathBuf,
@@ -227,6 +235,8 @@ pub struct Evaluate {
     pub data: Vec<PathBuf>,
     #[command(flatten)]
     pub origin: Origin,
+    #[command(flatten)]
+    pub interference: Interference,
     /// A model from `foretune train` [default: `shipped`, unless --split is given]
     #[arg(long)]
     pub model: Option<PathBuf>,
@@ -271,6 +281,8 @@ pub struct Report {
     pub location: Location,
     #[command(flatten)]
     pub origin: Origin,
+    #[command(flatten)]
+    pub interference: Interference,
     /// The .html file to write
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,

@@ -85,15 +85,21 @@ impl FromStr for Size {
     }
 }
 
+#[derive(Args)]
+pub struct Interference {
+    /// A timing is not used if other processes took more than this share of a sample. 1 accepts every timing
+    #[arg(long, value_name = "SHARE", value_parser = share, env = "FORETUNE_MAX_INTERFERENCE", default_value_t = foretune::DEFAULT_MOST_INTERFERENCE)]
+    pub max_interference: f64,
+}
+
 /// What every command that measures takes.
 #[derive(Args)]
 pub struct Measuring {
     /// The longest that one trial may take, such as 30s [default: 10s, and more on large inputs]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
-    /// Take a sample again if other processes took more than this share of it. 1 accepts every sample
-    #[arg(long, value_name = "SHARE", value_parser = share, env = "FORETUNE_MAX_INTERFERENCE", default_value_t = foretune::DEFAULT_MOST_INTERFERENCE)]
-    pub max_interference: f64,
+    #[command(flatten)]
+    pub interference: Interference,
     #[command(flatten)]
     pub farm: FarmArgs,
     /// Only the farm's workers whose class begins so, or whose device has this in its name
@@ -134,6 +140,9 @@ pub struct Columns {
     /// Columns of a table that are not parameters
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub ignore: Vec<String>,
+    /// The columns of a table that are parameters [default: told from their names and values]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub parameter_columns: Vec<String>,
 }
 
 /// What another tool's results are tied to.

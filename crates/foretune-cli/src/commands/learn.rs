@@ -10,7 +10,9 @@ use crate::output::{caveat, drawing_on, gaps, headline, merge, note, print, prin
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
-pub fn train(Train { data, origin, output, from, device, rounds, seed, format }: Train) -> Result<(), Error> {
+pub fn train(
+    Train { data, origin, interference, output, from, device, rounds, seed, format }: Train,
+) -> Result<(), Error> {
     let adapter = match device {
         // The network is too small for a GPU to be the better choice unasked.
         DeviceChoice::Auto | DeviceChoice::Cpu => None,
@@ -24,7 +26,7 @@ pub fn train(Train { data, origin, output, from, device, rounds, seed, format }:
         from.as_ref()
             .map_or(format!("Training on {place}."), |model| format!("Fine-tuning {} on {place}.", model.name)),
     );
-    let (data, stop) = (setup::read_sources(data, origin)?, Default::default());
+    let (data, stop) = (setup::read_undisturbed(data, origin, &interference)?, Default::default());
     setup::stop_on_signals(&stop)?;
     let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
     let report = foretune::train(&data, &output, &options, &stop, |progress| {
@@ -68,9 +70,11 @@ pub fn train(Train { data, origin, output, from, device, rounds, seed, format }:
     Ok(())
 }
 
-pub fn evaluate(Evaluate { data, origin, model, split, predictions, seed, format }: Evaluate) -> Result<(), Error> {
+pub fn evaluate(
+    Evaluate { data, origin, interference, model, split, predictions, seed, format }: Evaluate,
+) -> Result<(), Error> {
     let (model, stop) = (model.as_deref().map(setup::load_model).transpose()?, Default::default());
-    let data = setup::read_sources(data, origin)?;
+    let data = setup::read_undisturbed(data, origin, &interference)?;
     let is_generated = data.records.trials.iter().all(|trial| trial.task.dtype.is_some());
     let model = match (model, split) {
         (None, None) if !is_generated => return Err(Error::NoModel),

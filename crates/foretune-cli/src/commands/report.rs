@@ -5,10 +5,12 @@ use crate::args::Report;
 use crate::output::{merge, print, print_json};
 use crate::{Error, setup};
 
-pub fn report(Report { mut data, location, origin, output, only, guide, format }: Report) -> Result<(), Error> {
+pub fn report(
+    Report { mut data, location, origin, interference, output, only, guide, format }: Report,
+) -> Result<(), Error> {
     let model = if guide.model.is_some() { guide.named()? } else { Some(foretune::shipped_model()) };
     data.extend(location.dataset);
-    let sources = setup::read_sources(data, origin)?;
+    let sources = setup::read_undisturbed(data, origin, &interference)?;
     let size = foretune::report(&sources, &output, &ReportOptions { model: model.as_ref(), only: &only })?;
     Ok(match format.json {
         true => print_json(&merge(json!({"output": output.to_string_lossy()}), json!(size))),
