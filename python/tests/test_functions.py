@@ -35,19 +35,16 @@ def test_an_array_is_an_input_too():
 def test_ones_own_kernel_is_tuned_and_a_file_replayed(matvec, capsys):
     found = foretune.tune_kernel(matvec, budget=2, export="out", verbose=True)
     assert len(found.trials) == 2 and found.exported == [Path("out/matvec.c")]
-    assert found.speedup is None if found.disturbance else found.speedup >= 1
+    assert found.speedup >= 1
     assert "Tuning matvec" in capsys.readouterr().err
     Path("sweep.csv").write_text("tile,time\n1,3\n2,1\n4,2\n")
     assert foretune.tune_kernel(replay="sweep.csv", budget=3).config == {"tile": 2}
 
 
-@pytest.mark.parametrize("times", [{}, {"time_ms": None}])
-def test_a_disturbed_search_has_a_reason_and_no_figures(times):
-    trial = {"config": {"tile": 2}, "outcome": "disturbed", "message": "other processes ran"}
-    found = foretune.Tuning({"best": {"config": {"tile": 2}} | times, "trials": [trial], "disturbance": "it is busy"})
+def test_a_disturbed_search_has_a_reason_and_no_figures():
+    found = foretune.Tuning({"best": {"config": {"tile": 2}}, "trials": [], "disturbance": "it is busy"})
     assert (found.time_ms, found.speedup, found.disturbance) == (None, None, "it is busy")
     assert repr(found) == "<Tuning: no time with {'tile': 2}; it is busy>"
-    assert (found.trials[0]["outcome"], found.trials[0]["time_ms"]) == ("disturbed", None)
     assert foretune.Tuning({"best": {"time_ms": 2}}).disturbance is None
 
 

@@ -105,25 +105,19 @@ impl Location {
     }
 }
 
-/// As [`read_sources`], without the trials that the machine disturbed.
-pub fn read_undisturbed(data: Vec<PathBuf>, origin: Origin, interference: &Interference) -> Result<Sources, Error> {
-    let mut sources = read_sources(data, origin)?;
-    let discarded = foretune::discard_disturbed(&mut sources.records, interference.max_interference);
-    if discarded > 0 {
-        note(format!("Leaving out {discarded} trials that a busy machine, a full disk or a lack of memory spoiled."));
-    }
-    Ok(sources)
-}
-
-/// The sources that were named, or else the user's dataset.
-pub fn read_sources(data: Vec<PathBuf>, origin: Origin) -> Result<Sources, Error> {
+/// The sources that were named, or else the user's dataset, without the trials that the machine disturbed.
+pub fn read_sources(data: Vec<PathBuf>, origin: Origin, interference: &Interference) -> Result<Sources, Error> {
     let paths = match data.is_empty().then(foretune::default_dataset).transpose()? {
         Some(own) if !own.root().exists() => return Err(Error::EmptyDataset(own.root().to_owned())),
         Some(own) => vec![own.root().to_owned()],
         None => data,
     };
-    let sources = Sources::read(&paths, &origin.options()?).map_err(foretune::Error::from)?;
+    let mut sources = Sources::read(&paths, &origin.options()?).map_err(foretune::Error::from)?;
     sources.notes.iter().for_each(note);
+    let discarded = foretune::discard_disturbed(&mut sources.records, interference.max_interference);
+    if discarded > 0 {
+        note(format!("Leaving out {discarded} trials that a busy machine, a full disk or a lack of memory spoiled."));
+    }
     Ok(sources)
 }
 

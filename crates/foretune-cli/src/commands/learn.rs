@@ -26,7 +26,7 @@ pub fn train(
         from.as_ref()
             .map_or(format!("Training on {place}."), |model| format!("Fine-tuning {} on {place}.", model.name)),
     );
-    let (data, stop) = (setup::read_undisturbed(data, origin, &interference)?, Default::default());
+    let (data, stop) = (setup::read_sources(data, origin, &interference)?, Default::default());
     setup::stop_on_signals(&stop)?;
     let (bar, started) = (progress::bar(Some(1), "networks"), Instant::now());
     let report = foretune::train(&data, &output, &options, &stop, |progress| {
@@ -74,7 +74,7 @@ pub fn evaluate(
     Evaluate { data, origin, interference, model, split, predictions, seed, format }: Evaluate,
 ) -> Result<(), Error> {
     let (model, stop) = (model.as_deref().map(setup::load_model).transpose()?, Default::default());
-    let data = setup::read_undisturbed(data, origin, &interference)?;
+    let data = setup::read_sources(data, origin, &interference)?;
     let is_generated = data.records.trials.iter().all(|trial| trial.task.dtype.is_some());
     let model = match (model, split) {
         (None, None) if !is_generated => return Err(Error::NoModel),

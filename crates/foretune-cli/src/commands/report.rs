@@ -10,7 +10,7 @@ pub fn report(
 ) -> Result<(), Error> {
     let model = if guide.model.is_some() { guide.named()? } else { Some(foretune::shipped_model()) };
     data.extend(location.dataset);
-    let sources = setup::read_undisturbed(data, origin, &interference)?;
+    let sources = setup::read_sources(data, origin, &interference)?;
     let size = foretune::report(&sources, &output, &ReportOptions { model: model.as_ref(), only: &only })?;
     Ok(match format.json {
         true => print_json(&merge(json!({"output": output.to_string_lossy()}), json!(size))),

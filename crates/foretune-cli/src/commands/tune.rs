@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::args::Tune;
 use crate::output::{
-    caveat, drawing_on, gaps, headline, passed_over, print, print_json, table, time, trial_json, workload_json,
+    caveat, drawing_on, gaps, headline, note, passed_over, print, print_json, table, time, trial_json, workload_json,
 };
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
@@ -82,6 +82,9 @@ pub fn tune(
 
     if !work.format.json {
         return Ok(print(summary(&workload, &report, calls.get(), &files))?);
+    }
+    if let Some(why) = &report.disturbance {
+        note(format!("warning: there is no time or speed-up to report: {why}"));
     }
     let fields = json!({
         "default": report.default,
