@@ -10,7 +10,7 @@ typedef struct {
     const int32_t *source;
 } ft_matrix;
 
-static inline int ft_is_valid(int64_t rows, int64_t cols, const int32_t *ptr, const int32_t *idx, const ft_real *values) {
+FT_HELPER int ft_is_valid(int64_t rows, int64_t cols, const int32_t *ptr, const int32_t *idx, const ft_real *values) {
     if (rows < 0 || cols < 0 || rows > INT32_MAX || cols > INT32_MAX || !ptr || ptr[0] != 0) return 0;
     for (int64_t row = 0; row < rows; row++)
         if (ptr[row + 1] < ptr[row]) return 0;
@@ -25,7 +25,7 @@ static inline void ft_drop(const ft_matrix *a) {
 }
 
 /* Replaces the matrix by its transpose, whose rows come out sorted. Returns 0 when memory runs out. */
-static inline int ft_transpose(ft_matrix *a) {
+FT_HELPER int ft_transpose(ft_matrix *a) {
     int64_t entries = a->ptr[a->rows];
     int32_t *ptr = (int32_t *)calloc((size_t)(a->cols + 2 + 2 * entries), sizeof *ptr);
     if (!ptr) return 0;

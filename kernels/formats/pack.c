@@ -112,7 +112,9 @@ static int ft_arrange(ft_section *s, const int64_t *option) {
     }
     is_done = is_done && s->groups <= INT32_MAX && (s->lines = malloc((size_t)(s->groups * s->height + 1) * sizeof *s->lines));
     int64_t parts = is_done ? s->parts : 0;
+#ifdef _OPENMP
 #pragma omp parallel for schedule(dynamic) reduction(& : is_done) if (parts > 1)
+#endif
     for (int64_t part = 0; part < parts; part++) {
         for (int64_t place = first[part]; place < first[part + 1]; place++) ft_cut_row(&s->a, order[place], option[FT_PANEL], cursors + part * s->panels, s->lines);
         for (int64_t block = part * s->panels; block < (part + 1) * s->panels; block++) {

@@ -17,12 +17,12 @@ static inline void *ft_allocate(ft_packed *packed, const char *name, int64_t byt
     return packed->item[packed->count++].data = data;
 }
 
-static inline void ft_put_scalar(ft_packed *packed, const char *name, int64_t value, int *failed) {
+FT_HELPER void ft_put_scalar(ft_packed *packed, const char *name, int64_t value, int *failed) {
     int64_t *scalar = (int64_t *)ft_allocate(packed, name, 8, failed);
     if (scalar) *scalar = value;
 }
 
-static inline void *ft_find(const ft_packed *packed, const char *name) {
+FT_HELPER void *ft_find(const ft_packed *packed, const char *name) {
     for (int64_t i = 0; i < packed->count; i++)
         if (!strcmp(packed->item[i].name, name)) return packed->item[i].data;
     return NULL;
@@ -34,7 +34,7 @@ static inline void ft_release(ft_packed *packed) {
 
 /* Puts new values on the packed pattern. `extent` counts the entries and the cells, and `slot` maps one to the other.
  * A slot whose bits are flipped lies in `rest_value`. */
-static inline void ft_refill(const ft_packed *packed, const ft_real *values) {
+FT_HELPER void ft_refill(const ft_packed *packed, const ft_real *values) {
     const int64_t *extent = (const int64_t *)ft_find(packed, "extent");
     const int32_t *slot = (const int32_t *)ft_find(packed, "slot");
     ft_real *value = (ft_real *)ft_find(packed, "value"), *rest = (ft_real *)ft_find(packed, "rest_value");

@@ -42,7 +42,7 @@ static inline void ft_close(ft_section *s) {
 }
 
 /* Where a span that must cover this column starts. At the edge it moves left, so that no load passes the caller's array. */
-static inline int32_t ft_first_col(const ft_section *s, int32_t leftmost) {
+FT_HELPER int32_t ft_first_col(const ft_section *s, int32_t leftmost) {
     return leftmost < s->a.cols - s->span ? leftmost : (int32_t)(s->a.cols - s->span);
 }
 
@@ -54,28 +54,28 @@ static inline void ft_seek(ft_sweep *sweep, const ft_section *s, int line, int32
     sweep->col[line] = entry < sweep->end[line] ? s->a.idx[entry] : INT32_MAX;
 }
 
-static inline void ft_begin(ft_sweep *sweep, const ft_section *s, const ft_line *lines) {
+FT_HELPER void ft_begin(ft_sweep *sweep, const ft_section *s, const ft_line *lines) {
     for (int line = 0; line < s->height; line++) {
         sweep->end[line] = lines[line].first + lines[line].length;
         ft_seek(sweep, s, line, lines[line].first);
     }
 }
 
-static inline int32_t ft_leftmost(const ft_sweep *sweep, int64_t height) {
+FT_HELPER int32_t ft_leftmost(const ft_sweep *sweep, int64_t height) {
     int32_t leftmost = INT32_MAX;
     for (int line = 0; line < height; line++) leftmost = sweep->col[line] < leftmost ? sweep->col[line] : leftmost;
     return leftmost;
 }
 
 /* A bit for each line whose next entry lies before this column. */
-static inline uint32_t ft_lines_before(const ft_sweep *sweep, int64_t height, int32_t col) {
+FT_HELPER uint32_t ft_lines_before(const ft_sweep *sweep, int64_t height, int32_t col) {
     uint32_t lines = 0;
     for (int line = 0; line < height; line++) lines |= (uint32_t)(sweep->col[line] < col) << line;
     return lines;
 }
 
 /* Places a line's next entry, and goes on to the one after. */
-static inline void ft_take(ft_sweep *sweep, const ft_section *s, int line, int32_t step, int32_t offset) {
+FT_HELPER void ft_take(ft_sweep *sweep, const ft_section *s, int line, int32_t step, int32_t offset) {
     int32_t entry = sweep->next[line];
     s->step[entry] = step, s->offset[entry] = (uint8_t)offset;
     ft_seek(sweep, s, line, entry + 1);
@@ -95,7 +95,9 @@ static int ft_place(ft_section *s, int64_t entries) {
     s->cells = calloc((size_t)s->groups + 1, sizeof *s->cells);
     s->step = malloc((size_t)(entries + 1) * sizeof *s->step), s->offset = calloc((size_t)entries + 1, 1);
     if (!s->start || !s->cells || !s->step || !s->offset) return 0;
+#ifdef _OPENMP
 #pragma omp parallel for schedule(dynamic, 1 + s->groups / 256)
+#endif
     for (int64_t group = 0; group < s->groups; group++) s->format->place(s, s->lines + group * s->height, s->start + group * s->runs + 1);
     /* No group has more steps than entries, so their sum fits. */
     for (int64_t group = 0, at = 0; group < s->groups; group++) {
@@ -189,7 +191,9 @@ static const char *ft_store(const ft_section *s, int is_rest, int64_t chunk, con
 
     memcpy(part_ptr, s->part_ptr, 4 * (size_t)(s->parts * s->panels + 1));
     /* The same schedule as the kernel's, so that each page is first touched by the thread that will read it. */
+#ifdef _OPENMP
 #pragma omp parallel for schedule(static, chunk) reduction(& : fits) if (s->parts > chunk)
+#endif
     for (int64_t part = 0; part < s->parts; part++) {
         int64_t first = part_ptr[part * s->panels], end = part_ptr[(part + 1) * s->panels];
         /* No store can change these copies, so their fields stay in registers. */

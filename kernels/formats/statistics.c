@@ -66,7 +66,7 @@ static inline double ft_row_imbalance(const ft_matrix *a) {
 }
 
 /* Gives each in millionths. */
-static inline const char *ft_statistics(const ft_matrix *a, ft_packed *packed) {
+FT_HELPER const char *ft_statistics(const ft_matrix *a, ft_packed *packed) {
     int failed = 0;
 #define FT_GIVE(name) ft_put_scalar(packed, #name, (int64_t)(1e6 * ft_##name(a)), &failed)
     FT_GIVE(longest_row), FT_GIVE(row_imbalance), FT_GIVE(entries_per_tile), FT_GIVE(entries_per_block);

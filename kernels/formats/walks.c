@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct { int32_t first, length, lead; } ft_slice;
 
-static inline int ft_is_valid_tensor(const ft_tensor *a, const ft_real *values) {
+FT_HELPER int ft_is_valid_tensor(const ft_tensor *a, const ft_real *values) {
     if (a->count < 0 || a->count > INT32_MAX || (a->count && !values)) return 0;
     uint32_t is_outside = 0;
     for (int mode = 0; mode < 3; mode++) {
@@ -199,7 +199,7 @@ static const char *ft_pack_tensor(const int64_t *options, int64_t outputs, ft_te
 }
 
 /* The same for a valid matrix. */
-static inline const char *ft_pack_matrix(const int64_t *options, int64_t outputs, ft_matrix a, const ft_real *values, ft_packed *packed) {
+FT_HELPER const char *ft_pack_matrix(const int64_t *options, int64_t outputs, ft_matrix a, const ft_real *values, ft_packed *packed) {
     int32_t *rows = (int32_t *)malloc(((size_t)a.ptr[a.rows] + 1) * sizeof *rows);
     if (!rows) return "out of memory";
     for (int64_t row = 0; row < a.rows; row++)

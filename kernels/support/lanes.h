@@ -17,8 +17,8 @@
 #define FT_TAKE(n, a, b, ...) __builtin_shuffle(a, b, (ft_mask##n){__VA_ARGS__})
 #endif
 
-static inline int ft_clamp(int64_t lane, int lanes) { return lane < 0 ? 0 : lane > lanes ? lanes : (int)lane; }
-static inline unsigned ft_bits_between(int from, int to) { return ((1u << to) - 1) & ~((1u << from) - 1); }
+FT_HELPER int ft_clamp(int64_t lane, int lanes) { return lane < 0 ? 0 : lane > lanes ? lanes : (int)lane; }
+FT_HELPER unsigned ft_bits_between(int from, int to) { return ((1u << to) - 1) & ~((1u << from) - 1); }
 
 /* The ways to move the lanes `from` to before `to` of the vector `at` an address. Those named by bytes choose among them. */
 #define FT_LOAD_LANES(n, kind)                                  \
@@ -65,22 +65,22 @@ typedef long long ft_sign;
 
 #define FT_PARTS(n, bytes, kind)                                                                                    \
     typedef ft_sign ft_mask##n __attribute__((vector_size(bytes)));                                                 \
-    static inline ft_mask##n ft_between##n(int from, int to) {                                                      \
+    FT_HELPER ft_mask##n ft_between##n(int from, int to) {                                                          \
         ft_mask##n lane = {FT_UP##n(0, 1)};                                                                         \
         return (ft_mask##n)((lane >= from) & (lane < to));                                                          \
     }                                                                                                               \
     /* Lanes `first` to before `end` of the vector at `offset`, which may start before the array, and zeros. */     \
-    static inline ft_v##n ft_load_part##n(const ft_real *array, int64_t offset, int64_t first, int64_t end) {       \
+    FT_HELPER ft_v##n ft_load_part##n(const ft_real *array, int64_t offset, int64_t first, int64_t end) {           \
         const ft_real *at = (const ft_real *)((uintptr_t)array + (uintptr_t)offset * sizeof(ft_real));              \
         int from = ft_clamp(first, n), to = ft_clamp(end, n);                                                       \
         FT_LOAD##bytes(n, kind);                                                                                    \
     }                                                                                                               \
-    static inline void ft_store_part##n(ft_real *at, ft_v##n v, int64_t end) {                                      \
+    FT_HELPER void ft_store_part##n(ft_real *at, ft_v##n v, int64_t end) {                                          \
         int to = ft_clamp(end, n);                                                                                  \
         FT_STORE##bytes(n, kind);                                                                                   \
     }                                                                                                               \
     /* Zeros the later lanes by their bits, whatever they hold. */                                                  \
-    static inline ft_v##n ft_keep##n(ft_v##n v, int64_t end) { return (ft_v##n)((ft_mask##n)v & ft_between##n(0, ft_clamp(end, n))); } \
-    static inline ft_v##n ft_evens##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(0, 2)); }            \
-    static inline ft_v##n ft_odds##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(1, 2)); }
+    FT_HELPER ft_v##n ft_keep##n(ft_v##n v, int64_t end) { return (ft_v##n)((ft_mask##n)v & ft_between##n(0, ft_clamp(end, n))); } \
+    FT_HELPER ft_v##n ft_evens##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(0, 2)); }                \
+    FT_HELPER ft_v##n ft_odds##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(1, 2)); }
 FT_FOR_WIDTHS(FT_PARTS)

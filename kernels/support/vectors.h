@@ -7,24 +7,24 @@ typedef ft_real ft_v4 FT_VECTOR(4);
 typedef ft_real ft_v8 FT_VECTOR(8);
 typedef ft_real ft_v16 FT_VECTOR(16);
 
-static inline ft_real ft_sum2(ft_v2 v) { return v[0] + v[1]; }
+FT_HELPER ft_real ft_sum2(ft_v2 v) { return v[0] + v[1]; }
 
-static inline ft_real ft_sum4(ft_v4 v) {
+FT_HELPER ft_real ft_sum4(ft_v4 v) {
     v += (ft_v4){v[2], v[3], v[2], v[3]};
     return v[0] + v[1];
 }
 
-static inline ft_real ft_sum8(ft_v8 v) {
+FT_HELPER ft_real ft_sum8(ft_v8 v) {
     union { ft_v8 whole; ft_v4 half[2]; } parts = {v};
     return ft_sum4(parts.half[0] + parts.half[1]);
 }
 
-static inline ft_real ft_sum16(ft_v16 v) {
+FT_HELPER ft_real ft_sum16(ft_v16 v) {
     union { ft_v16 whole; ft_v8 half[2]; } parts = {v};
     return ft_sum8(parts.half[0] + parts.half[1]);
 }
 
-static inline int64_t ft_min(int64_t a, int64_t b) { return a < b ? a : b; }
+FT_HELPER int64_t ft_min(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* A kernel compiles the same whoever calls it, so that an export runs the instructions that were measured. */
 #ifdef __clang__
@@ -37,7 +37,7 @@ static inline int64_t ft_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static __attribute__((cold, noinline, unused)) void ft_rarely(void) { __asm__ volatile(""); }
 
 /* Reads the exponent's bits through a volatile, because -ffast-math removes any test that it can see through. */
-static inline int ft_non_finite(ft_real value) {
+FT_HELPER int ft_non_finite(ft_real value) {
     const ft_bits exponent = (ft_bits)(sizeof value == 4 ? 0xffull << 23 : 0x7ffull << 52);
     volatile ft_bits bits = (union { ft_real real; ft_bits bits; }){value}.bits;
     return (bits & exponent) == exponent;

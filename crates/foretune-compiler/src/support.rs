@@ -3,6 +3,8 @@
 use foretune_core::DType;
 
 const OPTIONS: &str = kernels_file!("support/options.h");
+/// Defines `FT_HELPER`, which the packers and the kernels' support code use.
+pub(crate) const HELPER: &str = kernels_file!("support/helper.h");
 
 pub(crate) fn real(dtype: DType) -> &'static str {
     match dtype {
@@ -22,5 +24,8 @@ pub(crate) fn literal(value: f64, dtype: DType) -> String {
 /// The first lines of a C file.
 pub(crate) fn opening(dtype: DType) -> String {
     let (real, bytes) = (real(dtype), dtype.bytes());
-    format!("{OPTIONS}\n#define FT_REAL_BYTES {bytes}\ntypedef {real} ft_real;\ntypedef uint{}_t ft_bits;\n", 8 * bytes)
+    format!(
+        "{OPTIONS}\n{HELPER}\n#define FT_REAL_BYTES {bytes}\ntypedef {real} ft_real;\ntypedef uint{}_t ft_bits;\n",
+        8 * bytes
+    )
 }
