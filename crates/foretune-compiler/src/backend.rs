@@ -10,7 +10,9 @@ use crate::packing::Packing;
 pub enum CompileError {
     #[error("WGSL has no portable f64; use --dtype f32, or --device cuda or cpu")]
     NoDoubles,
-    #[error("the kernel needs {needed} buffers, and the device binds at most {limit}; use fewer dense operands")]
+    #[error(
+        "the kernel needs {needed} buffers, and at most {limit} can be bound; use fewer dense operands, or see whether --adapter-limits allows more"
+    )]
     TooManyBuffers { needed: usize, limit: usize },
     #[error("a row of {0} outputs is too long for the device's grid; use a smaller size")]
     RowTooLong(usize),
@@ -37,6 +39,13 @@ pub struct Variant {
     /// On CUDA: whether offsets have 64 bits, and the elements that the caller's arrays must be aligned to.
     pub(crate) wide_offsets: bool,
     pub(crate) alignment: usize,
+}
+
+impl Variant {
+    /// On CUDA, the same loops for arrays that are not aligned for this variant's wide loads, if it has any.
+    pub(crate) fn misaligned_twin(&self) -> Option<Self> {
+        (self.alignment > 1).then(|| Self { alignment: 1, ..self.clone() })
+    }
 }
 
 /// The frozen kernel that is timed beside the candidates.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foretune_core::{
-    self as core, Body, CFunction, Config, DType, Features, Featurizer, Gpu, GpuLanguage, Job, Prepare, Problem,
-    Processor, Selection, Settings, Space, Stages,
+    self as core, Body, CFunction, Config, DType, Features, Featurizer, Gpu, GpuLanguage, Job, Problem, Processor,
+    Selection, Settings, Space, Stages,
 };
 use foretune_tensor::Sparse;
 
@@ -80,6 +80,10 @@ impl Design {
 
     pub fn instance(&self) -> &Instance {
         &self.instance
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        self.target
     }
 
     pub fn sparse(&self) -> Option<&Sparse> {
@@ -179,11 +183,6 @@ impl Design {
             Target::Gpu(gpu) if gpu.language == GpuLanguage::Wgsl => export::wgsl(&interface, &variants[0]),
             Target::Gpu(_) => export::cuda(&interface, variants),
         }
-    }
-
-    /// The packer of a WGSL export of this name, from the text of its `.c` file, as a worker takes it.
-    pub fn exported_packer(&self, name: &str, source: &str) -> Prepare {
-        export::wgsl_packer(&self.instance, name, source)
     }
 
     /// Whether the configuration fits every input.

@@ -35,7 +35,7 @@ pub mod yardsticks;
 
 pub use backend::{CompileError, Variant};
 pub use design::{Design, Target};
-pub use export::{Export, ExportLabel};
+pub use export::{Export, ExportCheck, ExportLabel, WgslFiles};
 pub use gpu::{Coarsening, Factor, Throughput};
 pub use instance::{Instance, SizeError};
 pub use language::{Kernel, LanguageError};

@@ -8,7 +8,7 @@ const RESERVED: &str = "alignas alignof and and_eq asm auto bitand bitor bool br
     export extern false float for friend goto i386 if imaginary inline int linux long mutable namespace new noexcept \
     noreturn not not_eq nullptr operator or or_eq plan private protected public register requires restrict return \
     short signed sizeof static stderr stdin stdout stream struct switch template this throw true try typedef typeid typename \
-    typeof union unix unsigned using virtual void volatile while xor xor_eq I";
+    typeof union unix unsigned using virtual void volatile while workspace xor xor_eq I";
 
 /// It keeps an operand's name clear of keywords, macros and the packer's names.
 pub(crate) const OPERAND_PREFIX: &str = "op_";

@@ -1,14 +1,15 @@
-//! Checks of a device that no ordinary run makes. They store nothing.
+//! Checks of a device and of exports. They store nothing.
 
 use std::fs;
 use std::path::Path;
 
-use foretune_core::{
-    Body, CFunction, Failure, FailureKind, GpuArgument, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing,
-};
-use serde::Deserialize;
+use foretune_compiler::{ExportCheck, WgslFiles};
+use foretune_core::{Body, CFunction, Failure, FailureKind, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing};
 
 use crate::{Environment, Error, Workload};
+
+/// A check is given to so many of a farm's workers, if each is lost before it answers.
+const ATTEMPTS: usize = 4;
 
 /// What [`check_faults`] saw: a fault cost one trial, and the device still worked after it.
 #[derive(Clone, Debug)]
@@ -64,10 +65,30 @@ pub fn check_faults(workload: &Workload, environment: &Environment) -> Result<Fa
     })
 }
 
-#[derive(Deserialize)]
-struct Description {
-    arguments: Vec<GpuArgument>,
-    launches: Vec<Launch>,
+/// Runs each check on the workload's input, and fails at the first that does not give the right result.
+pub(crate) fn verify_export(
+    workload: &Workload,
+    environment: &Environment,
+    checks: &[ExportCheck],
+) -> Result<(), Error> {
+    if checks.is_empty() {
+        return Ok(());
+    }
+    let mut rig = environment.rig(workload)?;
+    rig.compile(checks.iter().map(|check| &check.stages), &environment.stop)?;
+    for ExportCheck { subject, stages } in checks {
+        let mut measure = || rig.measure(stages, &environment.stop).map_err(Error::from);
+        let mut result = measure();
+        for _ in 1..ATTEMPTS {
+            if result.as_ref().is_err_and(Error::is_worker_lost) {
+                result = measure();
+            }
+        }
+        if let Outcome::Failed(failure) = result? {
+            return Err(Error::ExportFailed { subject: subject.clone(), failure });
+        }
+    }
+    Ok(())
 }
 
 /// Builds a WGSL export from its files alone, and verifies and times it on this workload. `description` is the path of
@@ -77,22 +98,16 @@ pub fn check_wgsl_export(workload: &Workload, environment: &Environment, descrip
         let path = description.with_extension(extension);
         fs::read_to_string(&path).map_err(|cause| Error::Read { path, cause })
     };
-    let Description { arguments, launches } = serde_json::from_str(&read("json")?)
-        .map_err(|cause| Error::Read { path: description.to_owned(), cause: cause.into() })?;
+    let json = read("json")?;
     let name = description.file_stem().unwrap_or_default().to_string_lossy();
     let Some(design) =
         workload.design().filter(|_| workload.device.adapter().is_some() && foretune_compiler::is_c_name(&name))
     else {
         return Err(Error::Check("it needs an expression, --device wgpu, and the .json of a WGSL export".to_owned()));
     };
-    let program = GpuProgram {
-        language: GpuLanguage::Wgsl,
-        prelude: "".into(),
-        source: read("wgsl")?,
-        arguments,
-        launches,
-        recipe: None,
-    };
-    let stages = Stages { prepare: Some(design.exported_packer(&name, &read("c")?)), body: Body::Launches(program) };
+    let files = WgslFiles { description: &json, module: &read("wgsl")?, packer: &read("c")? };
+    let stages = files
+        .stages(design.instance(), &name)
+        .map_err(|cause| Error::Read { path: description.to_owned(), cause: cause.into() })?;
     verified(environment.rig(workload)?.measure(&stages, &environment.stop)?, "the export")
 }

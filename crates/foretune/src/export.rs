@@ -1,79 +1,76 @@
 //! Standalone source for a configuration.
+//!
+//! All that an export holds is verified first. Then `publish` writes its files, each with a `checksum`. `webgpu` deals with
+//! the limits of WGSL.
+
+mod checksum;
+mod publish;
+pub(crate) mod webgpu;
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use foretune_compiler::{Export, ExportLabel, is_c_name};
+use foretune_compiler::{Export, ExportCheck, ExportLabel, is_c_name};
 use foretune_core::{Body, Settings};
-use foretune_data::Draft;
-use foretune_kernel::ExportedFile;
+use foretune_kernel::{ExportedFile, Language};
 
+pub use self::publish::Exported;
+use crate::check::verify_export;
 use crate::workload::Code;
-use crate::{Error, TuneReport, Workload};
+use crate::{Environment, Error, TuneReport, Workload};
 
-/// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written.
+/// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written, and that it
+/// would replace no file that someone wrote or edited.
 #[derive(Clone, Debug)]
 pub struct Destination {
     pub(crate) name: String,
     pub(crate) folder: PathBuf,
+    /// The source of a user's kernel, which is never replaced, even where it is an earlier export.
+    source: Option<PathBuf>,
 }
 
 impl Destination {
     /// By default the name is the kernel's, or its source file's, with underscores for whatever C does not allow.
     pub fn new(workload: &Workload, folder: &Path, name: Option<&str>) -> Result<Self, Error> {
         let destination = Self::named(workload, folder, name)?;
-        let files = destination.placed(workload.export(&Settings::default(), None, &destination.name)?);
-        destination.ensure_free(workload, files.map(|file| file.path)).map(|()| destination)
+        let (files, _) = workload.export(&Settings::default(), None, &destination.name)?;
+        destination.ensure_free(destination.placed(&files).map(|(path, _)| path))?;
+        Ok(destination)
     }
 
     /// Nothing is checked but the name.
     pub(crate) fn named(workload: &Workload, folder: &Path, name: Option<&str>) -> Result<Self, Error> {
         let name = name.map_or_else(|| workload.c_name(), str::to_owned);
-        if is_c_name(&name) { Ok(Self { name, folder: folder.to_owned() }) } else { Err(Error::Name(name)) }
-    }
-
-    pub(crate) fn ensure_free(
-        &self,
-        workload: &Workload,
-        mut paths: impl Iterator<Item = PathBuf>,
-    ) -> Result<(), Error> {
-        let is_source = |path: &Path| workload.source().is_some_and(|source| is_same_file(source, path));
-        match paths.find(|path| path.exists() && (!is_ours(path) || is_source(path))) {
-            Some(foreign) => Err(Error::WouldOverwrite(foreign)),
-            None => ensure_writable(&self.folder),
+        if !is_c_name(&name) {
+            return Err(Error::Name(name));
         }
+        Ok(Self { name, folder: folder.to_owned(), source: workload.source().map(Path::to_owned) })
     }
 
-    /// Returns the files that it wrote.
+    /// Verifies all that the export of the report's winner holds, and then writes it.
+    ///
+    /// If a file was edited during the tuning, the export goes to a new folder, which [`Error::ExportDiverted`] names.
+    pub fn export(&self, workload: &Workload, report: &TuneReport) -> Result<Exported, Error> {
+        let (files, checks) = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
+        // A search that was interrupted still has its winner exported.
+        let environment = Environment { stop: Default::default(), ..report.environment.clone() };
+        verify_export(workload, &environment, &checks)?;
+        self.publish(&files, &[])
+    }
+
+    /// As [`Self::export`], and returns the files that it wrote.
     pub fn write(&self, workload: &Workload, report: &TuneReport) -> Result<Vec<PathBuf>, Error> {
-        self.write_files(workload.export(&report.best.config, report.general.as_ref(), &self.name)?)
-    }
-
-    pub(crate) fn write_files(&self, files: Vec<ExportedFile>) -> Result<Vec<PathBuf>, Error> {
-        let draft = |ExportedFile { path, text, .. }| match Draft::new(&path, |file| file.write_all(text.as_bytes())) {
-            Ok(draft) => Ok((path, draft)),
-            Err(cause) => Err(Error::Write { path, cause }),
-        };
-        let (paths, drafts) = self.placed(files).map(draft).collect::<Result<_, _>>()?;
-        Draft::publish(drafts).map(|()| paths).map_err(|cause| Error::Write { path: self.folder.clone(), cause })
-    }
-
-    /// A header that is in the folder already is not copied onto itself.
-    pub(crate) fn placed(&self, files: Vec<ExportedFile>) -> impl Iterator<Item = ExportedFile> {
-        let placed = files.into_iter().map(|file| ExportedFile { path: self.folder.join(file.path), ..file });
-        placed.filter(|file| !file.original.as_ref().is_some_and(|own| is_same_file(own, &file.path)))
+        Ok(self.export(workload, report)?.files)
     }
 }
 
-pub(crate) fn is_ours(path: &Path) -> bool {
-    fs::read(path).is_ok_and(|text| String::from_utf8_lossy(&text).contains(Export::SIGNATURE))
-}
-
-pub(crate) fn files_of(export: Export, name: &str) -> Vec<ExportedFile> {
-    let file =
-        |(extension, text)| ExportedFile { path: Path::new(name).with_extension(extension), text, original: None };
-    export.files.into_iter().map(file).collect()
+pub(crate) fn files_of(export: &Export, name: &str) -> Vec<ExportedFile> {
+    let file = |(extension, text): &(&str, String)| ExportedFile {
+        path: Path::new(name).with_extension(extension),
+        text: text.clone(),
+        original: None,
+    };
+    export.files.iter().map(file).collect()
 }
 
 pub(crate) fn is_same_file(first: &Path, second: &Path) -> bool {
@@ -101,12 +98,19 @@ impl Workload {
             Body::Launches(program) => program.text(),
             _ => {
                 let general = self.design().map(|design| design.space().settings(&design.default_config()));
-                self.export(settings, general.as_ref(), &self.c_name())?.swap_remove(0).text
+                let (files, _) = self.export(settings, general.as_ref(), &self.c_name())?;
+                checksum::sealed(&files[0].text)
             }
         })
     }
 
-    fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Vec<ExportedFile>, Error> {
+    /// The files, and the checks of what they hold. A user's kernel needs none, since its export is what was measured.
+    fn export(
+        &self,
+        settings: &Settings,
+        general: Option<&Settings>,
+        name: &str,
+    ) -> Result<(Vec<ExportedFile>, Vec<ExportCheck>), Error> {
         let (device, config) = (self.device_label(), self.space().resolve(settings)?);
         match &self.code {
             Code::Generated(design) => {
@@ -117,11 +121,19 @@ impl Workload {
                     isa: self.device.host.isa,
                 };
                 let general = general.map(|general| design.space().resolve(general)).transpose()?;
-                Ok(files_of(design.export(&config, general.as_ref(), label)?, name))
+                let export = design.export(&config, general.as_ref(), label)?;
+                let mut files = files_of(&export, name);
+                webgpu::describe_generated(&mut files);
+                Ok((files, (0..export.variant_count()).flat_map(|number| export.checks(design, number)).collect()))
             }
             Code::Written(kernel) => {
                 let remark = format!("{}: {}, for {device}.", Export::SIGNATURE, self.task.label());
-                Ok(kernel.program()?.export(&kernel.space, &config, name, &remark))
+                let program = kernel.program()?;
+                let mut files = program.export(&kernel.space, &config, name, &remark);
+                if program.language() == Language::Wgsl {
+                    webgpu::describe_written(&mut files[0], &self.job(&config)?);
+                }
+                Ok((files, Vec::new()))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A standalone `.c` and `.h`: the measured kernels and packers, and the interface around them.
 
-use super::{Export, Interface, joined};
+use super::{Export, Harness, Interface, joined};
 use crate::backend::Variant;
 use crate::cpu::KERNEL_SUPPORT;
 use crate::names::{argument_name, parameter_name};
@@ -27,13 +27,16 @@ pub(crate) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize)
         calls += &format!("    if (plan->variant == {number}) ft_kernel{number}({passed});\n");
     }
     let [_, buffers] = interface.packed(variants);
+    let found =
+        joined(buffers.iter().map(|buffer| format!("    plan->{buffer} = ft_find(packed, \"{buffer}\");\n")), "");
     sections.push(format!(
-        "{}{}    return plan;\n}}\n\n{}{} {{\n{calls}}}\n\n{}",
-        interface.plan_and_prepare(variants, false),
-        joined(buffers.iter().map(|own| format!("    plan->{own} = ft_find(packed, \"{own}\");\n")), ""),
+        "{}\n{}{} {{\n{calls}}}\n\n{}",
+        interface.plan_and_prepare(variants, false, &(found + "    return plan;\n")),
         interface.host_update(variants),
         interface.run("void", "", argument_name),
         interface.closing(variants, ""),
     ));
-    Export { files: vec![("c", sections.join("\n")), ("h", header)] }
+    let source = sections.join("\n");
+    let harness = Harness::on_host(interface.instance, interface.label.name, &source, &interface.parameter_names());
+    interface.export(vec![("c", source), ("h", header)], variants, harness)
 }

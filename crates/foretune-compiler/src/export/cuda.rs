@@ -1,14 +1,18 @@
 //! A standalone `.cu` and `.h`.
 
-use super::{Export, Interface, joined};
+use super::harness::forced_or_chosen;
+use super::{Export, Harness, Interface, joined};
 use crate::backend::Variant;
-use crate::gpu::DEVICE_SUPPORT;
+use crate::gpu::{DEVICE_SUPPORT, WIDEST_LOAD};
 use crate::ir::Distribution;
+use crate::language::Tensor;
 use crate::names::{argument_name, parameter_name};
 use crate::print::{self, CudaOptions};
-use crate::support::real;
+use crate::support::{HELPER, opening, real};
 
 const STREAM: &str = ", cudaStream_t stream";
+/// The only packed buffer that kernels write to. It holds the partial sums of a split reduction.
+const WORKSPACE: &str = "partial";
 
 const HELPERS: &str = "inline size_t ft_bytes(const ft_packed *packed, const char *name) {
     int64_t n = 0;
@@ -35,11 +39,25 @@ cudaError_t ft_launch(Kernel *kernel, long long blocks, unsigned tiles, unsigned
 pub(crate) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
     let (dtype, kernel) = (interface.instance.dtype, &interface.instance.kernel);
     let description = interface.description(variants, "Build with: nvcc -O3 -arch=native", &[]);
+    let name = interface.label.name;
     let run = format!(
         "/* Queues the kernel on the stream. The arrays are on the device that was current for prepare, and the output,
- * which is overwritten, must not overlap an input. One call at a time on a plan. */
+ * which is overwritten, must not overlap an input.
+ *
+ * Where workspace_bytes is 0, any threads and streams may run one plan at once. Otherwise run keeps partial sums in the
+ * plan's workspace, so its calls must not overlap on the device: keep them to one stream and one thread at a time, order
+ * them with events, or use run_with_workspace. Neither update nor free may be called during another call on the plan,
+ * and free only once the queued runs have finished. */
+{};
+
+/* The bytes of device memory that a run works in. */
+int64_t {name}_workspace_bytes(const {name}_plan *plan);
+
+/* As run, but in the caller's device memory of workspace_bytes, which is aligned to {WIDEST_LOAD} bytes and may hold anything.
+ * It may be NULL where that size is 0. Calls with workspaces of their own may overlap, from any threads and streams. */
 {};",
-        interface.run("cudaError_t", STREAM, |tensor| parameter_name(&tensor.name))
+        interface.run("cudaError_t", STREAM, |tensor| parameter_name(&tensor.name)),
+        run_with_workspace(interface, |tensor| parameter_name(&tensor.name)),
     );
     let declarations = interface.declarations("cudaError_t", &run);
     let header = interface.header(&description, "#include <cuda_runtime_api.h>\n", &declarations);
@@ -48,12 +66,12 @@ pub(crate) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
     for (number, variant) in variants.iter().enumerate() {
         let addresses = joined(kernel.operands().map(|own| format!("(uintptr_t){}", argument_name(own))), " | ");
         let misaligned = format!(" && ({addresses}) % {}", variant.alignment * dtype.bytes());
-        let twins = [("_misaligned", &*misaligned, false), ("", "", true)];
-        for (suffix, condition, aligned) in twins.into_iter().skip(usize::from(variant.alignment == 1)) {
-            let (name, options) =
-                (format!("ft_kernel{number}{suffix}"), CudaOptions { wide_offsets: variant.wide_offsets, aligned });
+        let twin = variant.misaligned_twin();
+        let twin = twin.iter().map(|twin| (twin, "_misaligned", &*misaligned));
+        for (variant, suffix, condition) in twin.chain([(variant, "", "")]) {
+            let name = format!("ft_kernel{number}{suffix}");
             kernels += &format!("\n/* {} */", variant.settings);
-            kernels += &print::cuda_kernels(&variant.program, dtype, options, "static", &name);
+            kernels += &print::cuda_kernels(&variant.program, dtype, CudaOptions::of(variant), "static", &name);
             calls += &format!(
                 "    if (plan->variant == {number}{condition}) {{\n{}    }}\n",
                 launches(interface, variant, &name)
@@ -80,7 +98,7 @@ extern \"C\" {{
 namespace {{
 
 typedef {real} ft_real;
-
+{HELPER}
 {packers}
 {HELPERS}
 {DEVICE_SUPPORT}{kernels}
@@ -91,11 +109,29 @@ typedef {real} ft_real;
         packers = interface.packers(variants),
         definitions = definitions(interface, variants, &calls),
     );
-    Export { files: vec![("cu", source), ("h", header)] }
+    interface.export(vec![("cu", source), ("h", header)], variants, harness(interface, variants))
+}
+
+/// The export's packers, selector and `prepare` as C, without the calls of CUDA's runtime, which only nvcc can link.
+fn harness(interface: &Interface<'_>, variants: &[Variant]) -> Harness {
+    let (name, instance) = (interface.label.name, interface.instance);
+    let source = [
+        opening(instance.dtype),
+        format!("typedef struct {name}_plan {name}_plan;"),
+        interface.packers(variants),
+        interface.plan_and_prepare(variants, true, "    return plan;\n"),
+        interface.host_update(variants),
+    ];
+    Harness::for_device(instance, name, &source.join("\n"), &forced_or_chosen(name, &interface.parameter_names()))
+}
+
+fn run_with_workspace(interface: &Interface<'_>, spell: impl Fn(&Tensor) -> String) -> String {
+    interface.function_of_operands("cudaError_t", "run_with_workspace", &format!(", void *workspace{STREAM}"), spell)
 }
 
 fn launches(interface: &Interface<'_>, variant: &Variant, name: &str) -> String {
-    let arguments = joined(variant.program.arguments().map(|own| format!("&{}", interface.passed(&own.name))), ", ");
+    let passed = |name: &str| if name == WORKSPACE { "workspace".to_owned() } else { interface.passed(name) };
+    let arguments = joined(variant.program.arguments().map(|argument| format!("&{}", passed(&argument.name))), ", ");
     let (program, mut lines) = (variant.program.program(), format!("        void *arguments[] = {{{arguments}}};\n"));
     for (number, launch) in program.launches.iter().enumerate() {
         let Distribution::Grid { threads, tiles, .. } = launch.distribution else {
@@ -130,21 +166,35 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant], calls: &str) -> 
 "
         )
     });
-    format!(
-        "{prepare}    /* A copy from pageable memory may return before it has arrived, and run's stream need not wait for it. */
+    let ending = format!(
+        "    /* A copy from pageable memory may return before it has arrived, and run's stream need not wait for it. */
     if ({uploaded}cudaDeviceSynchronize() == cudaSuccess) return plan;
     {name}_free(plan);
     return NULL;
+"
+    );
+    let plans_workspace = if buffers.contains(WORKSPACE) { format!("plan->{WORKSPACE}") } else { "NULL".to_owned() };
+    format!(
+        "{prepare}
+{update}int64_t {name}_workspace_bytes(const {name}_plan *plan) {{
+    return (int64_t)ft_bytes(&plan->packed, \"{WORKSPACE}\");
 }}
 
-{update}{run} {{
+{run_with_workspace} {{
+    if ((uintptr_t)workspace % {WIDEST_LOAD} || (!workspace && {name}_workspace_bytes(plan))) return cudaErrorInvalidValue;
     cudaError_t error = cudaSuccess;
 {calls}    return cudaErrorInvalidValue;
 }}
 
+{run} {{
+    return {name}_run_with_workspace(plan, {operands}, {plans_workspace}, stream);
+}}
+
 {closing}",
-        prepare = interface.plan_and_prepare(variants, true),
+        prepare = interface.plan_and_prepare(variants, true, &ending),
+        run_with_workspace = run_with_workspace(interface, argument_name),
         run = interface.run("cudaError_t", STREAM, argument_name),
+        operands = joined(interface.instance.kernel.operands().map(argument_name), ", "),
         closing = interface.closing(variants, &freed),
     )
 }

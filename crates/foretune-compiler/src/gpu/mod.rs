@@ -25,7 +25,7 @@ pub(crate) const CUDA_WARP: usize = 32;
 pub(crate) fn program(variant: &Variant, language: GpuLanguage, dtype: DType, name: Option<&str>) -> GpuProgram {
     let (prelude, text) = match language {
         GpuLanguage::Cuda => {
-            let options = CudaOptions { wide_offsets: variant.wide_offsets, aligned: true };
+            let options = CudaOptions::of(variant);
             let prelude = format!("typedef {} ft_real;\n\n{DEVICE_SUPPORT}", support::real(dtype));
             (prelude, print::cuda_kernels(&variant.program, dtype, options, "extern \"C\"", print::PLACEHOLDER))
         }

@@ -3,6 +3,7 @@
 use foretune_core::DType;
 
 use super::{Language, Lines, entry_name, var_name};
+use crate::backend::Variant;
 use crate::ir::{
     Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Position, Program, Stmt, Type, Validated, Var,
 };
@@ -15,6 +16,12 @@ pub(crate) struct CudaOptions {
     pub wide_offsets: bool,
     /// The caller's arrays are aligned for wide loads and stores.
     pub aligned: bool,
+}
+
+impl CudaOptions {
+    pub fn of(variant: &Variant) -> Self {
+        Self { wide_offsets: variant.wide_offsets, aligned: variant.alignment > 1 }
+    }
 }
 
 /// A static function `name` that takes the program's arguments, after one helper for each launch.
@@ -42,7 +49,9 @@ pub(crate) fn c_function(validated: &Validated, dtype: DType, name: &str) -> Str
             }
             Distribution::Serial | Distribution::Grid { .. } => (None, "part"),
         };
-        out.text.extend(schedule.map(|schedule| format!("#pragma omp parallel for schedule({schedule})\n")));
+        out.text.extend(
+            schedule.map(|schedule| format!("#ifdef _OPENMP\n#pragma omp parallel for schedule({schedule})\n#endif\n")),
+        );
         let parts = printer.expr(&launch.parts);
         out.line(&format!("for (int64_t part = 0; part < {parts}; part++) {name}_part{number}({part}, {passed});"));
     }

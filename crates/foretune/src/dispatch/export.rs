@@ -1,16 +1,19 @@
-//! Writing the variants and their selector.
+//! Verifying and writing the variants and their selector.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use foretune_compiler::{Design, Export, ExportLabel};
+use foretune_compiler::{Design, Export, ExportCheck, ExportLabel};
 use foretune_core::{Selection, Settings};
 use foretune_kernel::Dispatcher;
 
 use super::contest::Candidate;
-use crate::export::{files_of, is_ours};
+use crate::check::verify_export;
+use crate::export::files_of;
 use crate::workload::Code;
-use crate::{Destination, Environment, Error, Request, Workload};
+use crate::{Destination, Environment, Error, Exported, Request, Workload};
+
+/// Loads, for the variant of this number, a sample that it was measured on.
+pub(super) type SampleOf<'a> = &'a dyn Fn(usize) -> Result<Workload, Error>;
 
 /// Making one checks, before any time is spent, that the export can be made and written.
 pub(super) struct Exporter<'a> {
@@ -45,31 +48,39 @@ impl<'a> Exporter<'a> {
         let dispatcher = Dispatcher::new(kernel, &request.sizes, &request.ranged)?;
         let destination = Destination::named(workload, folder, name)?;
         let default = [(workload.default_settings(), Vec::new())];
-        let files = destination.placed(dispatcher.export(&default, &Selection::default(), &destination.name, "")?);
-        let paths = Vec::from_iter(files.map(|file| file.path));
+        let files = dispatcher.export(&default, &Selection::default(), &destination.name, "")?;
+        let paths = Vec::from_iter(destination.placed(&files).map(|(path, _)| path));
         if let Some((_, twice)) = paths.iter().enumerate().find(|(place, own)| paths[..*place].contains(own)) {
             return Err(Error::WouldOverwrite(twice.clone()));
         }
         let variants = (1..most.min(1000)).map(|number| folder.join(dispatcher.file(&destination.name, number)));
-        destination.ensure_free(workload, paths.into_iter().chain(variants))?;
+        let earlier = destination.earlier((0..).map(|number| dispatcher.file(&destination.name, number)));
+        destination.ensure_free(paths.into_iter().chain(variants).chain(earlier))?;
         Ok(Self { workload, maker: Maker::Written(dispatcher), destination })
     }
 
-    /// `inputs` says what it was tuned on. Returns the files that it wrote.
+    /// Verifies each variant as the export holds it, and then writes the export. `inputs` says what it was tuned on.
     pub fn write(
         &self,
         variants: &[&Candidate],
         selection: &Selection,
         inputs: &str,
+        sample_of: SampleOf<'_>,
         environment: &Environment,
-    ) -> Result<Vec<PathBuf>, Error> {
+    ) -> Result<Exported, Error> {
         let Self { workload, maker, destination } = self;
         let (name, device, isa) = (&*destination.name, workload.device_label(), workload.device.host.isa);
         let dispatcher = match maker {
             Maker::Generated(design) => {
                 let label = ExportLabel { name, device: &device, input: inputs, isa };
                 let variants = Vec::from_iter(variants.iter().filter_map(|own| own.variant.clone()));
-                return destination.write_files(files_of(design.export_variants(&variants, selection, label), name));
+                let export = design.export_variants(&variants, selection, label);
+                for number in 0..variants.len() {
+                    let sample = sample_of(number)?;
+                    let design = sample.design().expect("all the samples are of one expression");
+                    verify_export(&sample, environment, &export.checks(design, number))?;
+                }
+                return destination.publish(&files_of(&export, name), &[]);
             }
             Maker::Written(dispatcher) => dispatcher,
         };
@@ -81,12 +92,19 @@ impl<'a> Exporter<'a> {
         };
         let variants = variants.iter().map(with_symbols).collect::<Result<Vec<_>, _>>()?;
         let remark = format!("{}: {}, on {inputs}, for {device}.", Export::SIGNATURE, workload.task.kernel);
-        let written = destination.write_files(dispatcher.export(&variants, selection, name, &remark)?)?;
-        // An earlier export may have had more variants.
-        let stale = (variants.len()..).map(|number| destination.folder.join(dispatcher.file(name, number)));
-        for path in stale.take_while(|path| is_ours(path)) {
-            fs::remove_file(&path).map_err(|cause| Error::Write { path, cause })?;
+        let files = dispatcher.export(&variants, selection, name, &remark)?;
+        for (number, (settings, _)) in variants.iter().enumerate() {
+            let sample = sample_of(number)?;
+            let Code::Written(kernel) = &sample.code else { unreachable!("all the samples are of one kernel") };
+            let measured = sample.job(&kernel.space.resolve(settings)?)?.stages;
+            let check = ExportCheck {
+                subject: format!("the variant `{}`", selection.name(number, settings)),
+                stages: dispatcher.check(&files, name, selection, number, kernel, measured)?,
+            };
+            verify_export(&sample, environment, &[check])?;
         }
-        Ok(written)
+        // An earlier export may have had more variants.
+        let obsolete = destination.earlier((variants.len()..).map(|number| dispatcher.file(name, number)));
+        destination.publish(&files, &obsolete)
     }
 }

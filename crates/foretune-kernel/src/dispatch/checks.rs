@@ -1,0 +1,144 @@
+//! Runs a dispatching export's own files: its interface against stand-ins for the variants, and then one variant.
+
+use std::path::Path;
+
+use foretune_core::{Body, CFunction, Prepare, Selection, Stages};
+
+use super::{Dispatcher, header_type};
+use crate::arguments::Memory;
+use crate::{ExportedFile, KernelError, UserKernel};
+
+const ENTRY: &str = "ft_harness_prepare";
+
+/// All that the interface needs of CUDA's runtime, so that the host's C compiler can build it.
+const CUDA_TYPES: &str =
+    "typedef enum { cudaSuccess, cudaErrorInvalidValue } cudaError_t;\ntypedef void *cudaStream_t;\n";
+
+impl Dispatcher<'_> {
+    /// Verifies the variant `number` of the export `name` on `sample`, where it was measured as `measured`.
+    ///
+    /// The `prepare` stage calls the exported `prepare` and `run`, and fails unless the variant would get the arguments
+    /// and the launch that were measured. The body is the variant's file in C, and the measured device code in CUDA.
+    pub fn check(
+        &self,
+        files: &[ExportedFile],
+        name: &str,
+        selection: &Selection,
+        number: usize,
+        sample: &UserKernel,
+        measured: Stages,
+    ) -> Result<Stages, KernelError> {
+        let text = |stem: &str, extension| {
+            let path = Path::new(stem).with_extension(extension);
+            files.iter().find(|file| file.path == path).map_or("", |file| &file.text)
+        };
+        let header = text(name, "h").replace("#include <cuda_runtime_api.h>\n", CUDA_TYPES);
+        let interface =
+            text(name, self.program.language().extension()).replace(&format!("#include \"{name}.h\""), &header);
+
+        let mut options = vec![number as i64];
+        options.extend(selection.sizes.iter().map(|size| sample.sizes[size] as i64));
+        let mut body = measured.body;
+        match &mut body {
+            Body::C(function) => {
+                function.entry = format!("{name}_variant{number}");
+                function.source = text(&function.entry, "c").to_owned();
+            }
+            Body::Launches(program) => {
+                for launch in &program.launches {
+                    options.extend(launch.block.iter().copied().map(i64::from));
+                    options.extend(launch.grid.iter().filter_map(|blocks| blocks.parse::<i64>().ok()));
+                    options.push(launch.shared_bytes.unwrap_or(0).into());
+                }
+                let operands = &sample.program()?.problem.operands;
+                let constants = self
+                    .constants()
+                    .filter_map(|constant| operands.iter().find(|operand| operand.name == constant.name));
+                options.extend(constants.map(|operand| operand.bytes() as i64));
+            }
+            Body::Sparse(_) | Body::Blas(_) => unreachable!("a user's kernel calls no vendor's library"),
+        }
+        let function = CFunction {
+            prelude: "".into(),
+            source: interface + &self.harness(name, selection),
+            entry: ENTRY.to_owned(),
+            arguments: self.arguments().iter().map(|argument| argument.name.clone()).collect(),
+            recipe: None,
+        };
+        Ok(Stages { prepare: Some(Prepare { function, options }), body })
+    }
+
+    /// Its options are the variant, the sizes, and for CUDA the launch and the bytes of each constant.
+    fn harness(&self, name: &str, selection: &Selection) -> String {
+        let variants = 0..=selection.next.len();
+        let stand_ins: String = variants.map(|number| self.stand_in(name, number, 1 + selection.sizes.len())).collect();
+        let sizes = Vec::from_iter((1..=selection.sizes.len()).map(|place| format!("ft_options[{place}]"))).join(", ");
+        let passed =
+            self.arguments().iter().enumerate().filter(|(_, argument)| self.formulas.value_of(argument).is_none());
+        let passed = passed.map(|(place, argument)| match argument.is_by_value() {
+            true => format!(", *({} *)arguments[{place}]", header_type(argument.element, true)),
+            false => format!(", arguments[{place}]"),
+        });
+        format!(
+            "
+#include <string.h>
+
+static void *const *ft_measured;
+static const int64_t *ft_options;
+static const char *ft_complaint;
+
+{stand_ins}const char *{ENTRY}(void *const *arguments) {{
+    ft_measured = arguments;
+    ft_options = arguments[{count}];
+    {name}_plan *plan = {name}_prepare({sizes});
+    if (!plan) return \"prepare returned NULL\";
+    plan->variant = (int)ft_options[0];
+    ft_complaint = \"run did not call the variant, or it refused sizes that it was measured at\";
+    if (ft_fits(plan, plan->variant, {sizes})) {name}_run(plan{passed}{stream});
+    {name}_free(plan);
+    return ft_complaint;
+}}
+",
+            count = self.arguments().len(),
+            passed = passed.collect::<String>(),
+            stream = if self.is_cuda() { ", NULL" } else { "" },
+        )
+    }
+
+    /// Takes a variant's place, and compares what it is given with what was measured.
+    fn stand_in(&self, name: &str, number: usize, first_launch_option: usize) -> String {
+        const LAUNCH_OPTIONS: usize = 7;
+        let mut differences = vec![(format!("ft_options[0] != {number}"), "run called another variant".to_owned())];
+        let numbered = || self.arguments().iter().enumerate();
+        let passed = numbered().filter(|(_, argument)| argument.memory != Memory::Constant);
+        for (position, (place, argument)) in passed.enumerate() {
+            let differs = match (argument.is_by_value(), self.is_cuda()) {
+                (true, _) => {
+                    format!("memcmp(ft_arguments[{position}], ft_measured[{place}], {})", argument.element.bytes())
+                }
+                (false, true) => format!("*(void **)ft_arguments[{position}] != ft_measured[{place}]"),
+                (false, false) => format!("ft_arguments[{position}] != ft_measured[{place}]"),
+            };
+            differences.push((differs, format!("argument {} is not the one that was measured", place + 1)));
+        }
+        if self.is_cuda() {
+            let launch = (0..LAUNCH_OPTIONS)
+                .map(|axis| format!("ft_launch[{axis}] != ft_options[{}]", first_launch_option + axis));
+            differences
+                .extend(launch.map(|differs| (differs, "the launch is not the one that was measured".to_owned())));
+            let constants = numbered().filter(|(_, argument)| argument.memory != Memory::Global);
+            for (position, (place, _)) in constants.enumerate() {
+                let bytes = format!("(size_t)ft_options[{}]", first_launch_option + LAUNCH_OPTIONS + position);
+                let differs =
+                    format!("ft_constants[{position}] != ft_measured[{place}] || ft_bytes[{position}] != {bytes}");
+                differences
+                    .push((differs, format!("constant argument {} is not the one that was measured", place + 1)));
+            }
+        }
+        let tests = differences
+            .iter()
+            .map(|(differs, complaint)| format!("    if ({differs}) ft_complaint = \"{complaint}\";\n"));
+        let signature = self.variant_signature(&format!("{name}_variant{number}"));
+        format!("{signature} {{\n    ft_complaint = NULL;\n{}    return 0;\n}}\n\n", tests.collect::<String>())
+    }
+}
