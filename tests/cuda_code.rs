@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
-use foretune_compiler::{Design, Target};
+use foretune_compiler::{Design, Instance, Kernel, Target};
 use foretune_core::{Body, CacheMode, Config, DType, Featurizer, Gpu, GpuLanguage, SeededRng, Stages};
 use foretune_measure::{BenchOptions, Built, Device, Toolchain, Workshop};
 use foretune_tensor::{Pattern, Sparse};
@@ -173,6 +173,21 @@ fn a_matrix_too_wide_for_16_bits_takes_the_variant_with_64_bit_offsets() {
     let cases = [65_536, 65_537].map(|cols| program.case(Input::matrix(cols, [vec![0, cols - 1]], false), &mut rng));
     let variants = program.check(&cases, 1);
     assert!(variants[0].starts_with("tuned") && variants[1].starts_with("general"), "{variants:?}");
+}
+
+#[test]
+fn a_run_in_the_callers_workspace_shares_no_memory_with_another() {
+    const LENGTH: u64 = 9001;
+    let kernel = Kernel::parse("sum.ft", "dense x[N]\noutput total\ntotal = x[i]").unwrap();
+    let sizes = [("N".to_owned(), LENGTH)].into();
+    let instance = Instance::with_ranges(&kernel, DType::F32, &Default::default(), &sizes, &Default::default());
+    let design = Design::new(instance.unwrap(), Target::Gpu(Gpu::baseline(GpuLanguage::Cuda)), None).unwrap();
+    let split = design.space().narrowed(&[], &["pieces > 1".to_owned()]).unwrap().starting_point().unwrap();
+    let sandbox = Sandbox::new();
+    write_export(&sandbox, &design, &split);
+    let mut compiler = sandbox.program("c++".as_ref(), &format!("-std=c++17 {SANITIZED} -DLENGTH={LENGTH} -I. -o sum"));
+    succeeds(compiler.arg("-I").arg(fixture("cuda")).arg(fixture("c/own_workspace.cpp")));
+    succeeds(&mut Command::new(sandbox.path("sum")));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
-use foretune_compiler::{Design, ExportLabel, Instance, Kernel, Target};
+use foretune_compiler::{CompileError, Design, ExportLabel, Instance, Kernel, Target};
 use foretune_core::{Config, DType, Featurizer, SeededRng};
 use foretune_tensor::{Generator, Sparse};
 use rand::RngExt;
@@ -15,11 +15,20 @@ use crate::random_expression::Expression;
 use crate::random_input::Input;
 
 pub fn design_for(expression: &Expression, dtype: DType, target: Target, input: impl Into<Option<Sparse>>) -> Design {
+    try_design_for(expression, dtype, target, input.into()).unwrap()
+}
+
+pub fn try_design_for(
+    expression: &Expression,
+    dtype: DType,
+    target: Target,
+    input: Option<Sparse>,
+) -> Result<Design, CompileError> {
     let kernel = Kernel::parse("test.ft", &expression.text()).unwrap_or_else(|error| panic!("{error}"));
     let sizes = expression.ranged_sizes();
     let instance =
         Instance::with_ranges(&kernel, dtype, &BTreeMap::new(), &sizes, &sizes.keys().cloned().collect()).unwrap();
-    Design::new(instance, target, input.into().as_ref().map(|sparse| (sparse, "pattern"))).unwrap()
+    Design::new(instance, target, input.as_ref().map(|sparse| (sparse, "pattern")))
 }
 
 /// `FORETUNE_TEST_ROUNDS=20` makes the property tests draw twenty times as many programs.
@@ -45,7 +54,7 @@ pub fn generated(text: &str) -> Sparse {
 }
 
 /// The same seeds give the same programs, so a second run of the tests compiles only those that have changed.
-fn cached(compiler: &str) -> Command {
+pub fn cached(compiler: &str) -> Command {
     let mut command = Command::new("ccache");
     command.arg(compiler).env("CCACHE_DIR", compiled("objects")).env("CCACHE_NOHASHDIR", "1");
     command.env("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime");

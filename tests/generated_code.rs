@@ -1,6 +1,7 @@
 //! Seeded property tests: random configurations of random expressions, exported, compiled, and run on awkward matrices.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use foretune_compiler::{Design, Target};
 use foretune_core::{Config, DType, Featurizer, Move, Processor, SeededRng};
@@ -16,6 +17,8 @@ use crate::random_input::Input;
 pub const AS_DOCUMENTED: &str = "-O3 -march=native -fopenmp -Wall -Wextra -Werror";
 pub const SANITIZED: &str = "-O1 -g -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all";
 const MATRICES: usize = 24;
+/// Programs take these types in turns.
+const DTYPES: [DType; 2] = [DType::F32, DType::F64];
 
 /// Code for any vector width must be right on any processor, so the target need not be this machine. Its first cache
 /// is tiny, so that small matrices have several panels.
@@ -26,7 +29,7 @@ fn design(expression: &Expression, dtype: DType, vector_bytes: usize, pattern: i
 }
 
 /// What each program in turn must have, where its space offers it. An odd number, so that each meets both types.
-const MUST_HAVE: [&str; 17] = [
+pub const MUST_HAVE: [&str; 17] = [
     "format == 'csr'",
     "format == 'sell'",
     "format == 'block' and min_fill == 0",
@@ -46,6 +49,14 @@ const MUST_HAVE: [&str; 17] = [
     "stream",
 ];
 
+/// The design of the program with this number, on a matrix whose space may offer what is `wanted`.
+pub fn random_design(expression: &Expression, number: u64, wanted: &str, rng: &mut SeededRng) -> Design {
+    static PATTERNS: LazyLock<[Sparse; 2]> =
+        LazyLock::new(|| ["block:rows=320,block=16,degree=80", "banded:rows=66000,band=4"].map(generated));
+    let pattern = PATTERNS[usize::from(wanted == "delta")].clone();
+    design(expression, DTYPES[number as usize % 2], *[16, 32, 64, 64].choose(rng).unwrap(), pattern)
+}
+
 /// The programs for `turns` passes over [`MUST_HAVE`].
 fn random_exports_match(
     first_seed: u64,
@@ -53,13 +64,12 @@ fn random_exports_match(
     tools: Tools<'_>,
     expression: impl Fn(&mut SeededRng) -> Expression,
 ) {
-    let [narrow, wide] = ["block:rows=320,block=16,degree=80", "banded:rows=66000,band=4"].map(generated);
     let mut programs = 0;
     for (number, wanted) in (0..).zip(MUST_HAVE.iter().cycle().take(MUST_HAVE.len() * (turns * rounds()) as usize)) {
         let mut rng = SeededRng::seed_from_u64((first_seed << 32) + number);
-        let (expression, dtype) = (expression(&mut rng), [DType::F32, DType::F64][number as usize % 2]);
-        let pattern = if *wanted == "delta" { &wide } else { &narrow };
-        let design = design(&expression, dtype, *[16, 32, 64, 64].choose(&mut rng).unwrap(), pattern.clone());
+        let expression = expression(&mut rng);
+        let design = random_design(&expression, number, wanted, &mut rng);
+        let dtype = DTYPES[number as usize % 2];
         let Ok(space) = design.space().narrowed(&[], &[wanted.to_string()]) else { continue };
 
         let program = Program::new(expression, dtype, &design, &space.scatter(&mut rng).unwrap(), tools);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foretune_compiler::{Design, Target};
 use foretune_core::{Config, DType, Featurizer, Gpu, GpuLanguage, Processor, SeededRng, Value};
 use foretune_measure::Built;
+use foretune_tensor::Sparse;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
@@ -34,13 +35,18 @@ pub fn cuda(_: &mut SeededRng) -> Target {
     Target::Gpu(Gpu::baseline(GpuLanguage::Cuda))
 }
 
+/// A sparse operand for the expression, if it has one.
+pub fn input_for(expression: &Expression) -> Option<Sparse> {
+    let inputs =
+        [None, None, Some("uniform:rows=40,cols=300,degree=70"), Some("tensor:rows=20,cols=30,depth=40,degree=70")];
+    inputs[expression.modes].map(generated)
+}
+
 pub fn draw(number: u64, target: fn(&mut SeededRng) -> Target) -> Drawn {
     let mut rng = SeededRng::seed_from_u64(number);
     let (expression, dtype) =
         (Expression::random_nest(number, &mut rng), *[DType::F32, DType::F32, DType::F64].choose(&mut rng).unwrap());
-    let input =
-        [None, None, Some("uniform:rows=40,cols=300,degree=70"), Some("tensor:rows=20,cols=30,depth=40,degree=70")];
-    let design = design_for(&expression, dtype, target(&mut rng), input[expression.modes].map(generated));
+    let design = design_for(&expression, dtype, target(&mut rng), input_for(&expression));
     let config = design.space().scatter(&mut rng).unwrap();
     Drawn { expression, dtype, design, config, rng }
 }
@@ -149,7 +155,7 @@ fn random_configurations_verify_in_a_worker() {
 
 #[test]
 fn random_configurations_verify_on_wgpu() {
-    workers_verify(&with_software_adapter(), "wgpu", 7 << 20);
+    workers_verify(&with_software_adapter(), "wgpu --adapter-limits", 7 << 20);
 }
 
 #[test]

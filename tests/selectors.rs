@@ -76,28 +76,40 @@ fn designs(expression: &Expression, dtype: DType, target: Target, rng: &mut Seed
     })
 }
 
+/// An export with a selector, written as `op` in its sandbox.
+pub struct Drawn {
+    pub sandbox: Sandbox,
+    expression: Expression,
+    dtype: DType,
+    asked: Asked,
+    borders: [usize; LEAVES - 1],
+    selection: Selection,
+}
+
+pub fn random_export(rng: &mut SeededRng, number: u64, target: fn(&mut SeededRng) -> Target) -> Drawn {
+    let ((expression, asked), dtype) = (draw(number, rng), *[DType::F32, DType::F64].choose(rng).unwrap());
+    let designs = designs(&expression, dtype, target(rng), rng);
+    let tuned = designs[1..].iter().map(|own| own.variant(&own.space().scatter(rng).unwrap()));
+    let variants = Vec::from_iter(tuned.chain([designs[0].general_variant(&designs[0].default_config())]).flatten());
+    let borders = [rng.random_range(1..5), rng.random_range(6..18), rng.random_range(19..36)];
+    let tests = borders.iter().enumerate().map(|(leaf, at)| format!("if ({} <= {at}) return {leaf};\n", asked.in_c()));
+    let selection = Selection {
+        sizes: expression.ranged.iter().map(|index| Expression::size_name(*index)).collect(),
+        tree: Some(tests.collect::<String>() + "return 3;\n"),
+        next: (1..LEAVES).map(|later| rng.random_range(later..LEAVES)).collect(),
+    };
+    let (sandbox, label) = (Sandbox::new(), ExportLabel { name: "op", device: "", input: "", isa: Default::default() });
+    for (extension, text) in designs[0].export_variants(&variants, &selection, label).files {
+        sandbox.write(&format!("op.{extension}"), text);
+    }
+    Drawn { sandbox, expression, dtype, asked, borders, selection }
+}
+
 fn every_leaf_matches(first: u64, count: u64, target: fn(&mut SeededRng) -> Target, tools: Tools<'_>) {
     let (mut as_chosen, mut handed_over) = (0, 0);
     for number in first..first + count * rounds() {
         let rng = &mut SeededRng::seed_from_u64(number);
-        let ((expression, asked), dtype) = (draw(number, rng), *[DType::F32, DType::F64].choose(rng).unwrap());
-        let designs = designs(&expression, dtype, target(rng), rng);
-        let tuned = designs[1..].iter().map(|own| own.variant(&own.space().scatter(rng).unwrap()));
-        let variants =
-            Vec::from_iter(tuned.chain([designs[0].general_variant(&designs[0].default_config())]).flatten());
-        let borders = [rng.random_range(1..5), rng.random_range(6..18), rng.random_range(19..36)];
-        let tests =
-            borders.iter().enumerate().map(|(leaf, at)| format!("if ({} <= {at}) return {leaf};\n", asked.in_c()));
-        let selection = Selection {
-            sizes: expression.ranged.iter().map(|index| Expression::size_name(*index)).collect(),
-            tree: Some(tests.collect::<String>() + "return 3;\n"),
-            next: (1..LEAVES).map(|later| rng.random_range(later..LEAVES)).collect(),
-        };
-        let (sandbox, label) =
-            (Sandbox::new(), ExportLabel { name: "op", device: "", input: "", isa: Default::default() });
-        for (extension, text) in designs[0].export_variants(&variants, &selection, label).files {
-            sandbox.write(&format!("op.{extension}"), text);
-        }
+        let Drawn { sandbox, expression, dtype, asked, borders, selection } = random_export(rng, number, target);
         let program = Program::of_export(sandbox, expression.clone(), dtype, tools);
 
         let sides = borders.into_iter().enumerate().flat_map(|(leaf, at)| [(leaf, at), (leaf + 1, at + 1)]);

@@ -3,11 +3,14 @@
 use std::fs;
 use std::process::Command;
 
-use foretune_core::SeededRng;
+use foretune_compiler::{CompileError, Target};
+use foretune_core::{Body, DType, Gpu, GpuLanguage, SeededRng};
+use foretune_measure::WgslRequirements;
 use rand::SeedableRng;
 
-use crate::exported::rounds;
+use crate::exported::{rounds, try_design_for};
 use crate::harness::*;
+use crate::nests;
 use crate::random_expression::Expression;
 use crate::random_input::Input;
 
@@ -37,7 +40,7 @@ fn random_configurations_verify(half: u64) {
         sandbox.write("op.ft", expression.text());
         sandbox.write("a.mtx", if number % 5 == 0 { long_rows } else { Input::awkward(2, &mut rng) }.file().1);
         let report = sandbox.json(&format!(
-            "collect op.ft --input A=a.mtx --device wgpu --samples 10 --sampling uniform --dataset d{number}"
+            "collect op.ft --input A=a.mtx --device wgpu --adapter-limits --samples 10 --sampling uniform --dataset d{number}"
         ));
         assert!(
             report["new_trials"] == 10 && report["failures"] == serde_json::json!([]),
@@ -90,6 +93,75 @@ fn an_export_runs_from_its_files_on_another_matrix_and_a_damaged_one_does_not() 
     assert!(sandbox.run(check).starts_with("The export was verified"));
     sandbox.write("out/spmm.wgsl", sandbox.read("out/spmm.wgsl").replace("= 0.0f", "= 1.0f"));
     assert!(sandbox.error(check).contains("wrong_result"));
+}
+
+#[test]
+fn a_space_keeps_to_the_limits_of_every_adapter_and_an_export_names_those_that_it_needs() {
+    let sandbox = with_software_adapter();
+    let tune = format!("tune spmv --input {SMALL} --device wgpu --fix block_threads=512 --budget 1 --export out");
+    assert!(sandbox.error(&tune).contains("block_threads"));
+    sandbox.run(&format!("{tune} --adapter-limits"));
+    let description: serde_json::Value = serde_json::from_str(&sandbox.read("out/spmv.json")).unwrap();
+    let (limits, module) = (&description["limits"], sandbox.read("out/spmv.wgsl"));
+    assert!(limits["maxComputeInvocationsPerWorkgroup"] == 512 && limits["maxComputeWorkgroupSizeX"] == 512);
+    assert_eq!(limits["maxStorageBuffersPerShaderStage"], module.matches("var<storage").count());
+    assert!(description["features"] == serde_json::json!([]) && module.contains(&format!("requiredLimits: {limits}")));
+
+    // The dense operand has 5000 elements, and every other buffer is tiny.
+    let scalar = description["input_limits"]["maxStorageBufferBindingSize"].as_str().unwrap();
+    let prepare = "spmv_prepare(1, 5000, (int32_t[]){0, 1}, (int32_t[]){7}, (float[]){1})";
+    let main = format!("int main(void) {{ return spmv_scalar({prepare}, \"{scalar}\") != 20000; }}");
+    sandbox.write("main.c", format!("#include \"out/spmv.c\"\n{main}"));
+    succeeds(&mut sandbox.program("cc".as_ref(), "main.c -o main"));
+    succeeds(&mut Command::new(sandbox.path("main")));
+}
+
+#[test]
+fn no_configuration_needs_more_than_the_limits_of_its_space() {
+    let target = Target::Gpu(Gpu::baseline(GpuLanguage::Wgsl));
+    let mut most_bytes = 0;
+    for number in 0..60 * rounds() {
+        let rng = &mut SeededRng::seed_from_u64(number);
+        let expression =
+            if number % 2 == 0 { Expression::random_spmm(rng) } else { Expression::random_nest(number / 2, rng) };
+        let design = match try_design_for(&expression, DType::F32, target, nests::input_for(&expression)) {
+            Err(CompileError::TooManyBuffers { .. }) => continue,
+            design => design.unwrap(),
+        };
+        for config in (0..8).map(|_| design.space().scatter(rng).unwrap()) {
+            let Body::Launches(program) = design.job(&config).unwrap().stages.body else { panic!("it has launches") };
+            let requirements = WgslRequirements::of(&program).unwrap();
+            assert_eq!(requirements.excess(), None, "{}{}", expression.text(), design.space().settings(&config));
+            let storage = requirements.limits.iter().find(|limit| limit.name == "maxComputeWorkgroupStorageSize");
+            most_bytes = storage.unwrap().needed.max(most_bytes);
+        }
+    }
+    assert!(most_bytes > 4096, "{most_bytes}");
+}
+
+const WIDE_KERNEL: &str = "@group(0) @binding(0) var<storage, read_write> y: array<f32>;
+var<workgroup> staged: array<f32, THREADS + 1>;
+@compute @workgroup_size(THREADS) fn fill(@builtin(local_invocation_index) i: u32) {
+    staged[i] = f32(i) + subgroupMax(1.0);
+    if i < 9 { y[i] = staged[i]; }
+}";
+const WIDE_MANIFEST: &str =
+    "source = 'fill.wgsl'\nentry = 'fill'\nparameters.THREADS = [64, 512]\nlaunch = { grid = [1] }
+arguments = [{ name = 'y', type = 'f32', length = 9, access = 'out' }]";
+
+#[test]
+fn a_users_kernel_keeps_to_those_limits_too_and_its_export_names_its_features() {
+    let sandbox = with_software_adapter();
+    sandbox.write("fill.wgsl", WIDE_KERNEL);
+    sandbox.write("kernel.toml", WIDE_MANIFEST);
+    let report = sandbox.json("tune kernel.toml --device wgpu --export out");
+    assert_eq!(outcomes(&report), ["measured", "compile_error"]);
+    assert!(report["trials"][1]["message"].as_str().unwrap().contains("maxComputeInvocationsPerWorkgroup must be 512"));
+    let exported = sandbox.read("out/fill.wgsl");
+    for needed in [r#""maxComputeWorkgroupStorageSize":272"#, r#""maxBufferSize":36"#, r#"Features: ["subgroups"]"#] {
+        assert!(exported.contains(needed), "{exported}");
+    }
+    assert_eq!(outcomes(&sandbox.json("tune kernel.toml --device wgpu --adapter-limits")), ["measured"]);
 }
 
 #[test]
