@@ -4,8 +4,8 @@
 
 use std::process::Command;
 
-use foretune_compiler::Target;
-use foretune_core::{DType, Gpu, GpuLanguage, SeededRng};
+use foretune_compiler::{Design, Instance, Kernel, Target};
+use foretune_core::{DType, Gpu, GpuLanguage, Processor, SeededRng};
 use rand::SeedableRng;
 
 use crate::export_files::{DISPATCH_SCALE, with_scale};
@@ -71,6 +71,21 @@ fn every_built_in_kernel() {
         }
     }
     builds.were_clean();
+}
+
+/// gcc specialises the function that loads a part of a vector, and a pragma does not reach its warning about that copy.
+#[test]
+fn vectors_that_are_wider_than_the_processors() {
+    let sandbox = Sandbox::new();
+    let kernel = Kernel::parse("conv2d.ft", include_str!("../kernels/conv2d.ft")).unwrap();
+    let instance =
+        Instance::with_ranges(&kernel, DType::F32, &Default::default(), &Default::default(), &Default::default());
+    let processor =
+        Processor { vector_bytes: 64, vector_registers: 32, l1_bytes: 48 << 10, l2_bytes: 1 << 20, l3_bytes: 32 << 20 };
+    let design = Design::new(instance.unwrap(), Target::Cpu { processor, threads: 2 }, None).unwrap();
+    write_export(&sandbox, &design, &design.default_config());
+    assert!(sandbox.read("op.c").contains("= ft_load_part16("));
+    succeeds(cached("gcc").args(STRICT).args(["-O3", "-c", "op.c"]).current_dir(sandbox.path(".")));
 }
 
 #[test]

@@ -7,8 +7,8 @@
 #else
 #define FT_JOIN(whole, part, low, high, ...) return (union { part halves[2]; whole joined; }){{low, high}}.joined
 #endif
-FT_HELPER ft_v8 ft_join8(ft_v4 low, ft_v4 high) { FT_JOIN(ft_v8, ft_v4, low, high, 0, 1, 2, 3, 4, 5, 6, 7); }
-FT_HELPER ft_v16 ft_join16(ft_v8 low, ft_v8 high) {
+FT_HELPER8 ft_v8 ft_join8(ft_v4 low, ft_v4 high) { FT_JOIN(ft_v8, ft_v4, low, high, 0, 1, 2, 3, 4, 5, 6, 7); }
+FT_HELPER16 ft_v16 ft_join16(ft_v8 low, ft_v8 high) {
     FT_JOIN(ft_v16, ft_v8, low, high, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
 }
 
@@ -20,12 +20,12 @@ FT_HELPER uint64_t ft_word(const void *at) {
 }
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
-FT_HELPER ft_v4 ft_gather4_u16(const ft_real *x, const uint16_t *index) {
+FT_HELPER4 ft_v4 ft_gather4_u16(const ft_real *x, const uint16_t *index) {
     uint32_t low = (uint32_t)ft_word(index), high = (uint32_t)(ft_word(index) >> 32);
     return (ft_v4){x[(uint16_t)low], x[low >> 16], x[(uint16_t)high], x[high >> 16]};
 }
 
-FT_HELPER ft_v4 ft_gather4_i32(const ft_real *x, const int32_t *index) {
+FT_HELPER4 ft_v4 ft_gather4_i32(const ft_real *x, const int32_t *index) {
     uint64_t low = ft_word(index), high = ft_word(index + 2);
     return (ft_v4){x[(uint32_t)low], x[low >> 32], x[(uint32_t)high], x[high >> 32]};
 }
@@ -36,10 +36,10 @@ FT_HELPER ft_v4 ft_gather4_i32(const ft_real *x, const int32_t *index) {
 
 /* Four at a time, or the indices of a wider vector would all be held at once and spill. */
 #define FT_WIDER_GATHERS(kind, type)                                                     \
-    FT_HELPER ft_v8 ft_gather8_##kind(const ft_real *x, const type *index) {             \
+    FT_HELPER8 ft_v8 ft_gather8_##kind(const ft_real *x, const type *index) {            \
         return ft_join8(ft_gather4_##kind(x, index), ft_gather4_##kind(x, index + 4));   \
     }                                                                                    \
-    FT_HELPER ft_v16 ft_gather16_##kind(const ft_real *x, const type *index) {           \
+    FT_HELPER16 ft_v16 ft_gather16_##kind(const ft_real *x, const type *index) {         \
         return ft_join16(ft_gather8_##kind(x, index), ft_gather8_##kind(x, index + 8));  \
     }
 FT_WIDER_GATHERS(u16, uint16_t)
@@ -63,7 +63,7 @@ FT_WIDER_GATHERS(i32, int32_t)
     return span == n ? __builtin_shuffle(halves[0], order) : __builtin_shuffle(halves[0], halves[1], order)
 #endif
 #define FT_PERMUTE(n) \
-    FT_HELPER ft_v##n ft_permute##n(const ft_real *window, int span, const uint8_t *picks) { FT_SHUFFLE(n); }
+    FT_HELPER##n ft_v##n ft_permute##n(const ft_real *window, int span, const uint8_t *picks) { FT_SHUFFLE(n); }
 FT_PERMUTE(2)
 FT_PERMUTE(4)
 FT_PERMUTE(8)
@@ -83,10 +83,10 @@ FT_PERMUTE(16)
 #define FT_GATHER_TEXT(mask, result) "vgatherdpd " mask "(%[x], %[offsets], 8), %[found]" result
 #endif
 #define FT_GATHER_PLAIN(n, kind, type) \
-    FT_HELPER ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) { return ft_gather##n##_##kind(x, index); }
+    FT_HELPER##n ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) { return ft_gather##n##_##kind(x, index); }
 #ifdef __AVX2__
 #define FT_GATHER32(n, kind, type)                                                                          \
-    FT_HELPER ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {                 \
+    FT_HELPER##n ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {              \
         FT_GATHER_INDICES(n, type);                                                                         \
         ft_v##n mask = (ft_v##n)(found == found);                                                           \
         __asm__(FT_GATHER_TEXT("%[mask], ", "") : [found] "+&x"(found), [mask] "+&x"(mask) : FT_READS(x), [offsets] "x"(offsets)); \
@@ -97,7 +97,7 @@ FT_PERMUTE(16)
 #endif
 #ifdef __AVX512F__
 #define FT_GATHER64(n, kind, type)                                                                          \
-    FT_HELPER ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {                 \
+    FT_HELPER##n ft_v##n ft_hardware_gather##n##_##kind(const ft_real *x, const type *index) {              \
         FT_GATHER_INDICES(n, type);                                                                         \
         uint16_t mask = 0xffff;                                                                             \
         __asm__(FT_GATHER_TEXT("", "%{%[mask]%}") : [found] "+&v"(found), [mask] "+Yk"(mask) : FT_READS(x), [offsets] "v"(offsets)); \

@@ -65,22 +65,22 @@ typedef long long ft_sign;
 
 #define FT_PARTS(n, bytes, kind)                                                                                    \
     typedef ft_sign ft_mask##n __attribute__((vector_size(bytes)));                                                 \
-    FT_HELPER ft_mask##n ft_between##n(int from, int to) {                                                          \
+    FT_HELPER##n ft_mask##n ft_between##n(int from, int to) {                                                       \
         ft_mask##n lane = {FT_UP##n(0, 1)};                                                                         \
         return (ft_mask##n)((lane >= from) & (lane < to));                                                          \
     }                                                                                                               \
     /* Lanes `first` to before `end` of the vector at `offset`, which may start before the array, and zeros. */     \
-    FT_HELPER ft_v##n ft_load_part##n(const ft_real *array, int64_t offset, int64_t first, int64_t end) {           \
+    FT_HELPER##n ft_v##n ft_load_part##n(const ft_real *array, int64_t offset, int64_t first, int64_t end) {        \
         const ft_real *at = (const ft_real *)((uintptr_t)array + (uintptr_t)offset * sizeof(ft_real));              \
         int from = ft_clamp(first, n), to = ft_clamp(end, n);                                                       \
         FT_LOAD##bytes(n, kind);                                                                                    \
     }                                                                                                               \
-    FT_HELPER void ft_store_part##n(ft_real *at, ft_v##n v, int64_t end) {                                          \
+    FT_HELPER##n void ft_store_part##n(ft_real *at, ft_v##n v, int64_t end) {                                       \
         int to = ft_clamp(end, n);                                                                                  \
         FT_STORE##bytes(n, kind);                                                                                   \
     }                                                                                                               \
     /* Zeros the later lanes by their bits, whatever they hold. */                                                  \
-    FT_HELPER ft_v##n ft_keep##n(ft_v##n v, int64_t end) { return (ft_v##n)((ft_mask##n)v & ft_between##n(0, ft_clamp(end, n))); } \
-    FT_HELPER ft_v##n ft_evens##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(0, 2)); }                \
-    FT_HELPER ft_v##n ft_odds##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(1, 2)); }
+    FT_HELPER##n ft_v##n ft_keep##n(ft_v##n v, int64_t end) { return (ft_v##n)((ft_mask##n)v & ft_between##n(0, ft_clamp(end, n))); } \
+    FT_HELPER##n ft_v##n ft_evens##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(0, 2)); }             \
+    FT_HELPER##n ft_v##n ft_odds##n(ft_v##n a, ft_v##n b) { return FT_TAKE(n, a, b, FT_UP##n(1, 2)); }
 FT_FOR_WIDTHS(FT_PARTS)

@@ -7,19 +7,41 @@ typedef ft_real ft_v4 FT_VECTOR(4);
 typedef ft_real ft_v8 FT_VECTOR(8);
 typedef ft_real ft_v16 FT_VECTOR(16);
 
+/* FT_HELPERn begins a function on vectors of n lanes. Where the processor lacks those it is always inlined, because gcc
+   warns about the calling convention of each specialised copy that it makes, and the pragma does not cover them. */
+#ifdef __AVX__
+#define FT_HELPER_32_BYTES FT_HELPER
+#else
+#define FT_HELPER_32_BYTES FT_HELPER __attribute__((always_inline))
+#endif
+#ifdef __AVX512F__
+#define FT_HELPER_64_BYTES FT_HELPER
+#else
+#define FT_HELPER_64_BYTES FT_HELPER __attribute__((always_inline))
+#endif
+#define FT_HELPER2 FT_HELPER
+#if FT_REAL_BYTES == 4
+#define FT_HELPER4 FT_HELPER
+#define FT_HELPER8 FT_HELPER_32_BYTES
+#else
+#define FT_HELPER4 FT_HELPER_32_BYTES
+#define FT_HELPER8 FT_HELPER_64_BYTES
+#endif
+#define FT_HELPER16 FT_HELPER_64_BYTES
+
 FT_HELPER ft_real ft_sum2(ft_v2 v) { return v[0] + v[1]; }
 
-FT_HELPER ft_real ft_sum4(ft_v4 v) {
+FT_HELPER4 ft_real ft_sum4(ft_v4 v) {
     v += (ft_v4){v[2], v[3], v[2], v[3]};
     return v[0] + v[1];
 }
 
-FT_HELPER ft_real ft_sum8(ft_v8 v) {
+FT_HELPER8 ft_real ft_sum8(ft_v8 v) {
     union { ft_v8 whole; ft_v4 half[2]; } parts = {v};
     return ft_sum4(parts.half[0] + parts.half[1]);
 }
 
-FT_HELPER ft_real ft_sum16(ft_v16 v) {
+FT_HELPER16 ft_real ft_sum16(ft_v16 v) {
     union { ft_v16 whole; ft_v8 half[2]; } parts = {v};
     return ft_sum8(parts.half[0] + parts.half[1]);
 }
