@@ -5,7 +5,9 @@ static inline void add_rows(float *y, const float *a, const float *x, int rows, 
     long k = 0;
     for (; k + LANES <= n; k += LANES)
         for (int row = 0; row < rows; row++)
+#ifdef _OPENMP
 #pragma omp simd
+#endif
             for (int lane = 0; lane < LANES; lane++) sums[row][lane] += a[row * n + k + lane] * x[k + lane];
     for (int row = 0; row < rows; row++) {
         float sum = 0;
@@ -16,7 +18,9 @@ static inline void add_rows(float *y, const float *a, const float *x, int rows, 
 }
 
 void matvec(float *y, const float *a, const float *x, int m, int n) {
+#ifdef _OPENMP
 #pragma omp parallel for schedule(SCHEDULE)
+#endif
     for (long first = 0; first < m; first += ROWS) {
         if (first + ROWS <= m) add_rows(y + first, a + first * n, x, ROWS, n);
         else add_rows(y + first, a + first * n, x, m - first, n);

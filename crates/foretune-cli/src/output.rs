@@ -147,3 +147,12 @@ pub fn caveat(model: Option<&Model>, is_open: bool, workload: &Workload) -> Stri
         ),
     }
 }
+
+pub fn note_backups(backups: &[std::path::PathBuf]) {
+    for backup in backups {
+        note(format!(
+            "An earlier export had no checksum and may have been edited, so it is kept as {}",
+            backup.display()
+        ));
+    }
+}

@@ -50,6 +50,7 @@ impl Work {
             cache: self.cache,
             fixed: self.fix.clone(),
             conditions: self.conditions.clone(),
+            adapter_limits: self.adapter_limits,
         }
     }
 

@@ -28,8 +28,12 @@ impl Selection {
 
     /// The head of a loop whose `variant` begins at the tree's choice, and goes on to the general one.
     pub fn attempts(&self, arguments: &str) -> [String; 2] {
+        self.attempts_from(&if self.tree.is_some() { format!("ft_choose({arguments})") } else { "0".to_owned() })
+    }
+
+    /// The same loop, beginning at the variant that the C expression `first` gives.
+    pub fn attempts_from(&self, first: &str) -> [String; 2] {
         let next: String = self.next.iter().map(|number| format!("{number}, ")).collect();
-        let first = if self.tree.is_some() { format!("ft_choose({arguments})") } else { "0".to_owned() };
         [
             format!("static const int next[] = {{{next}-1}}; /* Where an input goes that a variant does not fit. */"),
             format!("for (int variant = {first}; variant >= 0 && plan->variant < 0; variant = next[variant]) {{"),

@@ -33,6 +33,7 @@ pub use farm::{Access, Details, Farm, FarmError, Notice, WorkerCache, WorkerOpti
 pub use protocol::{Forfeit, Race, Side};
 pub use rig::{Entered, Entrance, Rig};
 pub use toolchain::Toolchain;
+pub use webgpu::{WgslLimit, WgslRequirements};
 pub use worker::serve;
 pub use workshop::{Built, Workshop};
 

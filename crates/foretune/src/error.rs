@@ -82,6 +82,16 @@ pub enum Error {
     Name(String),
     #[error("{0} was not written by Foretune, so it is left alone; choose another folder, or another --name")]
     WouldOverwrite(PathBuf),
+    #[error(
+        "{0} has been edited since it was exported, so it is left alone; move it, or choose another folder or --name"
+    )]
+    EditedExport(PathBuf),
+    #[error("{conflict}\nThat happened during the run, so the new export was written to {folder}")]
+    ExportDiverted { conflict: Box<Error>, folder: PathBuf },
+    #[error(
+        "nothing was exported, because {subject} ended with {failure}\nThe trials are stored, and --where can keep that configuration out"
+    )]
+    ExportFailed { subject: String, failure: foretune_core::Failure },
     #[error("no configuration gave a verified result{}", .0.iter().map(|count| format!("\n  {count}")).collect::<String>())]
     NothingVerified(Vec<FailureCount>),
     #[error("the search stopped before any configuration was measured")]

@@ -69,7 +69,7 @@ pub use compare::{Bound, Comparison};
 pub use dispatch::{DispatchOptions, DispatchReport, Node, Rejected, SampleReport, Slowdown, VariantReport, dispatch};
 pub use environment::{Environment, default_cache_folder, default_dataset, own_worker};
 pub use error::Error;
-pub use export::Destination;
+pub use export::{Destination, Exported};
 pub use finals::{Finalist, Speedup};
 pub use foretune_compiler::{Coarsening, Declaration, Factor, Role, Throughput};
 pub use foretune_core::{

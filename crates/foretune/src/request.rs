@@ -35,6 +35,8 @@ pub struct Request {
     /// Parameters with the one value that each may have, and further constraints. Both narrow the space.
     pub fixed: Vec<(String, String)>,
     pub conditions: Vec<String>,
+    /// On WebGPU, use this adapter's own limits, and not only those that every adapter has.
+    pub adapter_limits: bool,
 }
 
 impl Request {
@@ -169,7 +171,8 @@ impl Resolved<'_> {
         let threads = self.request.threads_on(device);
         let target = match device.info.hardware {
             Hardware::Cpu(processor) => Target::Cpu { processor, threads },
-            Hardware::Gpu(gpu) => Target::Gpu(gpu),
+            Hardware::Gpu(gpu) if self.request.adapter_limits => Target::Gpu(gpu),
+            Hardware::Gpu(gpu) => Target::Gpu(crate::export::webgpu::with_default_limits(gpu)),
             Hardware::Unknown {} => return Err(Error::OnlyRecorded(device.info.name.clone())),
         };
         // Code that takes its sizes has other times, and another control.

@@ -97,6 +97,8 @@ pub struct TuneReport {
     pub stop_reason: StopReason,
     pub search_time: Duration,
     pub finals_time: Duration,
+    /// Where an export of the winner is verified.
+    pub(crate) environment: Environment,
 }
 
 impl TuneReport {
@@ -163,6 +165,7 @@ pub fn tune(
         stop_reason,
         search_time,
         finals_time,
+        environment: environment.clone(),
     })
 }
 

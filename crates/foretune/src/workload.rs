@@ -33,6 +33,7 @@ pub struct Workload {
     pub(crate) space: Space,
     pub(crate) default: Config,
     pub(crate) is_narrowed: bool,
+    pub(crate) adapter_limits: bool,
 }
 
 impl Code {
@@ -73,6 +74,7 @@ impl Workload {
             space,
             default,
             is_narrowed,
+            adapter_limits: request.adapter_limits,
         })
     }
 
@@ -122,7 +124,10 @@ impl Workload {
     pub(crate) fn job(&self, config: &Config) -> Result<Job, Error> {
         Ok(match &self.code {
             Code::Generated(design) => design.job(config)?,
-            Code::Written(kernel) => kernel.program()?.job(&kernel.space, config)?,
+            Code::Written(kernel) => {
+                let job = kernel.program()?.job(&kernel.space, config)?;
+                if self.adapter_limits { job } else { crate::export::webgpu::refusing_excess(job) }
+            }
         })
     }
 

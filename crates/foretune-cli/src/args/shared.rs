@@ -57,6 +57,9 @@ pub struct Work {
     /// Keep only the configurations that meet a condition, such as 'unroll <= 4'; for dispatch, also the sizes, as in 'M * N <= 1e6'
     #[arg(long = "where", value_name = "EXPR")]
     pub conditions: Vec<String>,
+    /// On wgpu, use this adapter's own limits on workgroups and bindings [default: those that every WebGPU adapter has]
+    #[arg(long)]
+    pub adapter_limits: bool,
     /// Leave out generated schedules whose results vary from run to run; at present none does
     #[arg(long)]
     pub deterministic: bool,

@@ -4,7 +4,7 @@ use foretune::{DeviceChoice, DispatchOptions, DispatchReport, Event, Learned, No
 use serde_json::json;
 
 use crate::args::Dispatch;
-use crate::output::{caveat, drawing_on, headline, merge, note, print, print_json, table};
+use crate::output::{caveat, drawing_on, headline, merge, note, note_backups, print, print_json, table};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -72,6 +72,7 @@ pub fn dispatch(
     drop(bar);
     let report = report.map_err(|error| if error.is_interruption() { Error::Interrupted } else { error.into() })?;
 
+    note_backups(&report.backups);
     let seconds = started.elapsed().as_secs_f64();
     if !work.format.json {
         return Ok(print(summary(&report, seconds))?);

@@ -1,13 +1,15 @@
 use std::path::PathBuf;
 
 use foretune::{
-    Bound, Destination, Event, Finalist, Learned, StopReason, Timer, TuneOptions, TuneReport, Verification, Workload,
-    count_failures,
+    Bound, Destination, Event, Exported, Finalist, Learned, StopReason, Timer, TuneOptions, TuneReport, Verification,
+    Workload, count_failures,
 };
 use serde_json::json;
 
 use crate::args::Tune;
-use crate::output::{caveat, drawing_on, gaps, headline, print, print_json, table, time, trial_json, workload_json};
+use crate::output::{
+    caveat, drawing_on, gaps, headline, note_backups, print, print_json, table, time, trial_json, workload_json,
+};
 use crate::progress::{self, note_above};
 use crate::{Error, setup};
 
@@ -74,11 +76,14 @@ pub fn tune(
         _ => {}
     })?;
     drop(bar);
-    let files =
-        destination.as_ref().map(|destination| destination.write(&workload, &report)).transpose()?.unwrap_or_default();
+    // The tuning's result is printed even where its export fails.
+    let exported = destination.map(|destination| destination.export(&workload, &report)).transpose();
+    let Exported { files, backups } = exported.as_ref().ok().cloned().flatten().unwrap_or_default();
+    note_backups(&backups);
 
     if !work.format.json {
-        return Ok(print(summary(&workload, &report, calls.get(), &files))?);
+        print(summary(&workload, &report, calls.get(), &files))?;
+        return Ok(exported.map(drop)?);
     }
     let fields = json!({
         "default": report.default,
@@ -106,7 +111,8 @@ pub fn tune(
         "arrays": workload.array_shapes().map(|all| Vec::from_iter(all.iter().map(|(name, shape)| json!({"name": name, "shape": shape})))),
         "exported": files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
-    Ok(print_json(&workload_json(&workload, fields))?)
+    print_json(&workload_json(&workload, fields))?;
+    Ok(exported.map(drop)?)
 }
 
 pub fn explain(reason: StopReason) -> &'static str {

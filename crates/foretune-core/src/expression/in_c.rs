@@ -15,14 +15,15 @@ pub enum Binding {
 impl Expression {
     /// What [`Self::in_c`] calls. It is valid C++ too, and needs `stdint.h`.
     pub const C_SUPPORT: &str = "/* Python's arithmetic. A division by zero sets `undefined`. */
-static inline int64_t ft_whole(double a) { return a > 9e18 ? INT64_MAX : a < -9e18 ? INT64_MIN : (int64_t)a; }
-static inline double ft_floor(double a) { return (double)ft_whole(a) - (a < (double)ft_whole(a)); }
-static inline double ft_divide(double a, double b, int *undefined) { return b == 0 ? *undefined = 1 : a / b; }
-static inline double ft_remainder(double a, double b, int *undefined) { return a - b * ft_floor(ft_divide(a, b, undefined)); }
-static inline double ft_power(double a, int n) { return n ? a * ft_power(a, n - 1) : 1; }
-static inline double ft_least(double a, double b) { return b < a ? b : a; }
-static inline double ft_most(double a, double b) { return b > a ? b : a; }
-static inline double ft_absolute(double a) { return a < 0 ? -a : a; }
+#define FT_HELPER static inline __attribute__((unused))
+FT_HELPER int64_t ft_whole(double a) { return a > 9e18 ? INT64_MAX : a < -9e18 ? INT64_MIN : (int64_t)a; }
+FT_HELPER double ft_floor(double a) { return (double)ft_whole(a) - (a < (double)ft_whole(a)); }
+FT_HELPER double ft_divide(double a, double b, int *undefined) { return b == 0 ? *undefined = 1 : a / b; }
+FT_HELPER double ft_remainder(double a, double b, int *undefined) { return a - b * ft_floor(ft_divide(a, b, undefined)); }
+FT_HELPER double ft_power(double a, int n) { return n ? a * ft_power(a, n - 1) : 1; }
+FT_HELPER double ft_least(double a, double b) { return b < a ? b : a; }
+FT_HELPER double ft_most(double a, double b) { return b > a ? b : a; }
+FT_HELPER double ft_absolute(double a) { return a < 0 ? -a : a; }
 ";
 
     /// There is a binding for each parameter. The text needs an `int undefined` in its scope.

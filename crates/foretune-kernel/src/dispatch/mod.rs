@@ -3,6 +3,7 @@
 //! Each variant is a file of its own, as it was when it was measured. `formulas` turns the constraints, the launch and
 //! the scalars into C, `variant` writes those files, and this one the interface.
 
+mod checks;
 mod formulas;
 mod variant;
 
@@ -118,6 +119,12 @@ impl<'a> Dispatcher<'a> {
     fn header(&self, name: &str, opening: &str, selection: &Selection) -> String {
         let [prepare, run] = self.signatures(name, selection);
         let runtime = if self.is_cuda() { "#include <cuda_runtime_api.h>\n" } else { "" };
+        let sharing = match self.constants().next() {
+            Some(_) => {
+                "\n * It copies to constant memory, which all plans share, so no two runs may overlap on one device."
+            }
+            None => "\n * It only reads the plan, so calls may overlap as far as the kernel's own code allows.",
+        };
         format!(
             "{opening}
 #ifndef FORETUNE_{name}_H
@@ -134,7 +141,7 @@ typedef struct {name}_plan {name}_plan;
 /* Returns NULL where the sizes meet no variant's constraints. */
 {prepare};
 
-/* Takes the kernel's arguments in their order, but for the scalars that follow from the sizes. */
+/* Takes the kernel's arguments in their order, but for the scalars that follow from the sizes.{sharing} */
 {run};
 
 const char *{name}_variant(const {name}_plan *plan);

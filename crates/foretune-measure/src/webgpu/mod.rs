@@ -2,6 +2,7 @@
 
 mod context;
 mod executor;
+mod requirements;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use foretune_core::{AdapterAddress, AdapterClass, Failure, FailureKind, Gpu, Gpu
 use wgpu::naga;
 
 pub(crate) use self::executor::WgpuExecutor;
+pub use self::requirements::{WgslLimit, WgslRequirements};
 use crate::device::Address;
 use crate::{Device, DeviceError};
 

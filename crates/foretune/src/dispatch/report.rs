@@ -34,6 +34,9 @@ pub struct DispatchReport {
     /// The files that were written.
     #[serde(skip)]
     pub files: Vec<PathBuf>,
+    /// See [`Exported::backups`](crate::Exported::backups).
+    #[serde(skip)]
+    pub backups: Vec<PathBuf>,
 }
 
 /// One configuration in the export.

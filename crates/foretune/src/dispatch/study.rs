@@ -15,7 +15,7 @@ use crate::finals::no_winner;
 use crate::prior::{Setting, learn};
 use crate::run::Run;
 use crate::tune::{reusable, search};
-use crate::{Environment, Error, Event, StopReason, TuneOptions, Workload, count_failures};
+use crate::{Environment, Error, Event, Exported, StopReason, TuneOptions, Workload, count_failures};
 
 /// The samples so far, and all that is known of them.
 pub(super) struct Study<'a> {
@@ -196,8 +196,15 @@ impl<'a> Study<'a> {
         let variants = Vec::from_iter(choice.variants.iter().map(|own| &self.contest.candidates[candidates[*own]]));
         let tree = Some(choice.tree.in_c(&table.traits[0], 1));
         let selection = Selection { sizes: self.sizes.clone(), tree, next: choice.next.clone() };
-        let files = exporter.write(&variants, &selection, &self.describe(), self.environment)?;
-        Ok(DispatchReport { files, ..self.report(&table, &candidates, choice) })
+        // Each variant is verified on the sample that suits it best.
+        let sample_of = |number: usize| {
+            let slowdowns = table.slowdowns.iter().map(|row| row[choice.variants[number]].unwrap_or(f64::INFINITY));
+            let best = self.samples.iter().zip(slowdowns).min_by(|a, b| a.1.total_cmp(&b.1));
+            self.sampler.load(best.expect("a study has samples").0)
+        };
+        let Exported { files, backups } =
+            exporter.write(&variants, &selection, &self.describe(), &sample_of, self.environment)?;
+        Ok(DispatchReport { files, backups, ..self.report(&table, &candidates, choice) })
     }
 
     /// For the export's opening comment.
@@ -254,6 +261,7 @@ impl<'a> Study<'a> {
             stored_trials: self.stored_trials,
             new_timings: self.contest.new_timings,
             files: Vec::new(),
+            backups: Vec::new(),
         }
     }
 }
