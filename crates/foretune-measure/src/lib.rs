@@ -38,6 +38,7 @@ pub use farm::{
 pub use protocol::{Forfeit, Race, RaceOptions, Side};
 pub use rig::{Entered, Entrance, Rig};
 pub use toolchain::Toolchain;
+pub use webgpu::{WgslLimit, WgslRequirements};
 pub use worker::serve;
 pub use workshop::{Built, Workshop};
 

@@ -73,7 +73,7 @@ pub use dispatch::{DispatchOptions, DispatchReport, Node, Rejected, SampleReport
 pub use disturbed::discard_disturbed;
 pub use environment::{Environment, default_cache_folder, default_dataset, own_worker};
 pub use error::Error;
-pub use export::Destination;
+pub use export::{Destination, Exported};
 pub use finals::{Finalist, Speedup};
 pub use foretune_compiler::{Coarsening, Declaration, Factor, Role, Throughput};
 pub use foretune_core::{

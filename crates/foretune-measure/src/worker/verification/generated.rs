@@ -65,7 +65,7 @@ impl Verifier for GeneratedVerifier {
         let Some(runs) = &self.further else { return Ok(()) };
         let unscaled = match &candidate.unscaled {
             Some(body) => Some(runner.plan(body, runner.pack(candidate)?)?),
-            // A vendor's library has no such form. It is only compared with, and never exported.
+            // A vendor's library has no such form, nor has an export's file, whose loops were checked as a candidate.
             None if runs.are_unscaled => return Ok(()),
             None => None,
         };
