@@ -75,7 +75,10 @@ def run(arguments: list[str], environment: dict[str, str], watch_memory: bool = 
             notes.seek(0)
             raise SystemExit(notes.read().decode())
         output.seek(0)
-        return {**json.load(output), "wall_s": time.monotonic() - started, "peak_bytes": peak}
+        report = {**json.load(output), "wall_s": time.monotonic() - started, "peak_bytes": peak}
+    if report.get("disturbance"):
+        raise SystemExit(f"The machine is too busy for a benchmark: {report['disturbance']}")
+    return report
 
 
 def speed() -> None:

@@ -67,7 +67,7 @@ fn a_tune_with_no_clean_sample_claims_nothing_stores_nothing_and_keeps_the_defau
     sandbox.write("busy", "");
     let report = sandbox.json(WATCHFUL_TUNE);
     assert!(
-        claims_no_figure(&report) && report["stop_reason"] == "disturbed" && report["disturbed"] == 2,
+        claims_no_figure(&report) && report["stop_reason"] == "disturbed" && report["disturbed"] == 3,
         "{report:#}"
     );
     assert!(outcomes(&report).is_empty() && sandbox.trials().is_empty());
@@ -121,6 +121,30 @@ fn every_finalist_of_a_slow_kernel_runs() {
     sandbox.run("tune kernel.toml --threads 1 --dataset rewritten");
     let trials = dataset.read().unwrap().trials;
     assert!(trials.iter().all(|trial| trial.outcome.timing().unwrap().remeasured_at_ms.is_some()), "{trials:#?}");
+}
+
+#[test]
+fn a_candidate_that_was_passed_over_is_tried_again_before_the_space_counts_as_used_up() {
+    let mut sandbox = with_costs("100, 200");
+    // The compiler is killed for as long as one build of the second configuration tries.
+    let kill = "for word; do case $word in *.c) grep -q 'COST 200' $word && for n in 1 2 3; do mkdir kill$n 2>/dev/null && kill -9 $$; done;; esac; done";
+    sandbox.write("cc.sh", format!("{kill}\nexec cc \"$@\"\n"));
+    sandbox.set("CC", format!("sh {}", sandbox.path("cc.sh").display()));
+    let report = sandbox.json("tune kernel.toml --threads 1");
+    assert!(report["disturbed"] == 1 && report["stop_reason"] == "space_exhausted", "{report:#}");
+    assert_eq!(outcomes(&report), ["measured"; 2]);
+}
+
+#[test]
+fn a_clean_record_replaces_a_disturbed_one_of_the_same_id() {
+    let sandbox = with_costs("100");
+    let dataset = rewritten(&sandbox, |_| Timing { interference: Some(0.5), ..Timing::single(9.0, 1.0) });
+    let mut records = dataset.read().unwrap();
+    records.trials[0].outcome = Outcome::Measured(Timing { interference: Some(0.0), ..Timing::single(1.0, 1.0) });
+    records.trials[0].recorded_at_ms += 1;
+    assert_eq!([dataset.add(&records).unwrap(), dataset.add(&records).unwrap()], [1, 0]);
+    dataset.compact().unwrap();
+    assert_eq!(dataset.read().unwrap().trials, records.trials);
 }
 
 #[test]
@@ -197,6 +221,13 @@ fn what_the_machine_did_to_stored_trials_is_not_trained_on() {
         Trial { id: format!("{number}"), settings, outcome, ..trial.clone() }
     };
     records.trials = (0..).zip(sound.chain(spoiled)).map(numbered).collect();
+    let misjudged = Outcome::Failed(FailureKind::WrongResult.because("an earlier tolerance was too tight"));
+    records.trials.push(Trial {
+        id: "earlier".into(),
+        outcome: misjudged,
+        recorded_at_ms: 1,
+        ..records.trials[0].clone()
+    });
     Dataset::at(sandbox.path("mixed")).add(&records).unwrap();
     assert_eq!(sandbox.json("train mixed --output model --rounds 1 --max-interference 0.1")["trials"], 40);
 }

@@ -53,18 +53,26 @@ fn binaries(sandbox: &Sandbox) -> Vec<PathBuf> {
 }
 
 #[test]
-fn a_compiler_that_the_machine_stops_ends_the_run_and_stores_no_failure() {
+fn a_compiler_that_the_machine_stops_is_named_and_stores_no_failure() {
     let mut sandbox = with_kernel();
     for (commands, cause) in [
-        ("ulimit -v 20000", "the compiler ran out of memory"),
         ("ulimit -f 100", "the limit on file sizes"),
-        ("kill -9 $$", "the compiler was killed"),
-        ("echo 'cc: fatal error: Killed signal terminated program cc1' >&2; exit 1", "the compiler was killed"),
-        ("echo 'k.c:1:1: warning: unused' >&2; exit 137", "the compiler was killed"),
         ("yes 'k.c:1:1: warning: unused' | head -40 >&2; echo 'ld: Disk quota exceeded' >&2; exit 1", "disk quota"),
     ] {
         before_compiling(&mut sandbox, commands);
         assert_ends_with_cause(&sandbox, sandbox.command(TUNE).output().unwrap(), cause);
+    }
+    // One source that takes too much memory costs only its own configuration.
+    for (commands, cause) in [
+        ("ulimit -v 20000", "the compiler ran out of memory"),
+        ("kill -9 $$", "the compiler was killed"),
+        ("echo 'cc: fatal error: Killed signal terminated program cc1' >&2; exit 1", "the compiler was killed"),
+        ("echo 'k.c:1:1: warning: unused' >&2; exit 137", "the compiler was killed"),
+    ] {
+        before_compiling(&mut sandbox, commands);
+        let printed = sandbox.run(TUNE);
+        assert!(printed.contains("could not be timed, and are not stored") && printed.contains(cause), "{printed}");
+        assert!(sandbox.trials().iter().all(|trial| trial.settings.is("MODE", 0) && trial.outcome.timing().is_some()));
     }
     before_compiling(&mut sandbox, "mkdir killed 2>/dev/null && kill -9 $$");
     sandbox.run(TUNE);

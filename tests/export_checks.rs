@@ -65,6 +65,7 @@ fn so_does_a_wrong_store_to_an_output_that_cannot_be_streamed_to() {
 
 /// The edits that break only CUDA's kernel for unaligned arrays, and only the one with 64-bit offsets.
 const NARROW_LOADS_ARE_WRONG: &str = r"s/FT_LANEWISE\(at\[n\]\)/FT_LANEWISE(at[0])/";
+const NEEDS_ALIGNMENT: &str = r"s/FT_LANEWISE\(at\[n\]\)/FT_LANEWISE((unsigned long)at % 16 ? 0 : at[n])/";
 const WIDE_OFFSETS_ARE_WRONG: &str = r"s/\(long long\)threadIdx\.x/0/";
 
 #[test]
@@ -75,6 +76,7 @@ fn so_does_a_wrong_cuda_kernel_for_unaligned_arrays_or_64_bit_offsets() {
         &command,
         &["unaligned arrays of `tuned: ", "wrong_result"],
     );
+    is_refused(&with_sabotaged_nvrtc(NEEDS_ALIGNMENT), &command, &["unaligned arrays of `tuned: ", "wrong_result"]);
     is_refused(&with_sabotaged_nvrtc(WIDE_OFFSETS_ARE_WRONG), &command, &["the variant `general: ", "wrong_result"]);
 }
 

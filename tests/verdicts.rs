@@ -202,6 +202,76 @@ fn a_handwritten_sum_that_cancels_to_almost_nothing_verifies_in_every_order() {
     assert_eq!(outcomes(&report), ["measured"; 3]);
 }
 
+/// The outcomes of a kernel's `MODE` 0 up to `modes`. The reference is the same function in `double`, with `MODE` 0.
+fn outcomes_of_modes(body: &str, modes: usize, output: &str, input: &str) -> Vec<String> {
+    let sandbox = Sandbox::new();
+    let of = if output.contains("i32") { "int" } else { "float" };
+    let function = |name: &str, real: &str, mode: &str| {
+        format!(
+            "void {name}({of} *y, const float *x, int n) {{ typedef {real} real; enum {{ mode = {mode} }};\n{body}\n}}\n"
+        )
+    };
+    sandbox.write(
+        "k.c",
+        format!("#include <tgmath.h>\n{}{}", function("k", "float", "MODE"), function("plain", "double", "0")),
+    );
+    let length = input.split([' ', ',']).nth(2).unwrap();
+    let arguments = format!(
+        "[{{ name = 'y', access = 'out', {output} }}, {{ name = 'x', type = 'f32', {input} }}, {{ name = 'n', type = 'i32', value = {length} }}]"
+    );
+    let manifest = format!(
+        "source = 'k.c'\nentry = 'k'\nreference = 'plain'\nparameters.MODE = 'range({modes})'\narguments = {arguments}"
+    );
+    sandbox.write("kernel.toml", manifest);
+    let report = sandbox.json(&format!("collect kernel.toml --samples {modes} --list-trials"));
+    let mut trials = report["trials"].as_array().unwrap().clone();
+    trials.sort_by_key(|trial| trial["config"]["MODE"].as_u64());
+    trials.iter().map(|trial| trial["outcome"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn sums_inside_a_scan_a_softmax_or_a_normalisation_are_judged_rightly() {
+    let scan = "real sum = 0; for (int i = 0; i < n; i++) { if (!(mode && i == n - 999)) sum += x[i]; y[i] = sum; }";
+    let softmax = "real sum = 0; for (int i = 0; i < n - mode; i++) sum += exp((real)x[i]);
+        for (int i = 0; i < n; i++) y[i] = exp((real)x[i]) / sum;";
+    let centring = "real sum = 0; for (int i = mode; i < n; i++) sum += x[i];
+        for (int i = 0; i < n; i++) y[i] = x[i] - sum / n;";
+    for (body, length, range) in
+        [(scan, 100_000, "[0, 1]"), (softmax, 300_000, "[-10, 10]"), (centring, 16_384, "[10, 11]")]
+    {
+        let found = outcomes_of_modes(
+            body,
+            2,
+            &format!("type = 'f32', length = {length}"),
+            &format!("length = {length}, range = {range}"),
+        );
+        assert_eq!(found, ["measured", "wrong_result"], "{body}");
+    }
+}
+
+#[test]
+fn an_extremum_that_skips_elements_is_wrong() {
+    let search = |order: &str, result: &str| {
+        format!(
+            "int best = 0; for (int i = 0; i < n - (mode == 1); i += 1 + (mode == 2)) if (x[i] {order} x[best]) best = i; *y = {result};"
+        )
+    };
+    for (body, output) in
+        [(search(">", "x[best]"), "f32"), (search("<", "x[best]"), "f32"), (search(">", "best"), "i32")]
+    {
+        let found = outcomes_of_modes(&body, 3, &format!("type = '{output}', length = 1"), "length = 100003");
+        assert_eq!(found, ["measured", "wrong_result", "wrong_result"], "{body}");
+    }
+}
+
+#[test]
+fn a_kernel_may_rely_on_the_structure_of_an_input_that_is_not_random() {
+    let twice_the_first_half =
+        "real sum = 0; for (int i = 0; i < (mode ? n / 2 : n); i++) sum += x[i]; *y = mode ? 2 * sum : sum;";
+    let found = outcomes_of_modes(twice_the_first_half, 2, "type = 'f32', length = 1", "length = 50000, fill = 3");
+    assert_eq!(found, ["measured"; 2]);
+}
+
 #[test]
 fn a_reference_that_takes_only_the_given_inputs_still_serves() {
     let sandbox = Sandbox::new();

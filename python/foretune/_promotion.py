@@ -95,7 +95,7 @@ class PromotingCaller:
             "dtype": "f64",
             "device": "cpu",
             "threads": usable_threads(report["threads"]),
-            "budget": min(len(report["trials"]) + report["stored_trials"], MOST_FLOAT64_TRIALS),
+            "budget": min(len(report["trials"]) + report["stored_trials"] or MOST_FLOAT64_TRIALS, MOST_FLOAT64_TRIALS),
         }
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)

@@ -93,5 +93,6 @@ pub(crate) fn problem(
         scalars: scalars.map(|(name, value)| (name.to_owned(), value as i64)).collect(),
         check,
         control,
+        is_misaligned: false,
     }
 }

@@ -11,7 +11,9 @@ pub enum Check {
     /// After its named arguments the reference gets two zeroed arrays to fill: `double` values and summed magnitudes.
     Bounded { reference: CFunction, tolerance: f64, exact: Option<Box<ExactCheck>> },
     /// For a user's kernel: an expectation for each output, in order. Inputs and fences are checked on every device.
-    Alike { reference: Reference, outputs: Vec<Expectation> },
+    ///
+    /// `random_inputs` names the arguments that were drawn at random, and so have no structure for a kernel to rely on.
+    Alike { reference: Reference, outputs: Vec<Expectation>, random_inputs: Vec<String> },
 }
 
 /// The check of a sum so long that the tolerance would hide one term. The operands are whole numbers, on which every

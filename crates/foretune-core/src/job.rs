@@ -30,6 +30,8 @@ pub struct Problem {
     pub scalars: BTreeMap<String, i64>,
     pub check: Check,
     pub control: Control,
+    /// On CUDA, each of the caller's arrays starts one element past an aligned address.
+    pub is_misaligned: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -35,7 +35,9 @@ pub use signature::{DeclaredArgument, Signature};
 pub use space::{Config, Constraint, Count, MOST_VALUES, Move, Parameter, Rule, Space, SpaceError};
 pub use surrogate::{Score, Surrogate};
 pub use task::{CacheMode, DType, Images, InputInfo, Task};
-pub use trial::{Failure, FailureKind, Outcome, Timer, Timing, Trial, Verification};
+pub use trial::{
+    DEFAULT_MOST_INTERFERENCE, Failure, FailureKind, Outcome, Precedence, Timer, Timing, Trial, Verification,
+};
 pub use value::{Real, Settings, Value, nearest_name};
 
 /// The generator behind every seeded choice. Unlike `StdRng`, its stream is the same in every version of `rand`.

@@ -9,6 +9,9 @@ use strum::{Display, EnumString};
 
 use crate::{Features, Settings, Task, stats};
 
+/// By default a sample is not used if other processes took more than this share of it.
+pub const DEFAULT_MOST_INTERFERENCE: f64 = 0.1;
+
 /// The times of a verified candidate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
@@ -59,6 +62,11 @@ impl Timing {
     pub fn amortise(&mut self, calls: NonZeroU64) {
         let share = self.prepare_ms.take().unwrap_or(0.0) / calls.get() as f64;
         self.samples_ms.iter_mut().for_each(|sample| *sample += share);
+    }
+
+    /// Whether other processes took more than this share of a sample.
+    pub fn is_disturbed(&self, most_interference: f64) -> bool {
+        self.interference.is_some_and(|share| share > most_interference)
     }
 
     /// The median of the samples.
@@ -199,10 +207,29 @@ pub struct Trial {
     pub recorded_at_ms: u64,
 }
 
+/// Orders the records that share an id. Readers keep the least: a clean one before a disturbed one, then the latest that a
+/// final round measured, and else the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Precedence {
+    is_disturbed: bool,
+    remeasured_at_ms: Reverse<Option<u64>>,
+    recorded_at_ms: u64,
+}
+
+impl Precedence {
+    /// Whether it is a cleaner or a later measurement than the other, and not just an older copy of it.
+    pub fn replaces(self, other: Self) -> bool {
+        Self { recorded_at_ms: other.recorded_at_ms, ..self } < other
+    }
+}
+
 impl Trial {
-    /// Of the records that share an id, readers keep the one for which this is least: the latest that a final round
-    /// measured, or else the oldest.
-    pub fn precedence(&self) -> (Reverse<Option<u64>>, u64) {
-        (Reverse(self.outcome.timing().and_then(|timing| timing.remeasured_at_ms)), self.recorded_at_ms)
+    pub fn precedence(&self) -> Precedence {
+        let timing = self.outcome.timing();
+        Precedence {
+            is_disturbed: timing.is_some_and(|timing| timing.is_disturbed(DEFAULT_MOST_INTERFERENCE)),
+            remeasured_at_ms: Reverse(timing.and_then(|timing| timing.remeasured_at_ms)),
+            recorded_at_ms: self.recorded_at_ms,
+        }
     }
 }

@@ -4,7 +4,6 @@
 //! every trial readable, and any number of processes may compact at once. Segments never change and no name is used
 //! twice, so a cached segment is as good as a fresh one. A journal does change, and goes only if its `lease` allows.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::mem::take;
@@ -12,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foretune_core::Task;
+use foretune_core::{Precedence, Task};
 
 use crate::files::{self, SEGMENT, is_journal, remove};
 use crate::reader::trials_in;
@@ -120,7 +119,7 @@ struct Source {
 
 /// A trial's row, with what orders and groups it.
 struct Entry {
-    precedence: (Reverse<Option<u64>>, u64),
+    precedence: Precedence,
     id: String,
     task: Arc<Task>,
     row: Row,

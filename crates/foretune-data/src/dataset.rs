@@ -1,6 +1,6 @@
 //! The folder: tables of devices and inputs, and trials partitioned by kernel, device and input.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -72,12 +72,15 @@ impl Dataset {
         let mut added = 0;
         for (task, trials) in records.by_task() {
             let stored = self.trials_of(task)?;
-            // A final round's samples for a stored trial are new too.
-            let version =
-                |trial: &Trial| (trial.id.clone(), trial.outcome.timing().and_then(|timing| timing.remeasured_at_ms));
-            let versions = stored.iter().flat_map(|trial| [version(trial), (trial.id.clone(), None)]);
-            let mut known: HashSet<_> = versions.collect();
-            let new: Vec<&Trial> = trials.into_iter().filter(|trial| known.insert(version(trial))).collect();
+            // A record that would replace a stored one, such as a final round's, is new too.
+            let mut known: HashMap<_, _> = stored.iter().map(|trial| (&trial.id, trial.precedence())).collect();
+            let mut new = Vec::new();
+            for trial in trials {
+                if known.get(&trial.id).is_none_or(|stored| trial.precedence().replaces(*stored)) {
+                    known.insert(&trial.id, trial.precedence());
+                    new.push(trial);
+                }
+            }
             let device = records
                 .devices
                 .get(&task.device_id)

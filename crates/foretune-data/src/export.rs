@@ -21,7 +21,9 @@ pub(crate) const OWN_FIELD: &str = "foretune";
 pub(crate) const TABLE_FORMATS: [&str; 3] = ["parquet", "csv", "json"];
 
 /// The columns of numbers that may be null in every row, and would then be taken for text.
-const OPTIONAL_NUMBERS: [(&str, Numeric); 14] = [
+const OPTIONAL_NUMBERS: [(&str, Numeric); 16] = [
+    ("interference", Numeric::Real),
+    ("remeasured_at_ms", Numeric::Whole),
     ("time_ms", Numeric::Real),
     ("control_ms", Numeric::Real),
     ("prepare_ms", Numeric::Real),

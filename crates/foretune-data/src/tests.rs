@@ -57,7 +57,7 @@ impl Fixture {
     fn trial(&self, number: u64) -> Trial {
         let measured = Outcome::Measured(Timing {
             interference: Some(0.02),
-            remeasured_at_ms: None,
+            remeasured_at_ms: Some(1_700_000_000_000),
             prepare_ms: Some(0.25),
             samples_ms: vec![0.1, 1.0 / 3.0],
             control_ms: 2.0,

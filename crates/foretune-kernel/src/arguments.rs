@@ -218,6 +218,12 @@ impl Arguments {
         Signature { function, arguments, is_approximate: self.are_from_t1 }
     }
 
+    /// The operands that are drawn at random.
+    pub fn random_names(&self) -> Vec<String> {
+        let random = self.blobs.iter().filter(|(_, blob, _)| matches!(blob, Blob::Random { .. }));
+        random.map(|(place, ..)| self.operands[*place].name.clone()).collect()
+    }
+
     /// The bytes of each operand that has any, in order.
     pub fn blobs(&self) -> Vec<&[u8]> {
         let bytes = self.blobs.iter().map(|(place, blob, made)| match blob {

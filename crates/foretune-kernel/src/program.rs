@@ -75,8 +75,9 @@ impl Program {
         let problem = Problem {
             operands: operands.clone(),
             scalars: Default::default(),
-            check: Check::Alike { reference, outputs: expectations.clone() },
+            check: Check::Alike { reference, outputs: expectations.clone(), random_inputs: arguments.random_names() },
             control: Control { stages: function.stages(&arguments, space, default), share: 1.0 },
+            is_misaligned: false,
         };
         let recipe = function.source.recipe_for(&space.settings(default));
         let id = digest([&function.source.text, entry, &recipe.hash()]);

@@ -26,8 +26,6 @@ const SHORTEST_SETUP_DEADLINE: Duration = Duration::from_secs(15);
 /// Trying a user's reference on other inputs may take as long as so many trials.
 const PROBING_TRIALS: u32 = 2;
 
-/// By default a sample is taken again if other processes took more than this share of it.
-pub const DEFAULT_MOST_INTERFERENCE: f64 = 0.1;
 /// For one run of a user's reference function, and of a default that serves as one.
 const REFERENCE_DEADLINE: Duration = Duration::from_secs(600);
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::{fs, thread};
 
-use foretune_core::{Failure, FailureKind, Recipe, digest};
+use foretune_core::{Failure, FailureKind, MachineFault, Recipe, digest};
 
 use self::cache::Cache;
 pub(crate) use self::compiler::Compiler;
@@ -116,7 +116,18 @@ impl Builder {
                 built => return built,
             }
         }
-        self.build_batch(&[unit], stop)
+        match self.build_batch(&[unit], stop) {
+            // Where a small source still compiles, this one alone is too much for the machine, and the run goes on.
+            Err(error @ MeasureError::MachineFault { fault: MachineFault::OutOfMemory | MachineFault::Killed, .. })
+                if matches!(
+                    self.compile(&Unit::generated(unit.prelude, self.compiler.probe()), &[], stop),
+                    Ok(Ok(()))
+                ) =>
+            {
+                Ok(vec![(self.binary_name(&unit), FailureKind::Disturbed.because(error.to_string()))])
+            }
+            built => built,
+        }
     }
 
     /// When a batch fails, its members are compiled alone, so that one's error costs no other.

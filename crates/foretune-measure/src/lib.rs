@@ -26,7 +26,7 @@ use std::io;
 use std::path::PathBuf;
 
 use bench::Bench;
-pub use bench::{BenchOptions, DEFAULT_MOST_INTERFERENCE};
+pub use bench::BenchOptions;
 pub use client::WORKER_COMMAND;
 pub use cpu::Cpu;
 pub use crew::{Assignment, Ticket};

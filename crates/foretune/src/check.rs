@@ -4,11 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use foretune_compiler::{ExportCheck, WgslFiles};
-use foretune_core::{Body, CFunction, Failure, FailureKind, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing};
+use foretune_core::{
+    Body, CFunction, Control, Failure, FailureKind, GpuLanguage, GpuProgram, Launch, Outcome, Problem, Stages, Timing,
+};
+use foretune_measure::Rig;
 
 use crate::{Environment, Error, Workload};
 
-/// A check is given to so many of a farm's workers, if each is lost before it answers.
+/// A check is tried so many times, if a farm's worker is lost or the machine is short of memory.
 const ATTEMPTS: usize = 4;
 
 /// What [`check_faults`] saw: a fault cost one trial, and the device still worked after it.
@@ -71,22 +74,32 @@ pub(crate) fn verify_export(
     environment: &Environment,
     checks: &[ExportCheck],
 ) -> Result<(), Error> {
-    if checks.is_empty() {
-        return Ok(());
+    let (misaligned, aligned): (Vec<_>, Vec<_>) = checks.iter().partition(|check| check.is_misaligned);
+    if !aligned.is_empty() {
+        run_checks(environment.rig(workload)?, environment, &aligned)?;
     }
-    let mut rig = environment.rig(workload)?;
+    let Some(first) = misaligned.first() else { return Ok(()) };
+    // The usual control may need aligned arrays. Nothing is timed, so the first check can take its place.
+    let control = Control { stages: first.stages.clone(), share: 1.0 };
+    let problem = Problem { control, is_misaligned: true, ..workload.assignment()?.problem.clone() };
+    run_checks(environment.rig_for(workload, &problem)?, environment, &misaligned)
+}
+
+fn run_checks(mut rig: Rig<'_>, environment: &Environment, checks: &[&ExportCheck]) -> Result<(), Error> {
     rig.compile(checks.iter().map(|check| &check.stages), &environment.stop)?;
-    for ExportCheck { subject, stages } in checks {
-        let mut verify = || rig.verify(stages, &environment.stop).map_err(Error::from);
+    for ExportCheck { subject, stages, .. } in checks {
+        let mut verify = || match rig.verify(stages, &environment.stop)? {
+            Ok(()) => Ok(()),
+            Err(failure) if failure.is_disturbance() => Err(Error::Disturbed(failure.message)),
+            Err(failure) => Err(Error::ExportFailed { subject: subject.clone(), failure }),
+        };
         let mut result = verify();
         for _ in 1..ATTEMPTS {
-            if result.as_ref().is_err_and(Error::is_worker_lost) {
+            if result.as_ref().is_err_and(|error| error.is_worker_lost() || matches!(error, Error::Disturbed(_))) {
                 result = verify();
             }
         }
-        if let Err(failure) = result? {
-            return Err(Error::ExportFailed { subject: subject.clone(), failure });
-        }
+        result?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use foretune_core::{Config, Trial, seed_of};
+use foretune_core::{Config, FailureKind, Trial, seed_of};
 use foretune_measure::Device;
 use foretune_model::Model;
 use foretune_search::{Exhaustive, Guided, Mixed, Proposal, Strategy, StrategyKind};
@@ -160,6 +160,12 @@ fn fill(
     ensure_applies(options.model, workload.subject())?;
     let mut earlier = environment.dataset.trials_of(&workload.task)?;
     earlier.retain(|trial| !was_disturbed(trial, environment.most_interference));
+    // A verdict on other code, or by an earlier version's checks, is not this configuration's.
+    earlier.retain(|trial| {
+        let is_wrong = trial.outcome.failure().is_some_and(|failure| failure.kind == FailureKind::WrongResult);
+        let job = || workload.job(&workload.space().find(&trial.settings)?).ok();
+        !is_wrong || job().is_none_or(|job| job.program_hash() == trial.program)
+    });
     let distinct = earlier.iter().map(|trial| trial.settings.key()).collect::<HashSet<_>>().len();
     let earlier = in_space(workload, earlier);
     let known: HashSet<Config> = earlier.iter().map(|(config, _)| config.clone()).collect();
@@ -207,7 +213,8 @@ fn fill(
         disturbances: UNATTENDED_DISTURBANCES,
     };
     let reason = run.search(first, &mut *strategy, &mut *model(uses_model), limits, observe)?;
-    let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed);
+    let is_thwarted = run.search.has_given_up(limits.disturbances) || run.search.trials.is_empty();
+    let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed && is_thwarted);
     let trials = run.close()?;
     disturbance.map_or(Ok((stored, trials)), |disturbance| Err(Error::Disturbed(disturbance.message)))
 }

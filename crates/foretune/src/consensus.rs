@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use foretune_core::{Config, Control, FailureKind, Problem, SeededRng, Settings, Stages};
-use foretune_measure::{MeasureError, Rig};
+use foretune_measure::Rig;
 use rand::SeedableRng;
 
 use crate::{Environment, Error, Workload};
@@ -28,6 +28,8 @@ pub(crate) fn ensure_default_is_typical(
     rig: &mut Rig<'_>,
     dissenter: &Config,
 ) -> Result<(), Error> {
+    // An interrupted search still exports its winner, so the question is settled even then.
+    let environment = &Environment { stop: Default::default(), ..environment.clone() };
     let problem = workload.assignment()?.problem;
     let mut voters = sample(workload, dissenter)?;
     voters.retain(|voter| voter.stages != problem.control.stages);
@@ -40,10 +42,8 @@ pub(crate) fn ensure_default_is_typical(
         let problem = Problem { control: Control { stages: leader.stages, share: 1.0 }, ..problem.clone() };
         let mut rig = environment.rig_for(workload, &problem)?;
         // One that cannot be a reference, as when it leaves outputs unwritten, is wrong whatever the default is.
-        match rig.verify(&problem.control.stages, &environment.stop) {
-            Ok(Ok(())) => {}
-            Err(MeasureError::Interrupted) => return Err(MeasureError::Interrupted.into()),
-            _ => continue,
+        if !matches!(rig.verify(&problem.control.stages, &environment.stop), Ok(Ok(()))) {
+            continue;
         }
         let agreeing;
         (agreeing, dissenting) = poll(&mut rig, dissenting, environment)?;

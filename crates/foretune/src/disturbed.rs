@@ -13,7 +13,7 @@ const DISTURBED_CONTROL: f64 = 5.0;
 /// Whether a trial's own record shows a disturbance.
 pub(crate) fn was_disturbed(trial: &Trial, most_interference: f64) -> bool {
     match &trial.outcome {
-        Outcome::Measured(timing) => timing.interference.is_some_and(|share| share > most_interference),
+        Outcome::Measured(timing) => timing.is_disturbed(most_interference),
         Outcome::Failed(failure) => match failure.kind {
             _ if trial.verification == Verification::Imported => false,
             FailureKind::RuntimeError => failure.is_refusal() && failure.message.ends_with("out of memory"),
@@ -24,8 +24,8 @@ pub(crate) fn was_disturbed(trial: &Trial, most_interference: f64) -> bool {
     }
 }
 
-/// Drops the trials that lost more than this share of a sample to other processes, or that the machine made fail. It returns
-/// how many that were. Call it on records before a model is trained or judged on them.
+/// Drops the trials that lost more than this share of a sample to other processes, that the machine made fail, or that were
+/// called wrong and have verified since. It returns how many that were. Call it on records before a model is trained or judged on them.
 pub fn discard_disturbed(records: &mut Records, most_interference: f64) -> usize {
     let usual_control_ms = |trials: Vec<&Trial>| {
         let timings = trials.into_iter().filter_map(|trial| trial.outcome.timing());
@@ -37,7 +37,22 @@ pub fn discard_disturbed(records: &mut Records, most_interference: f64) -> usize
         let unwatched = trial.outcome.timing().filter(|timing| timing.interference.is_none());
         unwatched.is_some_and(|timing| timing.control_ms > DISTURBED_CONTROL * usual_ms[&*trial.task])
     };
+    // A wrong result that other code or other checks have since overturned was a misjudgement.
+    let key = |trial: &Trial| (trial.task.clone(), trial.settings.key());
+    let is_wrong =
+        |trial: &Trial| trial.outcome.failure().is_some_and(|failure| failure.kind == FailureKind::WrongResult);
+    let mut verified: HashMap<_, _> =
+        records.trials.iter().filter(|trial| is_wrong(trial)).map(|trial| (key(trial), None)).collect();
+    if !verified.is_empty() {
+        for trial in records.trials.iter().filter(|trial| trial.outcome.timing().is_some()) {
+            verified.entry(key(trial)).and_modify(|latest| *latest = Some(trial.recorded_at_ms).max(*latest));
+        }
+    }
+    let is_overturned = |trial: &Trial| is_wrong(trial) && verified[&key(trial)] > Some(trial.recorded_at_ms);
+
     let before = records.trials.len();
-    records.trials.retain(|trial| !(was_disturbed(trial, most_interference) || has_disturbed_control(trial)));
+    records.trials.retain(|trial| {
+        !(was_disturbed(trial, most_interference) || has_disturbed_control(trial) || is_overturned(trial))
+    });
     before - records.trials.len()
 }

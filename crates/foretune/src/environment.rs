@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use foretune_core::Problem;
+use foretune_core::{DEFAULT_MOST_INTERFERENCE, Problem};
 use foretune_data::Dataset;
-use foretune_measure::{Assignment, BenchOptions, DEFAULT_MOST_INTERFERENCE, Rig, Toolchain, WORKER_COMMAND};
+use foretune_measure::{Assignment, BenchOptions, Rig, Toolchain, WORKER_COMMAND};
 
 use crate::time_limit::ensure_reference_fits;
 use crate::{Error, Workload};

@@ -95,9 +95,7 @@ pub enum Error {
     ExportFailed { subject: String, failure: foretune_core::Failure },
     #[error("no configuration gave a verified result{}", .0.iter().map(|count| format!("\n  {count}")).collect::<String>())]
     NothingVerified(Vec<FailureCount>),
-    #[error(
-        "no undisturbed timing could be taken: {0}. Finished trials are stored, and the same command goes on from them"
-    )]
+    #[error("no undisturbed run was possible: {0}. Finished trials are stored, and the same command goes on from them")]
     Disturbed(String),
     #[error(
         "the default configuration is the odd one out, and cannot serve as the reference. These {} give one and the same result, which differs from the default's, and {} with the default:{}\nMend the default or choose another. If it is right, name a `reference` function, give each output an `expected` file, or leave the others out with --fix or --where",

@@ -77,8 +77,8 @@ pub use export::{Destination, Exported};
 pub use finals::{Finalist, Speedup};
 pub use foretune_compiler::{Coarsening, Declaration, Factor, Role, Throughput};
 pub use foretune_core::{
-    CacheMode, Count, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware, InputInfo, Isa, Outcome, Records,
-    Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
+    CacheMode, Count, DEFAULT_MOST_INTERFERENCE, DType, DeviceInfo, Failure, FailureKind, GpuLanguage, Hardware,
+    InputInfo, Isa, Outcome, Records, Settings, Space, Task, Timer, Timing, Trial, Value, Verification, stats,
 };
 pub use foretune_data::{
     Compaction, Dataset, Direction, Goal, ImportOptions, KernelName, Objective, Ranking, Sources, TimeUnit,
@@ -86,8 +86,8 @@ pub use foretune_data::{
 };
 pub use foretune_kernel::Language;
 pub use foretune_measure::{
-    Access, DEFAULT_MOST_INTERFERENCE, Details, Device, DeviceChoice, DeviceError, Endpoint, Farm, FarmError,
-    FarmServer, Notice, PassedOver, ServerOptions, Toolchain, WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
+    Access, Details, Device, DeviceChoice, DeviceError, Endpoint, Farm, FarmError, FarmServer, Notice, PassedOver,
+    ServerOptions, Toolchain, WORKER_COMMAND, WorkerCache, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
     Accuracy, COVERAGE, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Validation,

@@ -17,7 +17,9 @@ use self::task::choose_task;
 use crate::finals::no_winner;
 use crate::prior::{Setting, learn, surrogate};
 use crate::search::{Deferred, Lab, Search};
-use crate::{Error, ImportOptions, Learned, Request, StopReason, TuneOptions};
+use crate::{
+    DEFAULT_MOST_INTERFERENCE, Error, ImportOptions, Learned, Request, StopReason, TuneOptions, discard_disturbed,
+};
 
 /// Which of a file's records [`replay_selection`] searches, and for what.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct ReplaySelection {
     /// Of several tasks, the one that has each of these in its kernel, input, device, conditions or id.
     pub only: Vec<String>,
     pub goal: Goal,
+    /// Trials that lost more than this share of a sample to other processes are left out. It has the usual default.
+    pub most_interference: Option<f64>,
 }
 
 /// What [`replay`] found.
@@ -110,7 +114,8 @@ pub fn replay_selection(
     options: &TuneOptions<'_>,
     stop: &AtomicBool,
 ) -> Result<ReplayReport, Error> {
-    let (imported, ranking) = import_ranked(file, reading, &selection.goal)?;
+    let (mut imported, ranking) = import_ranked(file, reading, &selection.goal)?;
+    discard_disturbed(&mut imported.records, selection.most_interference.unwrap_or(DEFAULT_MOST_INTERFERENCE));
     let trials = pool_repeats(choose_task(file, &imported.records, &selection.only)?.into_iter().cloned());
     let (space, records) = recorded_space(&trials, narrowing)?;
     let records = Recorded(records);

@@ -14,10 +14,9 @@ use foretune_measure::{Entered, MeasureError, Rig, Ticket};
 use foretune_search::{Proposal, Strategy};
 
 use crate::consensus::ensure_default_is_typical;
-use crate::disturbed::was_disturbed;
 use crate::search::{Deferred, Lab, Limits, Search};
 use crate::time_limit::{FIRST_GRACE, GRACE, with_cutoff};
-use crate::{DEFAULT_MOST_INTERFERENCE, Environment, Error, Learned, StopReason, Workload};
+use crate::{Environment, Error, Learned, StopReason, Workload};
 
 /// What a run tells its caller while it goes.
 #[derive(Clone, Copy)]
@@ -255,13 +254,7 @@ impl<'a> Run<'a> {
         let settings = self.workload.space().settings(config);
         let measured = self.search.trials.iter().find(|trial| trial.settings == settings);
         match measured.or_else(|| self.reused.get(config)) {
-            Some(trial) => {
-                let remeasured = Trial { outcome, ..trial.clone() };
-                // A run that accepts disturbed samples does not spoil a clean trial with them.
-                let [was_clean, is_clean] =
-                    [trial, &remeasured].map(|trial| !was_disturbed(trial, DEFAULT_MOST_INTERFERENCE));
-                if is_clean || !was_clean { Ok(self.writer.append(&remeasured)?) } else { Ok(()) }
-            }
+            Some(trial) => Ok(self.writer.append(&Trial { outcome, ..trial.clone() })?),
             None => {
                 let (blank, _) = self.blank(&Proposal { config: config.clone(), uniform: false })?;
                 self.store(blank, outcome).map(drop)

@@ -21,6 +21,8 @@ const LEAST_SHARED_BATCH: usize = 4;
 pub(crate) const ATTENDED_DISTURBANCES: usize = 3;
 pub(crate) const UNATTENDED_DISTURBANCES: usize = 20;
 const TRIALS_PER_DISTURBANCE: usize = 10;
+/// Once a space is used up, the candidates that were passed over are tried again so many times.
+const RETRIES: usize = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -84,6 +86,9 @@ pub(crate) struct Search {
     disturbed_in_a_row: usize,
     /// Those of them that the strategy still waits for.
     abandoned: Vec<Config>,
+    /// Those that have not been timed since, and how often they have been proposed again.
+    postponed: Vec<Config>,
+    retries: usize,
 }
 
 impl Search {
@@ -103,6 +108,7 @@ impl Search {
             observe(Event::Disturbed(disturbance));
             self.disturbed.push(disturbance.clone());
             self.disturbed_in_a_row += 1;
+            self.postponed.push(config.clone());
             self.abandoned.push(config);
             return;
         }
@@ -143,7 +149,9 @@ impl Search {
             if limits.ends_on_plateau && plateau.is_reached(strategy.expected_gain()) {
                 let is_used_up =
                     ahead.is_empty() && strategy.ask(&mut Context { tried: &self.tried, model }, 1).is_empty();
-                return Ok(if is_used_up { self.exhausted() } else { StopReason::Converged });
+                if !(is_used_up && self.may_retry()) {
+                    return Ok(if is_used_up { self.exhausted() } else { StopReason::Converged });
+                }
             }
             let workers = lab.workers().map(|count| count * LEAST_SHARED_BATCH.div_ceil(count));
             let least = workers.unwrap_or(limits.least_batch);
@@ -156,6 +164,11 @@ impl Search {
                     self.tried.extend(proposals.iter().map(|own| own.config.clone()));
                     let most = if proposals.is_empty() { room } else { least.min(room) - 1 };
                     proposals.extend(self.propose(strategy, model, workers, most));
+                    if proposals.is_empty() && self.may_retry() {
+                        self.retries += 1;
+                        let again = self.postponed.drain(..self.postponed.len().min(room));
+                        proposals.extend(again.map(|config| Proposal { config, uniform: false }));
+                    }
                     batch = self.claim(lab, proposals)?()?;
                 }
                 // Where the device is not this machine's cores, they compile the next batch meanwhile.
@@ -213,9 +226,18 @@ impl Search {
         Ok(Box::new(move || Ok(proposals.into_iter().zip(compile()?).collect())))
     }
 
+    fn may_retry(&self) -> bool {
+        !self.postponed.is_empty() && self.retries < RETRIES
+    }
+
+    /// Whether too many candidates in a row have been disturbed. See [`Limits::disturbances`].
+    pub fn has_given_up(&self, disturbances: usize) -> bool {
+        self.disturbed_in_a_row >= disturbances + self.trials.len() / TRIALS_PER_DISTURBANCE
+    }
+
     /// Why a search ends that has nothing left to propose.
     fn exhausted(&self) -> StopReason {
-        if self.disturbed.is_empty() { StopReason::SpaceExhausted } else { StopReason::Disturbed }
+        if self.postponed.is_empty() { StopReason::SpaceExhausted } else { StopReason::Disturbed }
     }
 
     fn reason_to_stop(&self, stop: &AtomicBool, limits: Limits) -> Option<StopReason> {
@@ -223,7 +245,7 @@ impl Search {
             Some(StopReason::Interrupted)
         } else if self.trials.len() >= limits.trials {
             Some(StopReason::Budget)
-        } else if self.disturbed_in_a_row >= limits.disturbances + self.trials.len() / TRIALS_PER_DISTURBANCE {
+        } else if self.has_given_up(limits.disturbances) {
             Some(StopReason::Disturbed)
         } else {
             // However short the time, there must be something to report.

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
-use foretune_core::{Failure, FailureKind, Outcome, Records, Settings, Task, Timing, Trial, Value};
+use foretune_core::{
+    DEFAULT_MOST_INTERFERENCE, Failure, FailureKind, Outcome, Records, Settings, Task, Timing, Trial, Value,
+};
 use serde::Serialize;
 
 /// How often trials failed in one way.
@@ -98,7 +100,7 @@ pub struct TaskSummary {
     pub failed: usize,
     /// How many trials have each.
     pub outcomes: BTreeMap<String, usize>,
-    /// Of the trial with the best ratio to its control.
+    /// Of the trial with the best ratio to its control, among the undisturbed ones if there are any.
     pub best_time_ms: Option<f64>,
     pub best_config: Option<Settings>,
 }
@@ -128,7 +130,9 @@ pub fn summarize(records: &Records) -> Vec<TaskSummary> {
     let mut summaries: Vec<TaskSummary> = Vec::new();
     for (task, trials) in records.by_task() {
         let timed = standing(&trials).into_iter().zip(&trials).filter_map(|(own, trial)| Some((own?, &trial.settings)));
-        let best = timed.min_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio()));
+        let is_disturbed = |timing: &Timing| timing.is_disturbed(DEFAULT_MOST_INTERFERENCE);
+        let best =
+            timed.min_by(|a, b| is_disturbed(a.0).cmp(&is_disturbed(b.0)).then(a.0.ratio().total_cmp(&b.0.ratio())));
         summaries.push(TaskSummary {
             task: task.clone(),
             input: records.input_name(task).to_owned(),

@@ -10,7 +10,7 @@ use crate::{Error, setup};
 
 pub fn replay(
     file: &Path,
-    Tune { work, columns, replaying, budget, time: limit, guide, prior, strategy, .. }: Tune,
+    Tune { work, columns, replaying, budget, time: limit, guide, prior, strategy, measuring, .. }: Tune,
 ) -> Result<(), Error> {
     let (model, stop) = (guide.named()?.filter(|_| strategy.uses_model()), Default::default());
     let reading = columns.options();
@@ -25,7 +25,14 @@ pub fn replay(
         ..Default::default()
     };
     setup::stop_on_signals(&stop)?;
-    let report = foretune::replay_selection(file, &reading, &selection(replaying), &work.request(), &options, &stop)?;
+    let report = foretune::replay_selection(
+        file,
+        &reading,
+        &selection(replaying, measuring.interference.max_interference),
+        &work.request(),
+        &options,
+        &stop,
+    )?;
     let task = &report.best.task;
     let best_ms = report.best.outcome.timing().map_or(f64::NAN, |timing| timing.time_ms());
     setup::note_assumptions(file, &report.notes);
@@ -79,9 +86,9 @@ pub fn replay(
     Ok(failures.iter().try_for_each(|count| print(format!("  {count}")))?)
 }
 
-fn selection(Replay { only, objective, maximize, minimize }: Replay) -> ReplaySelection {
+fn selection(Replay { only, objective, maximize, minimize }: Replay, most_interference: f64) -> ReplaySelection {
     let direction = maximize.then_some(Direction::Maximize).or(minimize.then_some(Direction::Minimize));
-    ReplaySelection { only, goal: Goal { objective, direction } }
+    ReplaySelection { only, goal: Goal { objective, direction }, most_interference: Some(most_interference) }
 }
 
 /// A trial with the objective's value, and with no time.

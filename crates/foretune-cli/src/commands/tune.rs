@@ -155,13 +155,17 @@ fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBu
             let choice = if report.best.config == report.default.config {
                 "The default is kept, and is verified"
             } else {
-                "The best is verified, and was the fastest of the undisturbed trials"
+                "The best is verified, and was the fastest in the undisturbed samples"
             };
             format!(
                 "\nThere is no time or speed-up to report: {why}.\n{choice}. Run this again when the machine is idle."
             )
         }
         None => "\nThe default failed, so there is no speed-up to report.".to_owned(),
+        Some(_) if report.best.config == report.default.config && report.stop_reason == StopReason::Disturbed => {
+            "\nThe default is kept, since other candidates could not be timed. Run this again when the machine is idle."
+                .to_owned()
+        }
         Some(_) if report.best.config == report.default.config => {
             "\nNothing beat the default by more than the noise.".to_owned()
         }

@@ -13,6 +13,8 @@ pub struct ExportCheck {
     /// Names the path in a message.
     pub subject: String,
     pub stages: Stages,
+    /// It must be run on arrays that are not aligned.
+    pub is_misaligned: bool,
 }
 
 impl Export {
@@ -21,7 +23,11 @@ impl Export {
     pub fn checks(&self, design: &Design, number: usize) -> Vec<ExportCheck> {
         let instance = design.instance();
         let (name, variant) = &self.variants[number];
-        let check = |subject: &str, stages| ExportCheck { subject: format!("{subject} `{name}`"), stages };
+        let check = |subject: &str, stages| ExportCheck {
+            subject: format!("{subject} `{name}`"),
+            stages,
+            is_misaligned: false,
+        };
         let forced = Usage { variant: Some(number), updates: true, misaligns_output: true };
         match design.target() {
             Target::Cpu { .. } => {
@@ -31,6 +37,7 @@ impl Export {
                 let chosen = ExportCheck {
                     subject: "the variant that `prepare` chooses".into(),
                     stages: stages(Usage::default()),
+                    is_misaligned: false,
                 };
                 // Only the first variant has `prepare` choose, unless a selector may choose otherwise on each input.
                 let chosen = (number == 0 || self.has_selector).then_some(chosen);
@@ -47,8 +54,10 @@ impl Export {
                     prepare: Some(self.harness.prepare(instance, forced)),
                     ..design.job_of(variant).stages
                 };
-                let twin =
-                    variant.misaligned_twin().map(|twin| check("the kernel for unaligned arrays of", stages(&twin)));
+                let twin = variant.misaligned_twin().map(|twin| ExportCheck {
+                    is_misaligned: true,
+                    ..check("the kernel for unaligned arrays of", stages(&twin))
+                });
                 [check("the variant", stages(variant))].into_iter().chain(twin).collect()
             }
         }

@@ -40,10 +40,16 @@ impl Dispatcher<'_> {
         match &mut body {
             Body::C(function) => {
                 function.entry = format!("{name}_variant{number}");
-                let mut sources = self.files(name, number).into_iter().map(|path| text_of(&path).to_owned());
-                function.source = sources.next().unwrap_or_default();
+                let mut exported = self.files(name, number).into_iter().map(|path| text_of(&path));
+                function.source = exported.next().unwrap_or_default().to_owned();
                 if let Some(recipe) = &mut function.recipe {
-                    recipe.further_sources = sources.collect();
+                    // An exported further file includes a copy that is not on disk yet, so only its renamings are taken.
+                    let renamed = format!(" {}_", function.entry);
+                    for (source, text) in recipe.further_sources.iter_mut().zip(exported) {
+                        let lines = text.split_inclusive('\n');
+                        let renamings = lines.filter(|line| line.starts_with("#define") && line.contains(&renamed));
+                        source.insert_str(0, &renamings.collect::<String>());
+                    }
                     recipe.signature = None;
                 }
             }

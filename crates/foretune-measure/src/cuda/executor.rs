@@ -42,8 +42,11 @@ struct Shared {
 impl CudaExecutor {
     pub fn new(ordinal: usize, operands: &Operands, evicted_bytes: Option<usize>) -> Result<Self, Failure> {
         let (stream, monitor) = open_monitored(&Handle::open(ordinal)?)?;
-        let outputs =
-            operands.outputs.iter().map(|output| Fenced::new(output.bytes())).collect::<Result<Vec<_>, _>>()?;
+        let outputs = operands
+            .outputs
+            .iter()
+            .map(|output| Fenced::new(output.bytes(), operands.misalignment))
+            .collect::<Result<Vec<_>, _>>()?;
         let places = operands.in_place().filter_map(|name| Some((name, outputs[operands.output(name)?].address())));
         let restored = places.map(|(name, address)| Ok((stream.upload(operands.input(name)?)?, address)));
         let restored = restored.collect::<Result<_, Failure>>()?;
@@ -58,7 +61,7 @@ impl CudaExecutor {
         let mut inputs = self.shared.inputs.borrow_mut();
         if !inputs.contains_key(name) {
             let bytes = operands.input(name)?;
-            let input = Fenced::new(bytes.len())?;
+            let input = Fenced::new(bytes.len(), operands.misalignment)?;
             input.reset(&self.shared.stream, POISON, Some(bytes))?;
             inputs.insert(name.to_owned(), input);
         }

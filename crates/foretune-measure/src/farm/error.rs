@@ -69,7 +69,7 @@ pub enum FarmError {
     #[error("cannot keep kernels out of the worker's memory: {0}")]
     Confinement(io::Error),
     #[error(
-        "kernels could read the secret in {0}. To hide it takes Landlock, of Linux 5.19, and no hard link to it. Or else keep no such file on this machine, and pipe the credentials into `--farm-credentials /dev/stdin`"
+        "kernels could read the secret in {0}. To hide it takes Landlock, of Linux 5.19, and no hard link to it. Or else run the worker as a user who cannot read that file, and pipe the credentials into `--farm-credentials /dev/stdin`"
     )]
     ExposedSecret(PathBuf),
     #[error("the kernel includes {0}, which holds a secret of the farm, and is not sent to workers")]

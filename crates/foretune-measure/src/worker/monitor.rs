@@ -1,5 +1,6 @@
 //! Telling a clean sample from one that other processes disturbed, and taking the latter again.
 
+use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,19 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const UNLISTED_SHARE: f64 = 0.1;
 /// Any process that is waiting for a core takes it when it is offered for this long.
 const OFFER: Duration = Duration::from_millis(3);
+
+/// Linux counts CPU time in nanoseconds, but some sandboxes count it in ticks of milliseconds.
+static CPU_CLOCK_STEP: LazyLock<Duration> = LazyLock::new(|| {
+    let started = Instant::now();
+    let first = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
+    loop {
+        let step = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(first);
+        if !step.is_zero() || started.elapsed() > LONGEST_CLOCK_STEP {
+            return if step.is_zero() { PATIENCE } else { step };
+        }
+    }
+});
+const LONGEST_CLOCK_STEP: Duration = Duration::from_millis(100);
 
 /// Watches the worker's threads while a request is served.
 pub(super) struct Monitor {
@@ -199,7 +213,7 @@ impl Reading {
             wall: self.at - earlier.at,
             activity: self.threads.is_available().then(|| self.threads.since(&earlier.threads)),
             process_cpu: self.process_cpu.saturating_sub(earlier.process_cpu),
-            sleepless_cpu: (!has_slept).then(|| self.thread_cpu.saturating_sub(earlier.thread_cpu)),
+            sleepless_cpu: (!has_slept).then(|| self.thread_cpu.saturating_sub(earlier.thread_cpu) + *CPU_CLOCK_STEP),
             was_preempted: self.involuntary_switches > earlier.involuntary_switches,
             was_paged_in: self.major_faults > earlier.major_faults,
         }

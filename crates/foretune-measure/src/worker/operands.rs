@@ -20,6 +20,8 @@ pub(crate) struct Operands {
     pub outputs: Vec<Operand>,
     /// They are for a user's kernel, which may misuse any of them.
     pub are_users: bool,
+    /// See [`Problem::is_misaligned`]. It is the size of an element, or zero.
+    pub misalignment: usize,
     /// What outputs are filled with before the next run.
     pub poison: u8,
 }
@@ -56,9 +58,18 @@ impl Operands {
         for (name, buffer) in inputs.iter_mut().chain(outputs.iter().map(|output| &output.name).zip(&mut buffers)) {
             bindings.insert(name.clone(), buffer.address());
         }
+        let misalignment = outputs.first().filter(|_| problem.is_misaligned).map_or(0, |output| output.element.bytes());
         let are_users = matches!(problem.check, Check::Alike { .. });
         Ok((
-            Self { bindings, inputs, scalars: problem.scalars.clone(), outputs, are_users, poison: super::POISON },
+            Self {
+                bindings,
+                inputs,
+                scalars: problem.scalars.clone(),
+                outputs,
+                are_users,
+                misalignment,
+                poison: super::POISON,
+            },
             buffers,
         ))
     }

@@ -62,12 +62,19 @@ impl Session {
                 let verifier = GeneratedVerifier::new(&mut runner, &reference, *tolerance, exact.as_deref());
                 Box::new(verifier.map_err(Reply::Failed)?)
             }
-            Check::Alike { reference: kind, outputs } => {
+            Check::Alike { reference: kind, outputs, random_inputs } => {
                 let named = runner.operands.outputs.iter().map(|output| &output.name).zip(&runner.outputs);
                 fence::watch(runner.operands.buffers().chain(named), replies);
-                let verifier =
-                    HandwrittenVerifier::new(&mut runner, &problem, kind, outputs, reference.as_ref(), may_probe)
-                        .map_err(Reply::UnusableReference)?;
+                let verifier = HandwrittenVerifier::new(
+                    &mut runner,
+                    &problem,
+                    kind,
+                    outputs,
+                    random_inputs,
+                    reference.as_ref(),
+                    may_probe,
+                )
+                .map_err(Reply::UnusableReference)?;
                 verifier.ensure_change_shows(&runner).map_err(Reply::Unverifiable)?;
                 fence::candidates_follow();
                 Box::new(verifier)

@@ -111,19 +111,20 @@ impl<'a> Stopwatch<'a> {
         losing_ratio: Option<f64>,
         starts_batch: bool,
     ) -> Result<Timing, Failure> {
-        self.on_free_device(|stopwatch| stopwatch.take_turns(plan, control.as_deref_mut(), losing_ratio, starts_batch))
+        self.on_free_device(|stopwatch| {
+            if let Some(control) = control.as_deref_mut() {
+                stopwatch.calibrate(control, starts_batch)?;
+            }
+            stopwatch.take_turns(plan, control.as_deref_mut(), losing_ratio)
+        })
     }
 
     fn take_turns(
         &mut self,
         plan: &dyn Plan,
-        mut control: Option<&mut Control>,
+        control: Option<&mut Control>,
         losing_ratio: Option<f64>,
-        starts_batch: bool,
     ) -> Result<Timing, Failure> {
-        if let Some(control) = control.as_deref_mut() {
-            self.calibrate(control, starts_batch)?;
-        }
         warm_up(plan)?;
         let started = Instant::now();
         let mut samples_ms = Vec::new();

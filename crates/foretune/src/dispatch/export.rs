@@ -102,6 +102,7 @@ impl<'a> Exporter<'a> {
             let check = ExportCheck {
                 subject: format!("the variant `{}`", selection.name(number, settings)),
                 stages: dispatcher.check(&files, name, selection, number, kernel, measured)?,
+                is_misaligned: false,
             };
             verify_export(&sample, environment, &[check])?;
         }

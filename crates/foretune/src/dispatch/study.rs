@@ -131,7 +131,8 @@ impl<'a> Study<'a> {
         self.stored_trials += stored.len();
         let options = TuneOptions { model: self.learned.as_ref().or(model), ..options };
         let (mut run, reason) = search(workload, self.environment, &options, stored, UNATTENDED_DISTURBANCES, observe)?;
-        let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed);
+        let is_thwarted = run.search.has_given_up(UNATTENDED_DISTURBANCES) || run.search.known.is_empty();
+        let disturbance = run.search.disturbed.pop().filter(|_| reason == StopReason::Disturbed && is_thwarted);
         let known = std::mem::take(&mut run.search.known);
         self.new_trials += run.close()?.len();
         if reason == StopReason::Interrupted {

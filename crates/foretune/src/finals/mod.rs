@@ -3,6 +3,7 @@
 
 mod entrant;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -69,7 +70,8 @@ pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration
     let default = run.workload.default_config();
     let short = search_time.mul_f64(SHORT_SHARE).clamp(SHORT_PATIENCE[0], SHORT_PATIENCE[1]);
     let until = Instant::now() + short.max(search_time.mul_f64(PATIENCE_SHARE));
-    let mut finals = Finals { run, stop, until, disqualified: Vec::new(), baseline_ratios: Vec::new() };
+    let mut finals =
+        Finals { run, stop, until, disqualified: Vec::new(), baseline_ratios: Vec::new(), beaten: HashSet::new() };
     loop {
         let ranked = finals.ranked();
         let Some((_, fastest)) = ranked.first() else {
@@ -80,6 +82,7 @@ pub(crate) fn decide(run: &mut Run<'_>, stop: &AtomicBool, search_time: Duration
         };
         let baseline = if finals.has_failed(&default) { fastest } else { &default };
         finals.baseline_ratios.clear();
+        finals.beaten.clear();
         match finals.hold(baseline, &ranked) {
             Ok(standings) => return finals.verdict(standings),
             Err(Halt::BaselineFailed(failure)) => finals.disqualify(baseline, failure)?,
@@ -97,6 +100,8 @@ struct Finals<'a, 'run> {
     disqualified: Vec<Trial>,
     /// For each race so far, the baseline's time over the control's. It stays empty for a kernel that has no control.
     baseline_ratios: Vec<f64>,
+    /// The entrants whose clean races so far show no gain over the baseline.
+    beaten: HashSet<Config>,
 }
 
 /// What the heats came to.
@@ -149,6 +154,11 @@ impl Finals<'_, '_> {
                 self.baseline_ratios
                     .extend(race.control_ms.iter().map(|control| stats::median(&race.first_ms) / control));
                 entrant.race.extend(race);
+                if entrant.beats_baseline() {
+                    self.beaten.remove(&entrant.config);
+                } else {
+                    self.beaten.insert(entrant.config.clone());
+                }
                 return Ok(true);
             }
             Err(forfeit) if forfeit.failure.is_disturbance() => return Err(Halt::Disturbed(forfeit.failure)),
@@ -215,7 +225,11 @@ impl Finals<'_, '_> {
         others.extend(leaders);
         if winner.is_none() {
             let mut alone = self.enter(&baseline.config)?;
-            self.heat(&baseline, &mut alone)?;
+            match (self.heat(&baseline, &mut alone), others.first()) {
+                // Its samples beside a finalist serve as well.
+                (Err(Halt::Disturbed(_)), Some(finalist)) => alone.race = finalist.race.clone(),
+                (held, _) => _ = held?,
+            }
             baseline = alone;
         }
         Ok(Standings { baseline, winner, others })
@@ -245,7 +259,14 @@ impl Finals<'_, '_> {
         let reported = winner.as_ref().unwrap_or(&baseline);
         let speedup = winner.as_ref().map_or(Speedup::NONE, Entrant::speedup);
         if !(speedup.is_settled() || self.run.accepts_every_sample()) {
-            return self.untimed_verdict("the samples of the final round scatter too widely".to_owned());
+            return Ok(Verdict {
+                default: Finalist::untimed(space.settings(&default)),
+                best: Finalist::untimed(space.settings(&reported.config)),
+                speedup: None,
+                general: self.general(&baseline.config)?,
+                disqualified: self.disqualified,
+                disturbance: Some("the samples of the final round scatter too widely".to_owned()),
+            });
         }
 
         // Without a control, times stand as they are.
@@ -280,7 +301,9 @@ impl Finals<'_, '_> {
         let ranked = self.ranked();
         let default_ratio = ranked.iter().find(|(_, config)| *config == default).map(|(ratio, _)| *ratio);
         let is_clear = |ratio: f64| default_ratio.is_some_and(|default| UNCONFIRMED_GAIN * ratio < default);
-        let clear = ranked.iter().filter(|(ratio, _)| is_clear(*ratio)).map(|(_, config)| config);
+        let beaten = std::mem::take(&mut self.beaten);
+        let clear = ranked.iter().filter(|(ratio, config)| is_clear(*ratio) && !beaten.contains(config));
+        let clear = clear.map(|(_, config)| config);
         for config in clear.chain([&default]).chain(ranked.iter().map(|(_, config)| config)) {
             if self.has_failed(config) {
                 continue;

@@ -1,5 +1,7 @@
 //! Verifying a user's kernel against its reference, its default configuration, or files of expected values.
 
+use std::time::Instant;
+
 use foretune_core::{Expectation, Failure, Operand, Problem, Reference};
 
 use super::Verifier;
@@ -24,6 +26,7 @@ impl HandwrittenVerifier {
         problem: &Problem,
         kind: &Reference,
         expectations: &[Expectation],
+        random_inputs: &[String],
         reference: Option<&Candidate>,
         may_probe: bool,
     ) -> Result<Self, String> {
@@ -32,21 +35,24 @@ impl HandwrittenVerifier {
             Err(_) if *kind == Reference::Files => None,
             planned => planned.map_err(|failure| failed(&failure))?,
         };
+        let started = Instant::now();
         if let Some(plan) = plan.as_deref().filter(|_| *kind != Reference::Files) {
             run_reference(runner, plan, expectations, *kind == Reference::Control)?;
         }
+        // It has run twice.
+        let reference_time = started.elapsed() / 2;
         let mut expected = Vec::new();
         for ((output, buffer), expectation) in runner.operands.outputs.iter().zip(&runner.outputs).zip(expectations) {
             let bytes = expectation.operand.as_ref().map_or(Ok(buffer.bytes()), |name| runner.operands.input(name));
             expected.push(Expected::alike(output.element, bytes.map_err(|cause| cause.message)?.to_vec(), expectation));
         }
-        let probe = Probe::of(problem, expectations).filter(|_| may_probe);
+        let probe = Probe::of(problem, expectations, random_inputs).filter(|_| may_probe);
         let is_reference_trusted = expectations.iter().all(|output| output.operand.is_none());
         let sums = probe.zip(plan).map(|(probe, reference)| {
             let bounds =
                 probe.elements().map(|(output, index)| expected[output.place].bounds(output.operand.element, index));
             let bounds = bounds.collect();
-            Sums::new(probe, reference, is_reference_trusted, bounds)
+            Sums::new(probe, reference, is_reference_trusted, reference_time, bounds)
         });
         Ok(Self { expected, sums })
     }
@@ -74,18 +80,18 @@ impl Verifier for HandwrittenVerifier {
     fn verify(&mut self, runner: &mut Runner, plan: &dyn Plan, poison: u8) -> Result<(), Failure> {
         runner.run(plan, poison)?;
         let Err(mismatch) = self.compare(runner, |_| true) else { return Ok(()) };
-        let summed = self.sums.iter().flat_map(|sums| &sums.probe.outputs);
+        let summed = self.sums.iter().flat_map(|sums| &sums.probe.outputs).filter(|output| output.epsilon() > 0.0);
         self.compare(runner, |place| summed.clone().all(|output| output.place != place))?;
         let is_rounding = self.sums.as_mut().is_some_and(|sums| sums.is_only_rounding(runner, plan) == Ok(true));
         if is_rounding { Ok(()) } else { Err(mismatch) }
     }
 
     fn verify_long_sums(&mut self, runner: &mut Runner, plan: &dyn Plan, _: &Candidate) -> Result<(), Failure> {
-        self.sums.as_mut().map_or(Ok(()), |sums| sums.find_lost_terms(runner, Some(plan)))
+        self.sums.as_mut().map_or(Ok(()), |sums| sums.find_lost_terms(runner, plan))
     }
 
     fn probe_reference(&mut self, runner: &mut Runner) -> Result<(), Failure> {
-        self.sums.as_mut().map_or(Ok(()), |sums| sums.find_lost_terms(runner, None))
+        self.sums.as_mut().map_or(Ok(()), |sums| sums.probe_reference(runner))
     }
 }
 

@@ -58,7 +58,7 @@ pub(super) struct Subjects<'a> {
 /// The lengths of the inputs whose sums are so long that the tolerance of some output, or its rounding, may hide a term.
 pub(super) fn long_lengths(probe: &Probe) -> Vec<usize> {
     let hides = |length: usize, output: &SummedOutput| {
-        let terms = length as f64 / output.operand.length as f64;
+        let terms = probe.terms_of(output, length);
         terms * output.relative.max(terms * output.epsilon() / 2.0) >= HIDING_SHARE
     };
     let mut lengths = Vec::from_iter(probe.inputs.iter().map(|input| input.length));
@@ -102,11 +102,23 @@ impl TermSearch {
 
     /// Searches the sums over the inputs of this length.
     pub fn run(&mut self, subjects: &mut Subjects<'_>, length: usize, scrutiny: Scrutiny) -> Result<(), Failure> {
+        // Windows break any structure that a kernel may rely on, which rounding each value alike keeps. So inputs that may have
+        // one are searched only where the whole of them shows a difference.
+        let probe = subjects.probe;
+        let terms = probe.terms(length);
+        let is_random =
+            probe.inputs.iter().zip(&probe.are_random).all(|(input, is_random)| *is_random || input.length != length);
+        if !is_random {
+            let (whole, difference) = self.worst_of(subjects, [Window::of(length, 0..length)])?;
+            if difference <= HIDING_SHARE * largest(self.expected_on_coarse[&whole].iter().copied()) / terms {
+                return Ok(());
+            }
+        }
+
         // Terms are most often lost at the ends, where they are found even if the coarse sums are not exact.
         let end = if scrutiny == Scrutiny::LostTerms { 1 } else { SHORT_WINDOW.min(length) };
         let mut suspects = vec![0..end, length - end..length];
 
-        let terms = subjects.probe.terms(length);
         let shares = Window::shares(length, (terms / VISIBLE_TERMS).min(MOST_SHARES).max(terms / EXACT_TERMS));
         let terms_in_share = terms / shares.len() as f64;
         let (mut window, mut difference) = self.worst_of(subjects, shares)?;
@@ -149,6 +161,10 @@ impl TermSearch {
         let Subjects { probe, runner, reference, .. } = subjects;
         let is_wrong = |at: usize, output: &SummedOutput, magnitude: f64| {
             let tolerance = SHORT_TOLERANCE.max(output.relative);
+            if output.epsilon() == 0.0 {
+                // An integer may follow a tie among the zeros.
+                return false;
+            }
             // A sum that zeros add to has its rounding without the window too.
             let background = output.terms * output.epsilon() * expected_on_zeros[at].abs();
             if scrutiny == Scrutiny::AnyDifference {

@@ -2,9 +2,10 @@
 //!
 //! `generated` judges the code of an expression, whose arithmetic is known. `handwritten` judges a user's kernel, which is a
 //! black box. Its `sums` are judged by running it on other inputs: `rounding` works out how much rounding they may have, and
-//! `lost_terms` searches them for missing terms.
+//! `lost_terms` and `extremes` search them for missing terms.
 
 mod comparison;
+mod extremes;
 mod generated;
 mod handwritten;
 mod lost_terms;

@@ -7,6 +7,11 @@ use crate::worker::{POISON, Plan};
 
 const F16_EPSILON: f64 = 1.0 / 1024.0;
 const BF16_EPSILON: f64 = 1.0 / 128.0;
+/// Primes, so that no row's length shares a factor with them, each about so many times the last.
+const FAN_IN_PERIODS: [usize; 5] = [61, 1021, 16_381, 262_139, 4_194_301];
+const FAN_IN_STEP: usize = 16;
+/// The share that is taken off an element to see what depends on it.
+const FAN_IN_CHANGE: f64 = 0.25;
 
 /// Contents for each of a probe's inputs.
 pub(super) type Inputs = Vec<Vec<u8>>;
@@ -17,8 +22,12 @@ pub(super) type Results = Vec<f64>;
 pub(super) struct Probe {
     /// The arrays of reals that the kernel reads from ordinary memory.
     pub inputs: Vec<Operand>,
-    /// The outputs of reals that have no tolerance of the user's.
+    /// For each of those, whether it is random. A kernel may rely on the structure of any other, such as its symmetry.
+    pub are_random: Vec<bool>,
+    /// The outputs that have no tolerance of the user's.
     pub outputs: Vec<SummedOutput>,
+    /// About how many elements of the longest inputs each result depends on, as far as [`Self::measure_fan_in`] found.
+    fan_in: f64,
 }
 
 pub(super) struct SummedOutput {
@@ -32,9 +41,13 @@ pub(super) struct SummedOutput {
 }
 
 impl SummedOutput {
-    /// Of the type that its sums are taken in. Narrower types than f32 are summed in f32.
+    /// Of the type that its sums are taken in. Narrower types than f32 are summed in f32, and integers are exact.
     pub fn epsilon(&self) -> f64 {
-        if self.operand.element == Element::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+        match self.operand.element {
+            Element::F64 => f64::EPSILON,
+            Element::F32 | Element::F16 | Element::Bf16 => f32::EPSILON.into(),
+            _ => 0.0,
+        }
     }
 
     /// The distance from 1 to the next value of its own type.
@@ -49,7 +62,7 @@ impl SummedOutput {
 
 impl Probe {
     /// `None` for a kernel that has no such inputs or outputs.
-    pub fn of(problem: &Problem, expectations: &[Expectation]) -> Option<Self> {
+    pub fn of(problem: &Problem, expectations: &[Expectation], random: &[String]) -> Option<Self> {
         let is_real = |operand: &Operand| operand.element.whole_range().is_none();
         let is_answer = |name: &String| expectations.iter().any(|output| output.operand.as_ref() == Some(name));
         // Constant memory is filled once, when the kernel is loaded.
@@ -70,15 +83,59 @@ impl Probe {
         let summed = all_outputs.zip(expectations).enumerate().filter_map(|(place, (operand, expectation))| {
             let terms = (longest as f64 / operand.length as f64).max(1.0);
             let output = SummedOutput { place, operand: operand.clone(), relative: expectation.relative, terms };
-            (expectation.is_default && is_real(operand)).then_some(output)
+            expectation.is_default.then_some(output)
         });
         let outputs = Vec::from_iter(summed);
-        (!outputs.is_empty()).then_some(Self { inputs, outputs })
+        let are_random = inputs.iter().map(|input| random.contains(&input.name)).collect();
+        (!outputs.is_empty()).then_some(Self { inputs, are_random, outputs, fan_in: 1.0 })
     }
 
-    /// The most terms that an element has, if the outputs are sums over an input of this length.
+    /// The positions of the longest inputs.
+    pub fn longest(&self) -> Vec<usize> {
+        let longest = self.inputs.iter().map(|input| input.length).max();
+        (0..self.inputs.len()).filter(|input| Some(self.inputs[*input].length) == longest).collect()
+    }
+
+    /// The terms that an element of this output has, if it is a sum over an input of this length.
+    pub fn terms_of(&self, output: &SummedOutput, length: usize) -> f64 {
+        let is_longest = self.inputs.iter().all(|input| input.length <= length);
+        (length as f64 / output.operand.length as f64).max(if is_longest { self.fan_in } else { 1.0 })
+    }
+
+    /// The most of [`Self::terms_of`].
     pub fn terms(&self, length: usize) -> f64 {
-        self.outputs.iter().map(|output| length as f64 / output.operand.length as f64).fold(1.0, f64::max)
+        self.outputs.iter().map(|output| self.terms_of(output, length)).fold(1.0, f64::max)
+    }
+
+    /// Finds the long sums that the arrays' lengths do not show, as in a scan or a softmax. Where changing one element in
+    /// every so many changes most results, each of those depends on about that many or more.
+    pub fn measure_fan_in(&mut self, runner: &mut Runner, reference: &dyn Plan) -> Result<(), Failure> {
+        let longest = self.longest();
+        let length = self.inputs[longest[0]].length;
+        let unchanged = self.run(runner, reference)?;
+        self.fan_in = self.session(runner, |runner, given| {
+            let mut fan_in = 1;
+            for period in FAN_IN_PERIODS.into_iter().filter(|period| *period <= length) {
+                for &changed in &longest {
+                    let Operand { element, name, .. } = &self.inputs[changed];
+                    runner.rewrite(name, |bytes| {
+                        for value in bytes.chunks_exact_mut(element.bytes()).step_by(period) {
+                            element.write(element.read(value) * (1.0 - FAN_IN_CHANGE), value);
+                        }
+                    })?;
+                    let results = self.run(runner, reference)?;
+                    runner.rewrite(name, |bytes| bytes.copy_from_slice(&given[changed]))?;
+                    let moved = results.iter().zip(&unchanged).filter(|(result, before)| result != before).count();
+                    if 4 * moved < 3 * results.len() {
+                        return Ok(fan_in as f64);
+                    }
+                }
+                fan_in = (FAN_IN_STEP * period).min(length);
+            }
+            Ok(fan_in as f64)
+        })?;
+        self.outputs.iter_mut().for_each(|output| output.terms = output.terms.max(self.fan_in));
+        Ok(())
     }
 
     /// The output that each of the [`Results`] belongs to, and its index there.

@@ -1,9 +1,12 @@
 //! The verdict on the sums of a user's kernel: whether a difference is only rounding, and whether a term is lost.
 
+use std::time::Duration;
+
 use foretune_core::Failure;
 
+use super::extremes::Extremes;
 use super::lost_terms::{Scrutiny, Subjects, TermSearch, long_lengths};
-use super::probe::{Probe, Results};
+use super::probe::{Probe, Results, SummedOutput};
 use super::rounding::Magnitudes;
 use super::window::{Window, largest};
 use crate::worker::Plan;
@@ -14,27 +17,77 @@ const NEGLIGIBLE: f64 = 1e-3;
 /// A sum of so many terms has next to no bias. A sum is added up from shares of that length, but from at most so many.
 const UNBIASED_TERMS: f64 = 4096.0;
 const MOST_ADDED_SHARES: f64 = 256.0;
+/// A result that depends on so many elements is taken for a reduction.
+const REDUCTION_TERMS: f64 = 64.0;
+/// A reference that takes longer is not searched for hidden sums, and gets no extreme values.
+const QUICK_REFERENCE: Duration = Duration::from_millis(500);
+/// Sums of exponentials are checked in so many shares, over a background this far below the inputs, which adds nothing.
+const EXPONENTIAL_SHARES: f64 = 32.0;
+const UNDERFLOW: f64 = 200.0;
 
 pub(super) struct Sums {
     pub probe: Probe,
     reference: Box<dyn Plan>,
     /// The reference gave the expected values. Where files gave them, it is only the default configuration.
     is_reference_trusted: bool,
+    /// It is quick enough to be run a few dozen times more.
+    is_reference_quick: bool,
     /// For each of the probe's results, the right value and its default tolerance.
     bounds: Vec<(f64, f64)>,
     /// These two are worked out when they are first needed.
     magnitudes: Option<Magnitudes>,
     search: Option<TermSearch>,
+    /// For each input that the kernel reduces.
+    extremes: Vec<Extremes>,
 }
 
 impl Sums {
-    pub fn new(probe: Probe, reference: Box<dyn Plan>, is_reference_trusted: bool, bounds: Vec<(f64, f64)>) -> Self {
-        Self { probe, reference, is_reference_trusted, bounds, magnitudes: None, search: None }
+    pub fn new(
+        probe: Probe,
+        reference: Box<dyn Plan>,
+        is_reference_trusted: bool,
+        reference_time: Duration,
+        bounds: Vec<(f64, f64)>,
+    ) -> Self {
+        let is_reference_quick = reference_time <= QUICK_REFERENCE;
+        Self {
+            probe,
+            reference,
+            is_reference_trusted,
+            is_reference_quick,
+            bounds,
+            magnitudes: None,
+            search: None,
+            extremes: Vec::new(),
+        }
     }
 
-    /// Without a candidate, the reference stands in for one.
-    pub fn find_lost_terms(&mut self, runner: &mut Runner, candidate: Option<&dyn Plan>) -> Result<(), Failure> {
-        self.search(runner, candidate, Scrutiny::LostTerms)
+    /// Runs the reference on every kind of input that [`Self::find_lost_terms`] will use.
+    pub fn probe_reference(&mut self, runner: &mut Runner) -> Result<(), Failure> {
+        let reference = &*self.reference;
+        let length = self.probe.inputs[self.probe.longest()[0]].length;
+        if self.is_reference_quick && self.probe.terms(length) < REDUCTION_TERMS {
+            self.probe.measure_fan_in(runner, reference)?;
+        }
+        let probe = &self.probe;
+        if self.is_reference_trusted && self.is_reference_quick && probe.terms(length) >= REDUCTION_TERMS {
+            let random = probe.longest().into_iter().filter(|input| probe.are_random[*input]);
+            self.extremes = probe.session(runner, |runner, given| {
+                random.filter_map(|input| Extremes::new(probe, runner, reference, given, input).transpose()).collect()
+            })?;
+        }
+        self.search(runner, None, Scrutiny::LostTerms)
+    }
+
+    pub fn find_lost_terms(&mut self, runner: &mut Runner, candidate: &dyn Plan) -> Result<(), Failure> {
+        self.search(runner, Some(candidate), Scrutiny::LostTerms)?;
+        let (probe, plans) = (&self.probe, [&*self.reference, candidate]);
+        if self.extremes.is_empty() {
+            return Ok(());
+        }
+        probe.session(runner, |runner, _| {
+            self.extremes.iter_mut().try_for_each(|extremes| extremes.check(probe, runner, plans))
+        })
     }
 
     /// Whether the results of the candidate's last run, which miss the default tolerance, are off by rounding alone.
@@ -90,7 +143,37 @@ impl Sums {
             }
             return Ok(self.is_within(&total, unbiased));
         }
-        Ok(lengths.is_empty())
+        match lengths.last() {
+            Some(&length) => Ok(self.is_reference_trusted && self.agrees_in_shares(runner, given, candidate, length)?),
+            None => Ok(true),
+        }
+    }
+
+    /// Whether the candidate meets the usual tolerance on each share of the inputs, with very low values around it.
+    fn agrees_in_shares(
+        &self,
+        runner: &mut Runner,
+        given: &[Vec<u8>],
+        candidate: &dyn Plan,
+        length: usize,
+    ) -> Result<bool, Failure> {
+        let probe = &self.probe;
+        let values = probe.inputs.iter().zip(given).flat_map(|(input, bytes)| {
+            bytes.chunks_exact(input.element.bytes()).map(|value| input.element.read(value))
+        });
+        let background = -(UNDERFLOW + largest(values));
+        for share in Window::shares(length, EXPONENTIAL_SHARES) {
+            share.load_over(background, probe, runner, given)?;
+            let expected = probe.run(runner, &*self.reference)?;
+            let found = probe.run(runner, candidate)?;
+            let agrees = |((output, _), (found, expected)): ((&SummedOutput, usize), (&f64, &f64))| {
+                (found - expected).abs() <= output.relative * expected.abs() + f64::from(f32::MIN_POSITIVE)
+            };
+            if !probe.elements().zip(found.iter().zip(&expected)).all(agrees) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn is_within(&self, results: &[f64], allowances: &[f64]) -> bool {

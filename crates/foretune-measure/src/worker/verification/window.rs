@@ -40,14 +40,29 @@ impl Window {
 
     /// Only within a [`Probe::session`].
     pub fn load(&self, probe: &Probe, runner: &mut Runner, inputs: &[Vec<u8>]) -> Result<(), Failure> {
+        self.load_over(0.0, probe, runner, inputs)
+    }
+
+    /// As [`Self::load`], with another value than zero outside the window.
+    pub fn load_over(
+        &self,
+        background: f64,
+        probe: &Probe,
+        runner: &mut Runner,
+        inputs: &[Vec<u8>],
+    ) -> Result<(), Failure> {
         let Range { start, end } = self.range;
         for (input, contents) in probe.inputs.iter().zip(inputs) {
             runner.rewrite(&input.name, |bytes| {
                 if input.length != self.length {
                     return bytes.copy_from_slice(contents);
                 }
-                bytes.fill(0);
                 let width = input.element.bytes();
+                if background == 0.0 {
+                    bytes.fill(0);
+                } else {
+                    bytes.chunks_exact_mut(width).for_each(|value| _ = input.element.write(background, value));
+                }
                 let blocks = start / BLOCK..end.div_ceil(BLOCK);
                 for block in blocks.filter(|block| scatter(*block) % self.shares == self.share) {
                     let kept = (block * BLOCK).max(start) * width..((block + 1) * BLOCK).min(end) * width;
