@@ -64,3 +64,30 @@ fn no_output_replaces_a_file_that_it_is_made_from() {
     assert!(sandbox.error(&format!("data export --output {}", segment.display())).contains("is left alone"));
     assert_eq!(sandbox.trials().len(), 2);
 }
+
+#[test]
+fn a_table_with_an_added_column_is_left_alone() {
+    let sandbox = Sandbox::new();
+    let rows = String::from_iter((1..=20).map(|tile| format!("{tile},{}\n", 3 + tile % 7)));
+    sandbox.write("times.csv", format!("tile,time\n{rows}"));
+    sandbox.run("data import times.csv");
+    sandbox.run("train times.csv --rounds 1 --output model");
+
+    for (command, _) in WRITERS.into_iter().filter(|(_, extensions)| extensions.contains(&"parquet")) {
+        let written = |name: &str| {
+            sandbox.write(name, "");
+            sandbox.run(&format!("{command} {name}"));
+            fs::read_to_string(sandbox.path(name)).unwrap()
+        };
+        let table = String::from_iter(written("edited.csv").lines().map(|line| format!("{line},verdict\n")));
+        let mut document: serde_json::Value = serde_json::from_str(&written("edited.json")).unwrap();
+        let records = if document.is_array() { &mut document } else { &mut document["results"] };
+        records[1]["verdict"] = "keep".into();
+        for (name, text) in [("edited.csv", table), ("edited.json", document.to_string())] {
+            sandbox.write(name, &text);
+            let error = sandbox.error(&format!("{command} {name}"));
+            assert!(error.contains(&format!("{name} exists and is not")), "{command} {name}: {error}");
+            assert_eq!(fs::read_to_string(sandbox.path(name)).unwrap(), text, "{command} {name}");
+        }
+    }
+}

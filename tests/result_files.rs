@@ -259,3 +259,50 @@ fn plain_records_and_a_json_title_are_read() {
     assert!(error("{\"note\": 1}\ntile,time\n16,2\n32,1:9\n").contains("line 4: `1:9` is not a time"));
     assert!(error(r#"[{"tile": 16, "time": 2}, {"tile": 32, "time": "1:9"}]"#).contains("record 2: `1:9`"));
 }
+
+#[test]
+fn a_unit_column_gives_each_rows_unit() {
+    let record = |tile: u32, time: f64, unit: &str| json!({"tile": tile, "real_time": time, "time_unit": unit});
+    for table in [
+        "tile,time,unit\n8,900,us\n16,1.5,ms\n32,2,s\n",
+        "Units,tile,time\nµs,8,900\nmsec,16,1.5\nseconds,32,2\n",
+        "tile,time,unit,compile_time,compile_unit\n8,900,us,1,s\n16,1.5,ms,2,s\n32,2,s,3,s\n",
+        &json!([record(8, 900_000.0, "ns"), record(16, 1.5, "ms"), record(32, 2.0, "s")]).to_string(),
+    ] {
+        assert_eq!(read(table), ["tile=8 [0.9]", "tile=16 [1.5]", "tile=32 [2000.0]"], "{table}");
+    }
+    assert_eq!(read("tile,time_us,unit\n8,900,us\n16,,\n"), ["tile=8 [0.9]", "tile=16 runtime_error"]);
+    assert_eq!(shape("unit,time\ns,1\nv,2\n"), ("unit".to_owned(), 2));
+}
+
+#[test]
+fn a_unit_column_that_conflicts_or_has_gaps_is_an_error() {
+    let seconds = Some("s".parse().unwrap());
+    for (table, time_unit, cause) in [
+        ("tile,time,unit\n8,900,us\n16,2,s\n", seconds, "line 2: the column `unit` says us, but --time-unit says s"),
+        ("tile,time_ms,unit\n8,900,us\n16,2,ms\n", None, "but the header `time_ms` says ms"),
+        ("tile,time,unit\n8,900,us\n16,2,\n", None, "line 3: its time has no unit"),
+        ("tile,time,unit\n8,900,us\n16,2,min\n", None, "line 3: `unit` is `min`"),
+    ] {
+        let error = trials_with(table, &ImportOptions { time_unit, ..ImportOptions::default() }).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn an_error_column_marks_failed_rows_unless_it_is_a_metric() {
+    for (name, [first, failed, last], kind) in [
+        ("error", ["", "wrong answer", ""], "wrong_result"),
+        ("error", ["1e-7", "mismatch", "2e-7"], "wrong_result"),
+        ("Exception", ["None", "out of memory", "-"], "runtime_error"),
+        ("failure_reason", ["ok", "timed out", "0"], "timeout"),
+        ("compile_error", ["false", "true", "false"], "compile_error"),
+        ("failed", ["0", "1", "0"], "runtime_error"),
+    ] {
+        let table = format!("tile,time_ms,{name}\n8,2,{first}\n16,0.1,{failed}\n32,1,{last}\n");
+        assert_eq!(read(&table), ["tile=8 [2.0]", &format!("tile=16 {kind}"), "tile=32 [1.0]"], "{table}");
+    }
+    let metric = "tile,time_ms,error\n8,2,0.00137\n16,0.1,0.00291\n32,1,0.00418\n";
+    assert_eq!(read(metric), ["tile=8 [2.0]", "tile=16 [0.1]", "tile=32 [1.0]"]);
+    assert_eq!(shape("error_mode,time\nstrict,1\nlax,2\n"), ("error_mode".to_owned(), 2));
+}

@@ -1,17 +1,29 @@
 //! Keeping an output from replacing a file of another kind.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use foretune_core::{
+    CacheMode, DeviceInfo, FailureKind, Features, Gpu, GpuLanguage, Hardware, InputInfo, Outcome, Processor, Settings,
+    Task, Trial, Verification,
+};
+
 use crate::DataError;
 use crate::export::{OWN_COLUMNS, PARAMETER_PREFIX, TABLE_FORMATS, has_extension};
-use crate::import::{column_names, is_result_column};
+use crate::import::{column_lists, is_result_column};
+use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, device_row, input_row, trial_row};
 
 /// Every kind of output but a table is known by so many of its first bytes.
 const OPENING_BYTES: u64 = 4096;
 pub(crate) const PREDICTED_TIME: &str = "predicted_time_ms";
 const PREDICTED_RATIO: &str = "predicted_ratio";
+/// What `predict` writes after the parameters.
+const PREDICTION_COLUMNS: [&str; 3] = [PREDICTED_TIME, "low_predicted_time_ms", "high_predicted_time_ms"];
+/// What `evaluate` writes before the parameters.
+const EVALUATION_COLUMNS: [&str; 7] =
+    ["kernel", "input", "device", "outcome", "time_ms", PREDICTED_TIME, PREDICTED_RATIO];
 
 /// Fails if the path holds anything but an earlier output of the same kind. `is_same_kind` is given the file's first
 /// bytes, and `kind` describes the output, as in "a Foretune model". An empty file has nothing to lose.
@@ -37,7 +49,8 @@ pub fn ensure_replaceable(
     }
 }
 
-/// The tables that Foretune writes. Each is known by its columns.
+/// The tables that Foretune writes. Each is known by its columns, and one to which someone has added a column is that
+/// person's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableKind {
     /// A dataset's trials, from [`export`](crate::export).
@@ -59,21 +72,82 @@ impl TableKind {
             Self::Predictions => "a table from `foretune predict`",
             Self::Evaluation => "a table from `foretune evaluate`",
         };
-        ensure_replaceable(path, kind, |_| column_names(path).is_ok_and(|columns| self.matches(&columns)))
+        ensure_replaceable(path, kind, |_| column_lists(path).is_ok_and(|lists| self.matches(&lists)))
     }
 
-    fn matches(self, columns: &[String]) -> bool {
-        let has = |name: &str| columns.iter().any(|column| column == name);
-        let has_parameters = columns.iter().any(|column| column.starts_with(PARAMETER_PREFIX));
+    fn matches(self, column_lists: &BTreeSet<Vec<String>>) -> bool {
+        let columns = || column_lists.iter().flatten().map(String::as_str);
+        let has = |name: &str| columns().any(|column| column == name);
+        let is_parameter = |column: &str| column.starts_with(PARAMETER_PREFIX);
+        let has_parameters = columns().any(is_parameter);
         match self {
-            // A dataset's own segments have no column for each parameter.
-            Self::Trials => OWN_COLUMNS.into_iter().all(has) && has_parameters,
-            Self::Evaluation => has(PREDICTED_TIME) && has(PREDICTED_RATIO) && has_parameters,
-            // Predictions to which someone has added a column are that person's table.
-            Self::Predictions => {
-                columns.last().is_some_and(|column| column.ends_with(PREDICTED_TIME))
-                    && columns.iter().all(|column| column.ends_with(PREDICTED_TIME) || !is_result_column(column))
+            Self::Trials => {
+                let fixed = fixed_export_columns();
+                let is_feature =
+                    |column: &str| column.starts_with(FEATURE_PREFIX) || column.starts_with(PATTERN_PREFIX);
+                // A dataset's own segments have no column for each parameter.
+                OWN_COLUMNS.into_iter().all(has)
+                    && has_parameters
+                    && columns().all(|column| fixed.contains(column) || is_parameter(column) || is_feature(column))
             }
+            Self::Evaluation => {
+                has(PREDICTED_TIME)
+                    && has(PREDICTED_RATIO)
+                    && has_parameters
+                    && columns().all(|column| EVALUATION_COLUMNS.contains(&column) || is_parameter(column))
+            }
+            Self::Predictions => has(PREDICTED_TIME) && column_lists.iter().all(|list| are_prediction_columns(list)),
         }
     }
+}
+
+/// The parameters of predictions have no prefix, so an added column is told by its name, or by standing after a time.
+fn are_prediction_columns(columns: &[String]) -> bool {
+    let mut results = columns.iter().skip_while(|column| !is_result_column(column));
+    results.all(|column| PREDICTION_COLUMNS.contains(&column.as_str()))
+}
+
+/// The columns with no prefix that an export may have. They are read from the rows of blank records, so that they follow
+/// the schema.
+fn fixed_export_columns() -> BTreeSet<String> {
+    let blank = String::new;
+    let task = Task {
+        kernel: blank(),
+        kernel_id: blank(),
+        sizes: Default::default(),
+        dtype: None,
+        input_id: blank(),
+        device_id: blank(),
+        threads: 0,
+        cache: CacheMode::Warm,
+    };
+    let trial = Trial {
+        id: blank(),
+        task: task.into(),
+        settings: Settings::default(),
+        features: Features::default(),
+        outcome: Outcome::Failed(FailureKind::RuntimeError.because("")),
+        verification: Verification::Imported,
+        program: blank(),
+        toolchain: blank(),
+        uniform: false,
+        run: blank(),
+        seed: 0,
+        version: blank(),
+        recorded_at_ms: 0,
+    };
+    let input = InputInfo {
+        id: blank(),
+        name: blank(),
+        rows: 0,
+        cols: 0,
+        nonzeros: 0,
+        summary: Features::default(),
+        images: None,
+        parent_id: None,
+    };
+    let processor = Processor { vector_bytes: 0, vector_registers: 0, l1_bytes: 0, l2_bytes: 0, l3_bytes: 0 };
+    let devices = [Hardware::Cpu(processor), Hardware::Gpu(Gpu::baseline(GpuLanguage::Cuda))]
+        .map(|hardware| device_row(&DeviceInfo { id: blank(), kind: blank(), name: blank(), isa: blank(), hardware }));
+    [trial_row(&trial), input_row(&input)].into_iter().chain(devices).flat_map(|row| row.into_keys()).collect()
 }

@@ -117,19 +117,26 @@ impl Sheet {
     }
 
     /// A cell may give its own unit, or be a list of samples in brackets. One with no digit in it is a failure.
-    pub fn times(&self, column: usize, unit: TimeUnit) -> Result<Vec<Samples>, String> {
+    /// `unit_of` is asked only for the rows that have a number with no unit.
+    pub fn times(
+        &self,
+        column: usize,
+        unit_of: impl Fn(&SheetRow) -> Result<TimeUnit, String>,
+    ) -> Result<Vec<Samples>, String> {
         fn without_unit(cell: &str) -> &str {
             cell.trim_end_matches(char::is_alphabetic)
         }
         let time = |(row, numeral): (&SheetRow, Option<String>)| {
             let cell = &row.cells[column];
-            let cell_unit = Some(&cell[without_unit(cell).len()..])
-                .filter(|suffix| !suffix.is_empty())
-                .map_or(Ok(unit), str::parse);
-            match (numeral.and_then(|numeral| numeral.parse().ok()), cell_unit) {
-                (Some(time), Ok(unit)) => Ok(checked_time(unit.to_milliseconds(time)).map(|time| vec![time])),
+            let suffix = &cell[without_unit(cell).len()..];
+            let sample = |time: f64, unit: TimeUnit| checked_time(unit.to_milliseconds(time)).map(|time| vec![time]);
+            match (numeral.and_then(|numeral| numeral.parse::<f64>().ok()), suffix.parse::<TimeUnit>()) {
+                (Some(time), Ok(unit)) => Ok(sample(time, unit)),
+                // A time that is not positive is a failure in any unit.
+                (Some(time), _) if suffix.is_empty() && time <= 0.0 => Ok(sample(time, TimeUnit::default())),
+                (Some(time), _) if suffix.is_empty() => Ok(sample(time, unit_of(row)?)),
                 _ => match serde_json::from_str(cell) {
-                    Ok(list @ serde_json::Value::Array(_)) => Ok(time_value(&list, unit)),
+                    Ok(list @ serde_json::Value::Array(_)) => Ok(time_value(&list, unit_of(row)?)),
                     _ => self.failure_in(row, column, "a time"),
                 },
             }

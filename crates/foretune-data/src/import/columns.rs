@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foretune_core::{Failure, FailureKind, Settings, Value, stats};
 
 use super::inference::{Column, Verdict, classify, is_throughput_of};
-use super::names::{Role, role, time_unit};
+use super::names::{Role, names_failure, role, time_unit};
 use super::objective::is_run_time;
 use super::sheet::{Sheet, SheetRow};
 use super::{Origin, Reader, Record, Samples, TimeUnit, failure_named};
@@ -43,11 +43,15 @@ impl Sheet {
             other_cases.find(|parameter| parameter.eq_ignore_ascii_case(typed)).unwrap_or(typed)
         };
         // A column with no telling name stays in, so that a misspelt parameter is an error.
-        let may_be_parameter = |name: &str| is_parameter(name) || matches!(role(name), Role::Parameter | Role::Unknown);
+        let may_be_parameter = |column: usize| {
+            let describes_run = self.is_unit_column(column) || self.is_error_column(column);
+            is_parameter(name(column))
+                || (matches!(role(name(column)), Role::Parameter | Role::Unknown) && !describes_run)
+        };
         // Foretune's own export has many other columns.
         let is_own = self.has_columns(&["kernel_id"]);
         let kept = |column: &usize| {
-            if is_own { self.header[*column].starts_with(PARAMETER_PREFIX) } else { may_be_parameter(name(*column)) }
+            if is_own { self.header[*column].starts_with(PARAMETER_PREFIX) } else { may_be_parameter(*column) }
         };
         let columns = (0..self.header.len()).filter(kept).map(|column| Ok((name(column), self.values(column)?)));
         Ok(self.settings(&columns.collect::<Result<Vec<_>, String>>()?))
@@ -67,12 +71,14 @@ impl Sheet {
         let given = if options.parameter_columns.is_empty() { &known_parameters } else { &options.parameter_columns };
         let given = given.iter().map(|name| self.column(name)).collect::<Result<Vec<_>, _>>()?;
         let others = Vec::from_iter((0..self.header.len()).filter(|column| !left_out.contains(column)));
-        let statuses =
-            Vec::from_iter(others.iter().copied().filter(|column| !given.contains(column) && self.is_status(*column)));
+        let unclaimed = || others.iter().copied().filter(|column| !given.contains(column));
+        let statuses = Vec::from_iter(unclaimed().filter(|&column| self.is_status(column)));
+        let units = Vec::from_iter(unclaimed().filter(|&column| self.is_unit_column(column)));
 
         let is_candidate = |column: &usize| match role(&self.header[*column]) {
             _ if !given.is_empty() => given.contains(column),
-            role => !role.is_result() && role != Role::Bookkeeping && !statuses.contains(column),
+            _ if statuses.contains(column) || units.contains(column) => false,
+            role => !role.is_result() && role != Role::Bookkeeping,
         };
         let mut candidates = Vec::new();
         for column in others.iter().copied().filter(is_candidate) {
@@ -82,7 +88,7 @@ impl Sheet {
         }
         self.ensure_only_records(&candidates)?;
 
-        let samples = self.samples(ranked, reader)?;
+        let samples = self.samples(ranked, &units, &statuses, reader)?;
         let samples =
             self.rows.iter().zip(samples).map(|(row, samples)| self.failure(row, &statuses).map_or(samples, Err));
         let samples = Vec::from_iter(samples);
@@ -144,12 +150,14 @@ impl Sheet {
     fn ensure_time(&self, column: usize, named_times: &[usize], given_unit: Option<TimeUnit>) -> Result<(), String> {
         let name = &self.header[column];
         let is_inverse_of = |&time: &usize| {
-            let times = self.times(time, TimeUnit::Milliseconds).unwrap_or_default();
+            let times = self.times(time, |_| Ok(TimeUnit::Milliseconds)).unwrap_or_default();
             self.values(column).is_ok_and(|values| is_throughput_of(&values, &medians(&times)))
         };
+        let units = Vec::from_iter((0..self.header.len()).filter(|&other| self.is_unit_column(other)));
+        let has_unit = given_unit.or(time_unit(name)).is_some() || !self.unit_columns_of(column, &units).is_empty();
         match role(name) {
             Role::Throughput => Err(no_time(name, "a throughput")),
-            Role::Counter | Role::Cost if given_unit.or(time_unit(name)).is_none() => {
+            Role::Counter | Role::Cost if !has_unit => {
                 Err(no_time(name, "another measurement") + ". If it is a time, give --time-unit")
             }
             _ if !is_run_time(name, "") && named_times.iter().any(is_inverse_of) => Err(no_time(name, "a throughput")),
@@ -157,20 +165,35 @@ impl Sheet {
         }
     }
 
-    fn samples(&self, column: usize, reader: &mut Reader<'_>) -> Result<Vec<Samples>, String> {
+    fn samples(
+        &self,
+        column: usize,
+        units: &[usize],
+        statuses: &[usize],
+        reader: &mut Reader<'_>,
+    ) -> Result<Vec<Samples>, String> {
         if reader.objective.is_some() {
             return self.objective_values(column);
         }
+        let units = self.unit_columns_of(column, units);
+        if !units.is_empty() {
+            // The time of a failed row is not kept, so it needs no unit.
+            return self.times(column, |row| match self.failure(row, statuses) {
+                Some(_) => Ok(TimeUnit::default()),
+                None => self.row_unit(row, column, &units, reader.options.time_unit),
+            });
+        }
         let name = &self.header[column];
         let named_unit = time_unit(name).map(|unit| unit.to_string());
-        self.times(column, reader.time_unit(named_unit.as_deref(), name)?)
+        let unit = reader.time_unit(named_unit.as_deref(), name)?;
+        self.times(column, |_| Ok(unit))
     }
 
     /// A column that is named like a status but holds numbers is left to be judged like any other.
     fn is_status(&self, column: usize) -> bool {
         match role(&self.header[column]) {
             Role::Status => self.rows.iter().all(|row| row.cells[column].parse::<f64>().is_err()),
-            role => role == Role::Validity || self.header[column] == ERROR_COLUMN,
+            role => role == Role::Validity || self.header[column] == ERROR_COLUMN || self.is_error_column(column),
         }
     }
 
@@ -181,6 +204,8 @@ impl Sheet {
             let word = cell.to_lowercase();
             if name == ERROR_COLUMN {
                 (!cell.is_empty() && word != "null").then(|| failure_named(cell))
+            } else if names_failure(name) {
+                self.reported_error(row, column)
             } else if ["false", "no", "n", "0", "0.0"].contains(&word.as_str()) {
                 let kind =
                     if role(name) == Role::Validity { FailureKind::WrongResult } else { FailureKind::RuntimeError };

@@ -156,6 +156,11 @@ pub(super) fn settings(object: &Map<String, Json>) -> Settings {
     object.iter().map(|(name, json)| (name, value(json))).collect()
 }
 
+/// The names of an object's fields. Anything else has none.
+pub(super) fn keys(json: &Json) -> impl Iterator<Item = String> {
+    json.as_object().into_iter().flat_map(|fields| fields.keys().cloned())
+}
+
 pub(super) fn text(json: &Json) -> Option<String> {
     json.as_str().map(str::to_owned)
 }

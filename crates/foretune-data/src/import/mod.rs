@@ -4,6 +4,7 @@ mod cells;
 mod columns;
 mod contents;
 mod csv;
+mod errors;
 mod inference;
 mod json;
 mod ktt;
@@ -14,8 +15,9 @@ mod sheet;
 mod t4;
 #[cfg(test)]
 mod tests;
+mod units;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -279,18 +281,18 @@ fn read(path: &Path, options: &ImportOptions, goal: Option<&Goal>) -> Result<(Im
     Ok((Imported { records, notes, is_named_after_file }, ranking))
 }
 
-/// The names of a table's columns. Those of a JSON list are its first record's, and T4 results have some only if
-/// Foretune wrote them all.
-pub(crate) fn column_names(path: &Path) -> Result<Vec<String>, DataError> {
+/// The names of a table's columns. The records of a JSON list may differ, so each distinct list of names is given. T4
+/// results have some only if Foretune wrote them all.
+pub(crate) fn column_lists(path: &Path) -> Result<BTreeSet<Vec<String>>, DataError> {
     Ok(match Contents::of(path)? {
-        Contents::Parquet => parquet_columns(path)?,
-        Contents::Table(sheet) => sheet.header,
+        Contents::Parquet => BTreeSet::from([parquet_columns(path)?]),
+        Contents::Table(sheet) => BTreeSet::from([sheet.header]),
         Contents::Json(text) => {
-            let document = serde_json::from_str(&text).map_err(|cause| DataError::unreadable(path, cause))?;
-            match t4::own_rows(&document) {
-                Some(mut rows) => rows.swap_remove(0).into_keys().collect(),
-                None => document[0].as_object().into_iter().flat_map(|record| record.keys().cloned()).collect(),
-            }
+            let document: serde_json::Value =
+                serde_json::from_str(&text).map_err(|cause| DataError::unreadable(path, cause))?;
+            let records = document.as_array().into_iter().flatten();
+            t4::own_column_lists(&document)
+                .unwrap_or_else(|| records.map(|record| json::keys(record).collect()).collect())
         }
     })
 }

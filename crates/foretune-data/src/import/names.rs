@@ -53,10 +53,16 @@ const POSSIBLE_INDICES: &str = "repeat,iteration,iter,round,pass,sample,measurem
 const INDEX_NOUNS: &str = "id,idx,index,no,nr,num,number";
 const STATUSES: &str = "status,outcome,invalidity,state";
 const VALIDITIES: &str = "valid,correct,correctness,verified,passed,success,ok,is valid,is correct";
+const FAILURE_NOUNS: &str =
+    "error,errors,err,errmsg,failure,failures,fail,failed,exception,exceptions,traceback,crash,crashed";
+const FAILURE_QUALIFIERS: &str = "message,msg,text,string,str,reason,cause,description,detail,details,info,type,kind,name,\
+    compile,compiler,compilation,build,launch,run,runtime,validation,verification,cuda,last,result,results";
+/// With one of these, a failure's column holds flags or codes, and its numbers are no metric.
+const FAILURE_FLAGS: &str = "fail,failed,failure,crash,crashed,has,is,occurred,code";
 const BOOKKEEPING: &str = ",#,note,notes,remark,remarks,comment,comments,unnamed: 0,timestamp,date,datetime,\
     __error__,__index_level_0__";
 
-fn is_among(word: &str, list: &str) -> bool {
+pub(super) fn is_among(word: &str, list: &str) -> bool {
     list.split(',').any(|listed| listed == word)
 }
 
@@ -84,6 +90,33 @@ fn words(name: &str) -> Vec<String> {
 /// A name's words with spaces between them, without a number at its end.
 pub(super) fn phrase(name: &str) -> String {
     words(name.trim_end_matches(char::is_numeric)).join(" ")
+}
+
+/// Whether a name has each word of a phrase.
+pub(super) fn has_words(name: &str, phrase: &str) -> bool {
+    let present = words(name);
+    words(phrase).iter().all(|word| present.contains(word))
+}
+
+/// What a name says that it is the unit of, as `time` for `time_unit`. It is empty for `unit` alone.
+pub(super) fn unit_subject(name: &str) -> Option<String> {
+    let words = words(&phrase(name).replace("timeunit", "time unit"));
+    let is_unit_word = |word: &String| is_among(word, "unit,units");
+    let subject = words.iter().filter(|word| !is_unit_word(word) && *word != "of").map(String::as_str);
+    words.iter().any(is_unit_word).then(|| Vec::from_iter(subject).join(" "))
+}
+
+/// Whether it is a name such as `error`, `exception` or `failure_reason`. `error_mode` is not.
+pub(super) fn names_failure(name: &str) -> bool {
+    let words = words(name);
+    let fits =
+        |word: &String| [FAILURE_NOUNS, FAILURE_QUALIFIERS, FAILURE_FLAGS].iter().any(|list| is_among(word, list));
+    words.iter().any(|word| is_among(word, FAILURE_NOUNS)) && words.iter().all(fits)
+}
+
+/// Whether a failure's name is that of a flag or a code, such as `failed` or `error_code`.
+pub(super) fn names_failure_flag(name: &str) -> bool {
+    words(name).iter().any(|word| is_among(word, FAILURE_FLAGS))
 }
 
 fn is_unit(word: &str) -> bool {

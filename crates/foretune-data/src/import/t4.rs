@@ -1,12 +1,12 @@
 //! T4 results, which Kernel Tuner, KTT and Foretune write.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foretune_core::{FailureKind, stats};
 use indexmap::IndexSet;
 use serde_json::Value as Json;
 
-use super::json::{number_in, objective_value, settings, text, time_value};
+use super::json::{keys, number_in, objective_value, settings, text, time_value};
 use super::names::{Role, role, time_unit};
 use super::objective::is_run_time;
 use super::{Origin, Reader, Record, Samples, TimeUnit};
@@ -23,6 +23,28 @@ pub(super) fn is_result(entry: &Json) -> bool {
 pub(super) fn own_rows(document: &Json) -> Option<Vec<Row>> {
     let results = document["results"].as_array().filter(|results| !results.is_empty())?;
     results.iter().map(|result| Some(Row::from_iter(result[OWN_FIELD].as_object()?.clone()))).collect()
+}
+
+/// The columns of each result, if Foretune wrote them all. A field that someone has added to a result counts as a column.
+pub(super) fn own_column_lists(document: &Json) -> Option<BTreeSet<Vec<String>>> {
+    const EXPORTED_FIELDS: [&str; 11] = [
+        "configuration",
+        "times",
+        "invalidity",
+        "correctness",
+        "measurements",
+        "objectives",
+        "kernel_name",
+        "device_name",
+        OWN_FIELD,
+        "sizes",
+        "input",
+    ];
+    let columns = |result: &Json| {
+        let added = keys(result).filter(|field| !EXPORTED_FIELDS.contains(&field.as_str()));
+        result[OWN_FIELD].is_object().then(|| Vec::from_iter(keys(&result[OWN_FIELD]).chain(added)))
+    };
+    document["results"].as_array()?.iter().map(columns).collect()
 }
 
 fn list(json: &Json) -> impl Iterator<Item = &Json> {
