@@ -228,6 +228,14 @@ impl<'a> Bench<'a> {
         }
     }
 
+    /// Starts the worker and its reference, unless it is running. Nothing is timed, so compilers may run beside it.
+    pub fn ensure_started(&mut self, stop: &AtomicBool) -> Result<(), MeasureError> {
+        if self.worker.is_none() {
+            self.worker = Some(self.start(stop)?);
+        }
+        Ok(())
+    }
+
     /// The next request goes to a new process.
     pub fn retire_worker(&mut self) {
         self.worker = None;

@@ -111,11 +111,11 @@ pub(crate) enum Reply {
     Failed(Failure),
 }
 
-/// What a race does beside timing its two candidates and verifying the second.
+/// What a race does beside timing its two candidates.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct RaceOptions {
-    /// It is off for a probe that computes nothing, and for a baseline that an earlier race has verified.
-    pub verifies_first: bool,
+    /// Whether each side is verified. A probe computes nothing, and an earlier race may have verified a candidate.
+    pub verifies: [bool; 2],
     pub times_control: bool,
 }
 

@@ -134,13 +134,23 @@ impl<'a> Rig<'a> {
         self.crew().into_iter().for_each(|crew| crew.withdraw());
     }
 
+    /// Saves time before the first candidate, whose compilers may run meanwhile. A crew starts by itself.
+    pub fn ensure_started(&mut self, stop: &AtomicBool) -> Result<(), MeasureError> {
+        if let Team::Alone(bench) = &mut self.team { bench.ensure_started(stop) } else { Ok(()) }
+    }
+
     /// Saves time where these will be asked for one by one.
     pub fn compile<'b>(
-        &self,
+        &mut self,
         all: impl IntoIterator<Item = &'b Stages>,
         stop: &AtomicBool,
     ) -> Result<(), MeasureError> {
-        self.workshop.as_ref().map_or(Ok(()), |workshop| workshop.build(all, stop).map(drop))
+        let Some(workshop) = self.workshop.clone() else { return Ok(()) };
+        let all = Vec::from_iter(all);
+        std::thread::scope(|scope| {
+            let building = scope.spawn(|| workshop.build(all, stop));
+            self.ensure_started(stop).and(building.join().expect("compiling does not panic").map(drop))
+        })
     }
 
     /// These and the following all go to one worker. If it is lost, that is an error, and later ones go to another.

@@ -52,16 +52,14 @@ impl Workshop {
     pub(crate) fn check_signatures(&self, problem: &Problem, stop: &AtomicBool) -> Result<(), MeasureError> {
         let Check::Alike { reference, .. } = &problem.check else { return Ok(()) };
         let check = |stages: &Stages| signature::check(&stages.body, &self.c, self.nvrtc.as_ref(), stop);
-        check(&problem.control.stages)?;
-        if let Reference::Function(configurations) = reference {
-            // The first that compiles is the one that will run.
-            for stages in configurations {
-                if check(stages)? {
-                    break;
-                }
-            }
-        }
-        Ok(())
+        let references = if let Reference::Function(configurations) = reference { &configurations[..] } else { &[] };
+        // The first reference that compiles is the one that will run.
+        let check_reference =
+            || references.iter().map(check).find(|compiled| !matches!(compiled, Ok(false))).transpose();
+        std::thread::scope(|scope| {
+            let reference = scope.spawn(check_reference);
+            check(&problem.control.stages).and(reference.join().expect("checking does not panic")).map(drop)
+        })
     }
 
     /// Compiles a batch on all cores.

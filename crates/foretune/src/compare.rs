@@ -85,7 +85,7 @@ pub(crate) fn compare(
     for _ in 0..HEATS {
         match run.rig.race(
             [&rival.stages, &winner],
-            RaceOptions { verifies_first: true, times_control: false },
+            RaceOptions { verifies: [true; 2], times_control: false },
             &NEVER,
         )? {
             Ok(race) => all.extend(race),

@@ -191,7 +191,8 @@ impl<'a> Run<'a> {
             if let Some(trial) = self.early.remove(&wanted.ticket) {
                 return Ok(trial);
             }
-            let (ticket, outcome) = self.next_outcome(wanted, losing_ratio)?;
+            let (ticket, outcome) =
+                self.in_time(losing_ratio, |rig, halt| rig.next_outcome(wanted, losing_ratio, halt))?;
             let Some(blank) = self.entered.remove(&ticket) else { continue };
             // No candidate is blamed for disagreeing with a default that most others disagree with too.
             let is_wrong = outcome.failure().is_some_and(|failure| failure.kind == FailureKind::WrongResult);
@@ -206,15 +207,19 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// It gives up on a trial that is still in flight well after the search's time is up.
-    fn next_outcome(&mut self, wanted: &Entered, losing_ratio: Option<f64>) -> Result<(Ticket, Outcome), Error> {
+    /// It gives up on work that is still in flight well after the search's time is up.
+    fn in_time<T>(
+        &mut self,
+        losing_ratio: Option<f64>,
+        work: impl FnOnce(&mut Rig<'a>, &AtomicBool) -> Result<T, MeasureError>,
+    ) -> Result<T, Error> {
         let stop = &self.environment.stop;
         // There is a ratio to lose against as soon as any trial has a time.
         let grace = if losing_ratio.is_some() { GRACE } else { FIRST_GRACE };
         let cutoff = self.until.and_then(|until| until.checked_add(grace));
-        match with_cutoff(stop, cutoff, |halt| self.rig.next_outcome(wanted, losing_ratio, halt)) {
+        match with_cutoff(stop, cutoff, |halt| work(&mut self.rig, halt)) {
             Err(MeasureError::Interrupted) if !stop.load(Ordering::Relaxed) => Err(Error::OutOfTime),
-            next => Ok(next?),
+            result => Ok(result?),
         }
     }
 
@@ -300,6 +305,10 @@ impl<'a> Lab<'a> for Run<'a> {
 
     fn may_compile_while_timing(&self) -> bool {
         self.rig.may_enter_while_timing()
+    }
+
+    fn get_ready(&mut self, losing_ratio: Option<f64>) -> Result<(), Error> {
+        self.in_time(losing_ratio, Rig::ensure_started)
     }
 
     fn start_batch(&mut self) {

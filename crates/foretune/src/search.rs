@@ -61,6 +61,11 @@ pub(crate) trait Lab<'a> {
         false
     }
 
+    /// Does what must precede the next measurement, while its batch is being compiled.
+    fn get_ready(&mut self, _losing_ratio: Option<f64>) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn start_batch(&mut self) {}
 
     /// A candidate whose ratio to the control is clearly above `losing_ratio` may be cut short.
@@ -169,7 +174,7 @@ impl Search {
                         let again = self.postponed.drain(..self.postponed.len().min(room));
                         proposals.extend(again.map(|config| Proposal { config, uniform: false }));
                     }
-                    batch = self.claim(lab, proposals)?()?;
+                    batch = self.compile(lab, proposals)?;
                 }
                 // Where the device is not this machine's cores, they compile the next batch meanwhile.
                 room -= batch.len();
@@ -224,6 +229,17 @@ impl Search {
     ) -> Result<Deferred<'a, Batch<L::Ready>>, Error> {
         let compile = lab.compiler(&proposals, self.losing_ratio())?;
         Ok(Box::new(move || Ok(proposals.into_iter().zip(compile()?).collect())))
+    }
+
+    fn compile<'a, L: Lab<'a>>(&self, lab: &mut L, proposals: Vec<Proposal>) -> Result<Batch<L::Ready>, Error> {
+        if proposals.is_empty() {
+            return Ok(Batch::new());
+        }
+        let compile = self.claim(lab, proposals)?;
+        std::thread::scope(|scope| {
+            let compiling = scope.spawn(compile);
+            lab.get_ready(self.losing_ratio()).and(compiling.join().expect("compiling does not panic"))
+        })
     }
 
     fn may_retry(&self) -> bool {

@@ -1,5 +1,6 @@
 //! A standalone `.c` and `.h`: the measured kernels and packers, and the interface around them.
 
+use super::harness::unoptimised;
 use super::{Export, Harness, Interface, joined};
 use crate::backend::Variant;
 use crate::cpu::KERNEL_SUPPORT;
@@ -37,6 +38,8 @@ pub(crate) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize)
         interface.closing(variants, ""),
     ));
     let source = sections.join("\n");
-    let harness = Harness::on_host(interface.instance, interface.label.name, &source, &interface.parameter_names());
+    let packers = interface.packers(variants);
+    let checked = source.replacen(&packers, &unoptimised(&packers), 1);
+    let harness = Harness::on_host(interface.instance, interface.label.name, &checked, &interface.parameter_names());
     interface.export(vec![("c", source), ("h", header)], variants, harness)
 }

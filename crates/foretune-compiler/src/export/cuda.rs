@@ -1,6 +1,6 @@
 //! A standalone `.cu` and `.h`.
 
-use super::harness::forced_or_chosen;
+use super::harness::{forced_or_chosen, unoptimised};
 use super::{Export, Harness, Interface, joined};
 use crate::backend::Variant;
 use crate::gpu::{DEVICE_SUPPORT, WIDEST_LOAD};
@@ -118,7 +118,7 @@ fn harness(interface: &Interface<'_>, variants: &[Variant]) -> Harness {
     let source = [
         opening(instance.dtype),
         format!("typedef struct {name}_plan {name}_plan;"),
-        interface.packers(variants),
+        unoptimised(&interface.packers(variants)),
         interface.plan_and_prepare(variants, true, "    return plan;\n"),
         interface.host_update(variants),
     ];

@@ -86,6 +86,13 @@ const char *{RUN}(void *const *arguments) {{
     }
 }
 
+/// Optimising the packers would take most of a check's time. Their text ran, optimised, in every trial.
+pub(super) fn unoptimised(packers: &str) -> String {
+    let for_gcc = |pragmas: &str| format!("#ifndef __clang__\n{pragmas}\n#endif\n");
+    let opening = for_gcc("#pragma GCC push_options\n#pragma GCC optimize(\"O0\")");
+    format!("{opening}{packers}\n{}", for_gcc("#pragma GCC pop_options"))
+}
+
 /// A C expression that makes the plan of [`Usage::variant`].
 pub(super) fn forced_or_chosen(name: &str, arguments: &[String]) -> String {
     let following: String = arguments.iter().map(|argument| format!(", {argument}")).collect();

@@ -14,6 +14,8 @@ pub(super) struct Runner {
     pub operands: Operands,
     /// The results of the last run, in the order of the operands' outputs.
     pub outputs: Vec<Buffer>,
+    /// The copies that [`Self::with_inputs_restored`] last made, with their names. New memory costs more than the copying.
+    pub originals: (Vec<String>, Vec<Vec<u8>>),
 }
 
 impl Runner {
@@ -54,11 +56,14 @@ impl Runner {
         names: &[&str],
         work: impl FnOnce(&mut Self, &[Vec<u8>]) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let copies = names.iter().map(|name| self.operands.input(name).map(<[u8]>::to_vec));
-        let originals = copies.collect::<Result<Vec<_>, _>>()?;
+        let originals = match std::mem::take(&mut self.originals) {
+            (copied, originals) if copied == names => originals,
+            _ => names.iter().map(|name| self.operands.input(name).map(<[u8]>::to_vec)).collect::<Result<_, _>>()?,
+        };
         let result = work(self, &originals);
         let mut inputs = names.iter().zip(&originals);
         let restored = inputs.try_for_each(|(name, bytes)| self.rewrite(name, |input| input.copy_from_slice(bytes)));
+        self.originals = (names.iter().map(ToString::to_string).collect(), originals);
         // After a device's fault the inputs cannot be restored, and the fault is the better message.
         result.and_then(|result| restored.map(|()| result))
     }

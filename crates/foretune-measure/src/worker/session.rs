@@ -1,10 +1,10 @@
 //! One problem on one device, and the steps that every candidate goes through.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
-use foretune_core::{Check, Failure, FailureKind, Timing};
+use foretune_core::{Check, Failure, FailureKind, Timing, digest};
 
 use super::buffer::{OTHER_POISON, POISON};
 use super::host::Host;
@@ -33,6 +33,8 @@ pub(super) struct Session {
     runner: Runner,
     monitor: Monitor,
     is_on_host: bool,
+    /// The candidates whose long sums have been checked, each by the hash of its description. A finalist returns many times.
+    checked: HashSet<String>,
 }
 
 impl Session {
@@ -53,7 +55,8 @@ impl Session {
                 Address::Absent => return Err(FailureKind::RuntimeError.because("the device is only a description")),
             })
         };
-        let mut runner = Runner { executor: open().map_err(Reply::Failed)?, operands, outputs };
+        let mut runner =
+            Runner { executor: open().map_err(Reply::Failed)?, operands, outputs, originals: Default::default() };
 
         let started = Instant::now();
         let verifier: Box<dyn Verifier> = match &problem.check {
@@ -88,6 +91,7 @@ impl Session {
             runner,
             monitor: Monitor::new(cores, most_interference, report_delay),
             is_on_host,
+            checked: HashSet::new(),
         })
     }
 
@@ -138,7 +142,7 @@ impl Session {
         let hopeless = first_call.ok().and_then(|()| stopwatch.hopeless(&*plan, self.control.as_ref(), losing_ratio));
         let timing = match hopeless {
             Some(timing) => {
-                self.verifier.verify_long_sums(&mut self.runner, &*plan, candidate)?;
+                self.verify_long_sums(&*plan, candidate)?;
                 timing
             }
             None => {
@@ -162,10 +166,12 @@ impl Session {
         let race = Stopwatch::new(&mut self.monitor, &*self.runner.executor)
             .race([&*first_plan, &*second_plan], control)
             .map_err(|failure| Forfeit { side: None, failure })?;
-        if options.verifies_first {
+        if options.verifies[0] {
             self.verify_fully(&*first_plan, first, POISON).map_err(Side::First.forfeits())?;
         }
-        self.verify_fully(&*second_plan, second, POISON).map_err(Side::Second.forfeits())?;
+        if options.verifies[1] {
+            self.verify_fully(&*second_plan, second, POISON).map_err(Side::Second.forfeits())?;
+        }
         Ok(Race { prepares_ms: [first_prepare_ms, second_prepare_ms].map(Vec::from_iter), ..race })
     }
 
@@ -199,6 +205,15 @@ impl Session {
 
     fn verify_fully(&mut self, plan: &dyn Plan, candidate: &Candidate, poison: u8) -> Result<(), Failure> {
         self.verifier.verify(&mut self.runner, plan, poison)?;
-        self.verifier.verify_long_sums(&mut self.runner, plan, candidate)
+        self.verify_long_sums(plan, candidate)
+    }
+
+    fn verify_long_sums(&mut self, plan: &dyn Plan, candidate: &Candidate) -> Result<(), Failure> {
+        let key = digest([format!("{candidate:?}")]);
+        if !self.checked.contains(&key) {
+            self.verifier.verify_long_sums(&mut self.runner, plan, candidate)?;
+            self.checked.insert(key);
+        }
+        Ok(())
     }
 }

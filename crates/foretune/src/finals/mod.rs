@@ -147,7 +147,7 @@ impl Finals<'_, '_> {
 
     /// Adds a heat to the entrant's samples. Returns false if it is disqualified instead.
     fn heat(&mut self, baseline: &Entrant, entrant: &mut Entrant) -> Result<bool, Halt> {
-        let options = RaceOptions { verifies_first: self.baseline_ratios.is_empty(), times_control: true };
+        let options = RaceOptions { verifies: [self.baseline_ratios.is_empty(), true], times_control: true };
         let raced = self.run.rig.race([&baseline.stages, &entrant.stages], options, &NEVER).map_err(Error::from)?;
         let Forfeit { side, failure } = match raced {
             Ok(race) => {

@@ -38,9 +38,7 @@ impl Extremes {
         input: usize,
     ) -> Result<Option<Self>, Failure> {
         let Operand { element, length, .. } = probe.inputs[input];
-        let values = || given[input].chunks_exact(element.bytes()).map(|value| element.read(value));
-        let lowest = values().fold(f64::INFINITY, f64::min);
-        let highest = values().fold(f64::NEG_INFINITY, f64::max);
+        let [lowest, highest] = probe.range(given, input);
         // The two in the middle are of either parity.
         let places = [0, length / 3, length / 3 + 1, length - 1];
         for (end, other_end) in [(highest, lowest), (lowest, highest)] {

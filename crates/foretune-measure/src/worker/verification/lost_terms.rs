@@ -35,6 +35,8 @@ pub(super) enum Scrutiny {
     /// The candidate was right on the given inputs. Zeros may be far from the inputs that its algorithm is meant for, so it is
     /// blamed only where it leaves an element out, or counts it twice.
     LostTerms,
+    /// The same, for inputs whose first and last elements are tried in another way.
+    LostInnerTerms,
     /// The candidate was off on the given inputs. That passes for rounding only if it has no difference on short sums.
     AnyDifference,
 }
@@ -87,10 +89,8 @@ impl Subjects<'_> {
 impl TermSearch {
     pub fn new(probe: &Probe, given: &[Vec<u8>]) -> Self {
         // Each value keeps its sign and becomes one step or two, of a power of two that keeps it within the given ones.
-        let steps = Vec::from_iter(probe.inputs.iter().zip(given).map(|(input, bytes)| {
-            let values = bytes.chunks_exact(input.element.bytes()).map(|value| input.element.read(value));
-            (largest(values).log2().floor() - 1.0).exp2()
-        }));
+        let step = |input| (largest(probe.range(given, input).into_iter()).log2().floor() - 1.0).exp2();
+        let steps = Vec::from_iter((0..given.len()).map(step));
         let coarsen = |input: usize, _, value: f64| match value.abs() {
             magnitude if !magnitude.is_normal() => value,
             magnitude if magnitude < 2.0 * steps[input] => steps[input].copysign(value),
@@ -116,8 +116,12 @@ impl TermSearch {
         }
 
         // Terms are most often lost at the ends, where they are found even if the coarse sums are not exact.
-        let end = if scrutiny == Scrutiny::LostTerms { 1 } else { SHORT_WINDOW.min(length) };
-        let mut suspects = vec![0..end, length - end..length];
+        let ends = |elements: usize| vec![0..elements, length - elements..length];
+        let mut suspects = match scrutiny {
+            Scrutiny::LostTerms => ends(1),
+            Scrutiny::LostInnerTerms => Vec::new(),
+            Scrutiny::AnyDifference => ends(SHORT_WINDOW.min(length)),
+        };
 
         let shares = Window::shares(length, (terms / VISIBLE_TERMS).min(MOST_SHARES).max(terms / EXACT_TERMS));
         let terms_in_share = terms / shares.len() as f64;
@@ -129,6 +133,9 @@ impl TermSearch {
             (window, difference) = self.worst_of(subjects, halves)?;
         }
 
+        if suspects.is_empty() {
+            return Ok(());
+        }
         let on_zeros = subjects.run_both(subjects.given, &Window::of(length, 0..0), &mut self.expected_on_given)?;
         suspects.into_iter().rev().try_for_each(|range| self.judge(subjects, length, range, &on_zeros, scrutiny))
     }

@@ -172,10 +172,32 @@ impl Probe {
         self.elements().map(read).collect()
     }
 
+    /// The lowest and the highest finite value of an input.
+    pub fn range(&self, contents: &[Vec<u8>], input: usize) -> [f64; 2] {
+        let element = self.inputs[input].element;
+        let widen = |[lowest, highest]: [f64; 2], value: f64| {
+            if value.is_finite() { [lowest.min(value), highest.max(value)] } else { [lowest, highest] }
+        };
+        let empty = [f64::INFINITY, f64::NEG_INFINITY];
+        match element {
+            Element::F32 => {
+                contents[input].as_chunks().0.iter().map(|value| f32::from_le_bytes(*value).into()).fold(empty, widen)
+            }
+            _ => contents[input].chunks_exact(element.bytes()).map(|value| element.read(value)).fold(empty, widen),
+        }
+    }
+
     /// A copy of the inputs with each value changed. `change` gets the input's position, the index and the value.
     pub fn changed(&self, contents: &[Vec<u8>], change: impl Fn(usize, usize, f64) -> f64) -> Inputs {
         let mut copies = contents.to_vec();
         for (position, (input, bytes)) in self.inputs.iter().zip(&mut copies).enumerate() {
+            if input.element == Element::F32 {
+                // The commonest type is spared the general conversion.
+                for (index, value) in bytes.as_chunks_mut().0.iter_mut().enumerate() {
+                    *value = (change(position, index, f32::from_le_bytes(*value).into()) as f32).to_le_bytes();
+                }
+                continue;
+            }
             for (index, value) in bytes.chunks_exact_mut(input.element.bytes()).enumerate() {
                 input.element.write(change(position, index, input.element.read(value)), value);
             }

@@ -158,9 +158,7 @@ impl Sums {
         length: usize,
     ) -> Result<bool, Failure> {
         let probe = &self.probe;
-        let values = probe.inputs.iter().zip(given).flat_map(|(input, bytes)| {
-            bytes.chunks_exact(input.element.bytes()).map(|value| input.element.read(value))
-        });
+        let values = (0..given.len()).flat_map(|input| probe.range(given, input));
         let background = -(UNDERFLOW + largest(values));
         for share in Window::shares(length, EXPONENTIAL_SHARES) {
             share.load_over(background, probe, runner, given)?;
@@ -194,7 +192,11 @@ impl Sums {
         probe.session(runner, |runner, given| {
             let search = self.search.get_or_insert_with(|| TermSearch::new(probe, given));
             let mut subjects = Subjects { probe, runner, reference, candidate: candidate.unwrap_or(reference), given };
-            lengths.into_iter().try_for_each(|length| search.run(&mut subjects, length, scrutiny))
+            let longest = probe.inputs[probe.longest()[0]].length;
+            lengths.into_iter().try_for_each(|length| {
+                let has_extremes = scrutiny == Scrutiny::LostTerms && length == longest && !self.extremes.is_empty();
+                search.run(&mut subjects, length, if has_extremes { Scrutiny::LostInnerTerms } else { scrutiny })
+            })
         })
     }
 }
