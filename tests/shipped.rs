@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use foretune::{Sources, shipped_model};
+use foretune::{DEFAULT_MOST_INTERFERENCE, Sources, discard_disturbed, shipped_model};
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -14,7 +14,9 @@ const TYPICAL: &str = "spmv --input A=rmat:scale=12,degree=12";
 fn the_model_is_small_and_was_trained_on_exactly_the_shipped_trials() {
     let files = fs::read_dir(fixture("../datasets")).unwrap().map(|entry| entry.unwrap().path());
     let files = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|own| own == "parquet")));
-    let (records, model) = (Sources::read(&files, &Default::default()).unwrap().records, shipped_model());
+    let mut records = Sources::read(&files, &Default::default()).unwrap().records;
+    assert_eq!(discard_disturbed(&mut records, DEFAULT_MOST_INTERFERENCE), 6);
+    let model = shipped_model();
     assert!(fs::metadata(fixture("../models/cost.model")).unwrap().len() < 5_000_000);
     assert!(records.trials.len() >= 15_000 && records.trials.len() == model.provenance().trials);
     assert!(records.by_task().into_keys().all(|task| model.provenance().covers(task)));
