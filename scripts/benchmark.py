@@ -2,6 +2,7 @@
 """Measures Foretune itself, for docs/benchmarks.md. Run it on an idle machine, after `scripts/foretune --version`.
 
 speed                        trials a second, and the time of a tune, with nothing compiled beforehand
+busy                         what a tune claims beside ten spinning processes, and how the next one does
 scale                        time and memory of a tune on 5 and 50 million non-zeros
 search MODEL MATRIX...       a model-guided search against a random one, at a budget of 16
 strategies MATRIX...         every strategy on SpMM, at a budget of 100
@@ -62,7 +63,9 @@ def peak_bytes(pid: int) -> int:
     return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
 
 
-def run(arguments: list[str], environment: dict[str, str], watch_memory: bool = False) -> dict[str, Any]:
+def run(
+    arguments: list[str], environment: dict[str, str], watch_memory: bool = False, may_be_busy: bool = False
+) -> dict[str, Any]:
     """The command's JSON, with its wall time and, if asked, the memory of all its processes."""
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as notes:
         started, peak = time.monotonic(), 0
@@ -76,7 +79,7 @@ def run(arguments: list[str], environment: dict[str, str], watch_memory: bool = 
             raise SystemExit(notes.read().decode())
         output.seek(0)
         report = {**json.load(output), "wall_s": time.monotonic() - started, "peak_bytes": peak}
-    if report.get("disturbance"):
+    if report.get("disturbance") and not may_be_busy:
         raise SystemExit(f"The machine is too busy for a benchmark: {report['disturbance']}")
     return report
 
@@ -89,6 +92,24 @@ def speed() -> None:
             tuned = run(["tune", "spmv", "--input", f"A={source}", "--budget", "64"], home)
         rate, size = collected["new_trials"] / collected["wall_s"], tuned["input"]["nonzeros"]
         print(f"{source}: {size} non-zeros, {rate:.1f} trials/s, a tune of 64 in {tuned['wall_s']:.1f} s", flush=True)
+
+
+def busy() -> None:
+    def show(label: str, environment: dict[str, str]) -> None:
+        report = run(["tune", "spmv", "--budget", "10"], environment, may_be_busy=True)
+        claim = report["disturbance"] or f"{report['speedup']:.2f} times as fast as the default"
+        print(f"{label}: {len(report['trials'])} trials in {report['wall_s']:.1f} s; {claim}")
+
+    with fresh_home() as shared, fresh_home() as empty:
+        spinners = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(10)]
+        try:
+            show("Beside ten spinning processes", shared)
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
+        show("Afterwards, on the same dataset", shared)
+        show("On an empty dataset", empty)
 
 
 def scale(sources: list[str]) -> None:
@@ -141,6 +162,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("speed")
+    commands.add_parser("busy")
     commands.add_parser("scale").add_argument("sources", nargs="*", default=LARGE_INPUTS)
     commands.add_parser("strategies").add_argument("matrices", nargs="+")
     searching = commands.add_parser("search")
@@ -149,6 +171,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.command == "speed":
         speed()
+    elif arguments.command == "busy":
+        busy()
     elif arguments.command == "scale":
         scale(arguments.sources)
     elif arguments.command == "strategies":
