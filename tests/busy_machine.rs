@@ -148,6 +148,19 @@ fn a_clean_record_replaces_a_disturbed_one_of_the_same_id() {
 }
 
 #[test]
+fn a_bound_that_the_winner_beats_by_far_is_not_reported() {
+    let mut sandbox = Sandbox::new();
+    sandbox.sabotage(
+        r"/^const char \*ft_bounds_(threaded|serial)\(/ s/\{$/{ extern int usleep(unsigned); usleep(20000);/",
+    );
+    // Only a sample that is lost whole is taken again, so that the test needs no idle machine.
+    let report = sandbox.json(&format!("tune spmv --input {SMALL} --threads 1 --budget 1 --max-interference 0.999"));
+    assert!(report["bound"].is_null(), "{report:#}");
+    let accepted = sandbox.json(&format!("tune spmv --input {SMALL} --threads 1 --budget 0"));
+    assert!(accepted["bound"]["share"].as_f64().unwrap() > 1.5, "{accepted:#}");
+}
+
+#[test]
 fn a_packers_lack_of_memory_is_waited_out_and_never_stored() {
     let mut sandbox = Sandbox::new();
     // The control has no packer. Each failure uses up one link to the file `short`, and a folder of that name lasts.

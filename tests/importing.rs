@@ -107,11 +107,13 @@ fn every_format_of_an_export_replays_as_the_trials_were_measured() {
     sandbox
         .write("list.json", json!([{"format": "csr"}, {"format": "sell"}, {"format": "csr", "unroll": 2}]).to_string());
     sandbox.run(&format!("collect spmv --input {SMALL} --threads 1 --configs list.json"));
-    let summary = sandbox.json("data show")["tasks"][0].clone();
+    let trials = sandbox.trials();
+    let timed = trials.iter().map(|trial| (trial.outcome.timing().unwrap(), &trial.settings));
+    let (best, config) = timed.min_by(|a, b| a.0.ratio().total_cmp(&b.0.ratio())).unwrap();
     for file in ["all.csv", "all.parquet", "all.json"] {
         sandbox.run(&format!("data export --output {file}"));
         let report = sandbox.json(&format!("tune --replay {file}"));
-        assert_eq!(report["best"], json!({"config": summary["best_config"], "time_ms": summary["best_time_ms"]}));
+        assert_eq!(report["best"], json!({"config": config, "time_ms": best.time_ms()}));
         assert_eq!(outcomes(&report), ["measured"; 3]);
     }
     assert_eq!(configs(&sandbox.json("tune --replay all.csv --fix format=sell --model shipped")).len(), 1);

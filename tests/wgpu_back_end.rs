@@ -51,6 +51,19 @@ fn random_configurations_verify(half: u64) {
 }
 
 #[test]
+fn an_expression_with_more_buffers_than_every_adapter_binds_is_exported_only_on_request() {
+    let sandbox = with_software_adapter();
+    sandbox.write(
+        "op.ft",
+        "sparse A[M, K]\ndense d[M]\ndense x[K]\ndense b[M]\noutput y[M]\ny[i] = d[i] * A[i, k] * x[k] + b[i]",
+    );
+    let tune = "tune op.ft --input A=uniform:rows=9,degree=2 --device wgpu --budget 1 --export out";
+    assert!(sandbox.error(tune).contains("needs 9 buffers") && sandbox.trials().is_empty());
+    sandbox.run(&format!("{tune} --adapter-limits"));
+    assert!(sandbox.read("out/op.json").contains("\"maxStorageBuffersPerShaderStage\": 9"));
+}
+
+#[test]
 fn three_hundred_random_configurations_verify_first_half() {
     random_configurations_verify(0);
 }

@@ -37,7 +37,7 @@ class Tuning:
 
     @property
     def time_ms(self) -> float | None:
-        """The time of one call of the winner, unless a `disturbance` prevented it, or a replay's objective is no time."""
+        """The time of one call of the winner. There is none after a `disturbance`, or for another objective."""
         time_ms: float | None = self.report["best"].get("time_ms")
         return time_ms
 

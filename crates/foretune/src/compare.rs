@@ -117,7 +117,7 @@ pub(crate) fn bound(run: &mut Run<'_>, winner: &Settings) -> Result<Option<Bound
     let [memory, arithmetic] = least;
     let [bound_ms, best_time_ms] = if memory[0] > arithmetic[0] { memory } else { arithmetic };
     let share = bound_ms / best_time_ms;
-    Ok((share <= MOST_SHARE).then_some(Bound {
+    Ok((share <= MOST_SHARE || run.accepts_every_sample()).then_some(Bound {
         memory_ms: memory[0],
         arithmetic_ms: arithmetic[0],
         best_time_ms,

@@ -10,7 +10,7 @@ pub(crate) mod webgpu;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use foretune_compiler::{Export, ExportCheck, ExportLabel, is_c_name};
+use foretune_compiler::{CompileError, Export, ExportCheck, ExportLabel, is_c_name};
 use foretune_core::{Body, Settings};
 use foretune_kernel::{ExportedFile, Language};
 
@@ -32,6 +32,9 @@ pub struct Destination {
 impl Destination {
     /// By default the name is the kernel's, or its source file's, with underscores for whatever C does not allow.
     pub fn new(workload: &Workload, folder: &Path, name: Option<&str>) -> Result<Self, Error> {
+        if let Some([needed, limit]) = workload.unportable_buffers {
+            return Err(CompileError::TooManyBuffers { needed, limit }.into());
+        }
         let destination = Self::named(workload, folder, name)?;
         let (files, _) = workload.export(&Settings::default(), None, &destination.name)?;
         destination.ensure_free(destination.placed(&files).map(|(path, _)| path))?;

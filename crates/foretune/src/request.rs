@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use foretune_compiler::{Design, Instance, Target};
-use foretune_core::{CacheMode, DType, Hardware, InputInfo, Task, digest};
+use foretune_compiler::{CompileError, Design, Instance, Target};
+use foretune_core::{CacheMode, DType, Gpu, Hardware, InputInfo, Task, digest};
 use foretune_kernel::{Language, UserKernel};
 use foretune_measure::Device;
 use foretune_tensor::{Source, Sparse, summarize};
@@ -188,10 +188,19 @@ impl Resolved<'_> {
             cache: self.request.cache,
         };
 
-        let design = Design::new(instance, target, sparse.map(|sparse| (sparse, &*task.input_id)))?;
+        let design_for = |target| Design::new(instance.clone(), target, sparse.map(|sparse| (sparse, &*task.input_id)));
+        // An expression with too many operands for some adapters can still be tuned on this one. Only its export is refused.
+        let (design, unportable_buffers) = match (design_for(target), target, device.info.hardware) {
+            (Err(CompileError::TooManyBuffers { needed, limit }), Target::Gpu(portable), Hardware::Gpu(adapter))
+                if adapter.max_buffers > limit =>
+            {
+                (design_for(Target::Gpu(Gpu { max_buffers: adapter.max_buffers, ..portable }))?, Some([needed, limit]))
+            }
+            (design, ..) => (design?, None),
+        };
         let input_is_default =
             self.named.kernel.sparse_name().is_some_and(|name| !self.request.inputs.contains_key(name));
         let workload = Workload::new(self.request, task, input, device, Code::Generated(design.into()))?;
-        Ok(Workload { input_is_default, ..workload })
+        Ok(Workload { input_is_default, unportable_buffers, ..workload })
     }
 }

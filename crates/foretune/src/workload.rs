@@ -34,6 +34,8 @@ pub struct Workload {
     pub(crate) space: Space,
     pub(crate) default: Config,
     pub(crate) is_narrowed: bool,
+    /// The buffers that it needs and those that every WebGPU adapter binds, if it needs more and the user has not allowed that.
+    pub(crate) unportable_buffers: Option<[usize; 2]>,
     pub(crate) adapter_limits: bool,
 }
 
@@ -75,6 +77,7 @@ impl Workload {
             space,
             default,
             is_narrowed,
+            unportable_buffers: None,
             adapter_limits: request.adapter_limits,
         })
     }
