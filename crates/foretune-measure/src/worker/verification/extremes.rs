@@ -83,9 +83,10 @@ impl Extremes {
                     let before = self.expected_on_background[*at];
                     let effect = (expected[*at] - before).abs();
                     let unseen = VISIBLE_EPSILONS * output.resolution() * magnitudes[*at].abs();
-                    // A result that differs already, as by the breaking of a tie, may have no reason to move.
-                    let agreed = (found_on_background[*at] - before).abs() <= output.relative * before.abs() + unseen;
-                    agreed && effect > unseen && (found[*at] - found_on_background[*at]).abs() <= NO_EFFECT * effect
+                    // A result that is there already, as by the breaking of a tie, has no reason to move.
+                    let near = (output.relative * before.abs() + unseen).max(effect / 2.0);
+                    let must_move = effect > unseen && (found_on_background[*at] - before).abs() <= near;
+                    must_move && (found[*at] - found_on_background[*at]).abs() <= NO_EFFECT * effect
                 })
             };
             if self.magnitudes.is_empty() && first_ignoring(&self.expected_on_background).is_some() {
