@@ -250,6 +250,28 @@ fn sums_inside_a_scan_a_softmax_or_a_normalisation_are_judged_rightly() {
 }
 
 #[test]
+fn a_normalisation_by_welfords_method_is_right() {
+    let normalisation = "real mean = 0, squares = 0;
+        for (int i = 0; i < n; i++) { real step = x[i] - mean; mean += step / (i + 1); squares += step * (x[i] - mean); }
+        real scale = 1 / sqrt(squares / n + (real)1e-5);
+        for (int i = 0; i < n; i++) y[i] = (x[i] - mean) * scale;";
+    for length in [4096, 16_384, 50_000] {
+        let output = format!("type = 'f32', length = {length}");
+        let found = outcomes_of_modes(normalisation, 2, &output, &format!("length = {length}, range = [0, 1]"));
+        assert_eq!(found, ["measured"; 2], "{length}");
+    }
+}
+
+#[test]
+fn one_result_of_many_that_skips_an_element_is_wrong() {
+    let maxima = "for (int j = 0; j < 50; j++) { real best = x[0];
+        for (int i = 0; i < n - (mode && j == 49); i++) best = fmax(best, (real)x[i]);
+        y[j] = best + j; }";
+    let found = outcomes_of_modes(maxima, 2, "type = 'f32', length = 50", "length = 20011");
+    assert_eq!(found, ["measured", "wrong_result"]);
+}
+
+#[test]
 fn an_extremum_that_skips_elements_is_wrong() {
     let search = |order: &str, result: &str| {
         format!(

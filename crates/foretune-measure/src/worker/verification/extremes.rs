@@ -8,12 +8,17 @@ use foretune_core::{Failure, FailureKind, Operand};
 
 use super::probe::{Inputs, Probe, Results};
 use super::rounding::Magnitudes;
+use super::window::largest;
 use crate::worker::Plan;
 use crate::worker::runner::Runner;
 
 /// An effect of so many epsilons of a result is no rounding, and one of this share of the right effect is none at all.
 const VISIBLE_EPSILONS: f64 = 32.0;
 const NO_EFFECT: f64 = 0.01;
+/// Among many results, rounding cancels the effect on a few by chance. It does not on this share of an output's, and it
+/// does not cancel an effect of so many times the largest error in the others' moves.
+const BEYOND_CHANCE: f64 = 0.1;
+const BEYOND_NOISE: f64 = 4.0;
 
 /// One input, with its other values moved away from one end of its range.
 pub(super) struct Extremes {
@@ -79,14 +84,23 @@ impl Extremes {
         for (place, expected) in &self.expected {
             let found = self.run_with_extreme(probe, runner, candidate, *place)?;
             let first_ignoring = |magnitudes: &[f64]| {
-                probe.elements().enumerate().find(|(at, (output, _))| {
+                let effect = |at: usize| (expected[at] - self.expected_on_background[at]).abs();
+                let must_move = probe.elements().enumerate().filter(|(at, (output, _))| {
                     let before = self.expected_on_background[*at];
-                    let effect = (expected[*at] - before).abs();
                     let unseen = VISIBLE_EPSILONS * output.resolution() * magnitudes[*at].abs();
                     // A result that is there already, as by the breaking of a tie, has no reason to move.
-                    let near = (output.relative * before.abs() + unseen).max(effect / 2.0);
-                    let must_move = effect > unseen && (found_on_background[*at] - before).abs() <= near;
-                    must_move && (found[*at] - found_on_background[*at]).abs() <= NO_EFFECT * effect
+                    let near = (output.relative * before.abs() + unseen).max(effect(*at) / 2.0);
+                    effect(*at) > unseen && (found_on_background[*at] - before).abs() <= near
+                });
+                let stays = |at: usize| (found[at] - found_on_background[at]).abs() <= NO_EFFECT * effect(at);
+                let must_move = Vec::from_iter(must_move);
+                must_move.chunk_by(|(_, (one, _)), (_, (other, _))| one.place == other.place).find_map(|of_output| {
+                    let (staying, moving): (Vec<_>, Vec<_>) = of_output.iter().copied().partition(|(at, _)| stays(*at));
+                    let are_many = staying.len() as f64 >= BEYOND_CHANCE * of_output.len() as f64;
+                    let noise = largest(moving.iter().map(|(at, _)| {
+                        (found[*at] - found_on_background[*at]) - (expected[*at] - self.expected_on_background[*at])
+                    }));
+                    staying.into_iter().find(|(at, _)| are_many || effect(*at) > BEYOND_NOISE * noise)
                 })
             };
             if self.magnitudes.is_empty() && first_ignoring(&self.expected_on_background).is_some() {
