@@ -6,7 +6,7 @@
 
 use foretune_core::{Failure, FailureKind, Operand};
 
-use super::probe::{Inputs, Probe, Results};
+use super::probe::{Inputs, Probe, Results, SummedOutput};
 use super::rounding::Magnitudes;
 use super::window::largest;
 use crate::worker::Plan;
@@ -83,32 +83,18 @@ impl Extremes {
         let found_on_background = probe.run(runner, candidate)?;
         for (place, expected) in &self.expected {
             let found = self.run_with_extreme(probe, runner, candidate, *place)?;
-            let first_ignoring = |magnitudes: &[f64]| {
-                let effect = |at: usize| (expected[at] - self.expected_on_background[at]).abs();
-                let must_move = probe.elements().enumerate().filter(|(at, (output, _))| {
-                    let before = self.expected_on_background[*at];
-                    let unseen = VISIBLE_EPSILONS * output.resolution() * magnitudes[*at].abs();
-                    // A result that is there already, as by the breaking of a tie, has no reason to move.
-                    let near = (output.relative * before.abs() + unseen).max(effect(*at) / 2.0);
-                    effect(*at) > unseen && (found_on_background[*at] - before).abs() <= near
-                });
-                let stays = |at: usize| (found[at] - found_on_background[at]).abs() <= NO_EFFECT * effect(at);
-                let must_move = Vec::from_iter(must_move);
-                must_move.chunk_by(|(_, (one, _)), (_, (other, _))| one.place == other.place).find_map(|of_output| {
-                    let (staying, moving): (Vec<_>, Vec<_>) = of_output.iter().copied().partition(|(at, _)| stays(*at));
-                    let are_many = staying.len() as f64 >= BEYOND_CHANCE * of_output.len() as f64;
-                    let noise = largest(moving.iter().map(|(at, _)| {
-                        (found[*at] - found_on_background[*at]) - (expected[*at] - self.expected_on_background[*at])
-                    }));
-                    staying.into_iter().find(|(at, _)| are_many || effect(*at) > BEYOND_NOISE * noise)
-                })
+            let response = Response {
+                expected_before: &self.expected_on_background,
+                expected_after: expected,
+                found_before: &found_on_background,
+                found_after: &found,
             };
-            if self.magnitudes.is_empty() && first_ignoring(&self.expected_on_background).is_some() {
+            if self.magnitudes.is_empty() && response.first_ignoring(probe, &self.expected_on_background).is_some() {
                 self.magnitudes = Magnitudes::measure(probe, runner, reference, &self.background)?.summed;
                 probe.load(runner, &self.background)?;
             }
             if !self.magnitudes.is_empty()
-                && let Some((at, (output, index))) = first_ignoring(&self.magnitudes)
+                && let Some((at, (output, index))) = response.first_ignoring(probe, &self.magnitudes)
             {
                 return Err(FailureKind::WrongResult.because(format!(
                     "it skips element {place} of `{}`: with the array's extreme value there, element {index} of `{}` stays {:e}, and should be {:e}",
@@ -133,5 +119,45 @@ impl Extremes {
         let results = probe.run(runner, plan)?;
         runner.rewrite(name, |input| input[bytes.clone()].copy_from_slice(&self.background[self.input][bytes]))?;
         Ok(results)
+    }
+}
+
+/// The reference's results and the candidate's, before and after an element got the extreme value.
+struct Response<'a> {
+    expected_before: &'a [f64],
+    expected_after: &'a [f64],
+    found_before: &'a [f64],
+    found_after: &'a [f64],
+}
+
+impl Response<'_> {
+    fn expected_move(&self, at: usize) -> f64 {
+        self.expected_after[at] - self.expected_before[at]
+    }
+
+    fn found_move(&self, at: usize) -> f64 {
+        self.found_after[at] - self.found_before[at]
+    }
+
+    fn must_move(&self, at: usize, output: &SummedOutput, magnitude: f64) -> bool {
+        let (before, effect) = (self.expected_before[at], self.expected_move(at).abs());
+        let unseen = VISIBLE_EPSILONS * output.resolution() * magnitude.abs();
+        // A result that already has the new value, as by the breaking of a tie, has no reason to move.
+        let near = (output.relative * before.abs() + unseen).max(effect / 2.0);
+        effect > unseen && (self.found_before[at] - before).abs() <= near
+    }
+
+    /// The first result that ignores the extreme value: its position among the results, its output and its index there.
+    fn first_ignoring<'p>(&self, probe: &'p Probe, magnitudes: &[f64]) -> Option<(usize, (&'p SummedOutput, usize))> {
+        let effect = |at: usize| self.expected_move(at).abs();
+        let stays = |at: usize| self.found_move(at).abs() <= NO_EFFECT * effect(at);
+        let results = probe.elements().enumerate();
+        let affected = Vec::from_iter(results.filter(|(at, (output, _))| self.must_move(*at, output, magnitudes[*at])));
+        affected.chunk_by(|(_, (one, _)), (_, (other, _))| one.place == other.place).find_map(|of_output| {
+            let (staying, moving): (Vec<_>, Vec<_>) = of_output.iter().copied().partition(|(at, _)| stays(*at));
+            let are_many = staying.len() as f64 >= BEYOND_CHANCE * of_output.len() as f64;
+            let noise = largest(moving.iter().map(|(at, _)| self.found_move(*at) - self.expected_move(*at)));
+            staying.into_iter().find(|(at, _)| are_many || effect(*at) > BEYOND_NOISE * noise)
+        })
     }
 }
