@@ -13,13 +13,18 @@ const WRITERS: [(&str, &[&str]); 5] = [
     ("report times.csv --output", &["html"]),
 ];
 
-#[test]
-fn each_command_replaces_its_own_output_and_nothing_else() {
+fn sandbox_with_times_and_a_model() -> Sandbox {
     let sandbox = Sandbox::new();
     let rows = String::from_iter((1..=20).map(|tile| format!("{tile},{}\n", 3 + tile % 7)));
     sandbox.write("times.csv", format!("tile,time\n{rows}"));
     sandbox.run("data import times.csv");
     sandbox.run("train times.csv --rounds 1 --output model");
+    sandbox
+}
+
+#[test]
+fn each_command_replaces_its_own_output_and_nothing_else() {
+    let sandbox = sandbox_with_times_and_a_model();
 
     let users_files = [
         ("mine.csv", "tile,time\n1,2\n"),
@@ -67,11 +72,7 @@ fn no_output_replaces_a_file_that_it_is_made_from() {
 
 #[test]
 fn a_table_with_an_added_column_is_left_alone() {
-    let sandbox = Sandbox::new();
-    let rows = String::from_iter((1..=20).map(|tile| format!("{tile},{}\n", 3 + tile % 7)));
-    sandbox.write("times.csv", format!("tile,time\n{rows}"));
-    sandbox.run("data import times.csv");
-    sandbox.run("train times.csv --rounds 1 --output model");
+    let sandbox = sandbox_with_times_and_a_model();
 
     for (command, _) in WRITERS.into_iter().filter(|(_, extensions)| extensions.contains(&"parquet")) {
         let written = |name: &str| {

@@ -89,8 +89,9 @@ pub struct Drawn {
 pub fn random_export(rng: &mut SeededRng, number: u64, target: fn(&mut SeededRng) -> Target) -> Drawn {
     let ((expression, asked), dtype) = (draw(number, rng), *[DType::F32, DType::F64].choose(rng).unwrap());
     let designs = designs(&expression, dtype, target(rng), rng);
-    let tuned = designs[1..].iter().map(|own| own.variant(&own.space().scatter(rng).unwrap()));
-    let variants = Vec::from_iter(tuned.chain([designs[0].general_variant(&designs[0].default_config())]).flatten());
+    let random_variants = designs[1..].iter().map(|design| design.variant(&design.space().scatter(rng).unwrap()));
+    let variants =
+        Vec::from_iter(random_variants.chain([designs[0].general_variant(&designs[0].default_config())]).flatten());
     let borders = [rng.random_range(1..5), rng.random_range(6..18), rng.random_range(19..36)];
     let tests = borders.iter().enumerate().map(|(leaf, at)| format!("if ({} <= {at}) return {leaf};\n", asked.in_c()));
     let selection = Selection {
