@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use foretune_analysis::{Architecture, Argument, Buffer, GpuModel, Launch, Resources, analyse};
 use foretune_compiler::{Instance, Kernel};
 use foretune_core::{Binding, Constants, DType, Expression, Parameter, Value};
 use foretune_kernel::HandWrittenKernel;
@@ -89,5 +90,36 @@ pub fn results(bytes: &[u8]) {
         _ = foretune_data::import(&path, &Default::default()).map_err(|error| error.to_string());
         _ = foretune_data::QueryTable::read(&path).map_err(|error| error.to_string());
         _ = foretune_data::read_configs(&path, &["tile"]).map_err(|error| error.to_string());
+    }
+}
+
+/// Parses PTX, and analyses and times its kernel `kernel`, if it has one.
+pub fn ptx(bytes: &[u8]) {
+    let array = Argument::Pointer(Buffer { name: "array", bytes: 1 << 20, contents: bytes });
+    let arguments = [array, array, Argument::Scalar(100), Argument::Scalar(u64::MAX)];
+    let launch = Launch {
+        entry: "kernel",
+        grid: [9, 2, 1],
+        block: [20, 2, 1],
+        dynamic_shared_bytes: 64,
+        arguments: &arguments,
+        constants: &[],
+    };
+    let text = String::from_utf8_lossy(bytes);
+    let resources =
+        Resources::from_log(&text, launch.entry).unwrap_or(Resources { registers: 32, ..Resources::default() });
+    let architecture = Architecture::of_capability(90).expect("it is Hopper's");
+    let gpu = GpuModel {
+        architecture,
+        multiprocessors: 4.0,
+        clock_mhz: 1e3,
+        bandwidth_gbs: 1e3,
+        l2_bytes: 1e6,
+        cache: Default::default(),
+    };
+    match analyse(&text, &launch, resources, &architecture).map(|analysis| gpu.estimate(&[analysis])) {
+        Ok(Ok(estimate)) => assert!(estimate.time_ms.is_finite(), "{estimate:?}"),
+        Ok(Err(refusal)) => _ = refusal.to_string(),
+        Err(reason) => _ = reason.to_string(),
     }
 }

@@ -8,8 +8,9 @@ use std::process::Command;
 use flate2::write::GzEncoder;
 use serde_json::json;
 
+use crate::support::cuda_kernels::{gather_cache, write_gather};
 use crate::support::farm::*;
-use crate::support::gpu::with_software_adapter;
+use crate::support::gpu::{nvidia_package, with_software_adapter};
 use crate::support::sandbox::*;
 use crate::support::timing_table::*;
 
@@ -81,6 +82,7 @@ fn with_small_budget(line: &str) -> String {
     words.extend(match words[1] {
         "tune" if !words.contains(&"--budget") => &["--budget", "2"][..],
         "dispatch" if !words.contains(&"--replay") => &["--budget", "1", "--samples", "2"],
+        "predict" if words.contains(&"--gpu") && !words.contains(&"--configs") => &["--compiles", "4"],
         "train" => &["--rounds", "2"],
         "evaluate" if words.contains(&"--split") => &["--rounds", "2"],
         _ => &[],
@@ -112,6 +114,9 @@ fn write_inputs(sandbox: &Sandbox) {
     sandbox.write("new-gpu.csv", table(&[NEW_DEVICE], training_inputs().take(10)));
     sandbox.write("rows.csv", first_block("docs/guides/timing-tables.md", "csv rows"));
     sandbox.write("matmul.csv", "m,k,n,tile,time\n64,64,64,16,1\n64,64,64,32,2\n512,64,64,16,9\n512,64,64,32,8\n");
+    write_gather(sandbox);
+    sandbox.write("gather-A100.json", gather_cache("NVIDIA A100-PCIE-40GB", |config| 1.3 * config.memory_ms()));
+    sandbox.write("my-gpu.toml", first_block("docs/reference/code-analysis.md", "toml"));
     sandbox.write("sweep.csv", "tile,cost\n1,30\n2,20\n");
     for device in ["A100", "A4000", "A6000", "MI250X", "W6600", "W7800"] {
         let points = [16, 32, 64, 256].into_iter().flat_map(|tile| [1, 2, 4].map(|unroll| (tile, unroll)));
@@ -143,6 +148,7 @@ fn shell(sandbox: &Sandbox, line: &str) -> Command {
 fn run_page(name: &str, lines: &[&str]) {
     let mut farm = TestFarm::served_by(with_software_adapter(), "farm serve");
     write_inputs(&farm.sandbox);
+    farm.sandbox.set("CUDA_HOME", nvidia_package("cu13"));
     // A page whose commands contain one of these texts assumes that the reader has trials, a model or an export.
     let prerequisites = [
         (&["data export", "report"][..], "collect spmv --input A=my.mtx --samples 2"),

@@ -218,12 +218,12 @@ int cuLaunchKernel(Kernel *kernel, unsigned x, unsigned y, unsigned z, unsigned 
     });
 }
 
-struct Program { std::string source, log, cubin, entry; };
+struct Program { std::string source, log, cubin, entry, ptx; };
 const char *nvrtcGetErrorString(int) { return "NVRTC_ERROR"; }
 int nvrtcVersion(int *major, int *minor) { return *major = MAJOR, *minor = 0, 0; }
 int nvrtcGetNumSupportedArchs(int *count) { return *count = 2, 0; }
 int nvrtcGetSupportedArchs(int *list) { return list[0] = 80, list[1] = 90, 0; }
-int nvrtcCreateProgram(Program **program, const char *source, const char *, int, void *, void *) { return *program = new Program{source, "", "", ""}, 0; }
+int nvrtcCreateProgram(Program **program, const char *source, const char *, int, void *, void *) { return *program = new Program{source, "", "", "", ""}, 0; }
 int nvrtcAddNameExpression(Program *program, const char *entry) { REQUIRE(program->cubin.empty(), 8); return program->entry = entry, 0; }
 int nvrtcGetLoweredName(Program *program, const char *entry, const char **name) {
     REQUIRE(!program->cubin.empty() && program->entry == entry, 10);
@@ -234,9 +234,25 @@ int nvrtcGetProgramLogSize(Program *program, size_t *bytes) { return *bytes = pr
 int nvrtcGetProgramLog(Program *program, char *log) { return strcpy(log, program->log.c_str()), 0; }
 int nvrtcGetCUBINSize(Program *program, size_t *bytes) { return *bytes = program->cubin.size(), 0; }
 int nvrtcGetCUBIN(Program *program, char *cubin) { return program->cubin.copy(cubin, program->cubin.size()), 0; }
+int nvrtcGetPTXSize(Program *program, size_t *bytes) { return *bytes = program->ptx.size() + 1, 0; }
+int nvrtcGetPTX(Program *program, char *ptx) { return strcpy(ptx, program->ptx.c_str()), 0; }
+int nvrtcCompileProgram(Program *program, int count, const char *const *options);
+
+/* With REAL_NVRTC, the PTX and the log come from that library, so that a kernel can be analysed as well as emulated. */
+static void add_real_ptx(Program *program, int count, const char *const *options) {
+    void *library = getenv("REAL_NVRTC") ? dlopen(getenv("REAL_NVRTC"), RTLD_NOW | RTLD_DEEPBIND) : nullptr;
+    if (!library) return;
+#define REAL(name) ((decltype(&name))dlsym(library, #name))
+    Program *real;
+    size_t bytes;
+    REAL(nvrtcCreateProgram)(&real, program->source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+    if (REAL(nvrtcCompileProgram)(real, count, options)) return;
+    REAL(nvrtcGetPTXSize)(real, &bytes), program->ptx.resize(bytes), REAL(nvrtcGetPTX)(real, program->ptx.data());
+    REAL(nvrtcGetProgramLogSize)(real, &bytes), program->log.resize(bytes), REAL(nvrtcGetProgramLog)(real, program->log.data());
+}
 
 int nvrtcCompileProgram(Program *program, int count, const char *const *options) {
-    REQUIRE((count == 1 || !program->entry.empty()) && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
+    REQUIRE(count >= 2 && !strcmp(options[1], "--ptxas-options=-v") && !strcmp(options[0], "--gpu-architecture=sm_80"), 5);
     std::string text = "#include \"" EMULATOR "\"\n" + program->source + "\ntemplate <class... P> constexpr size_t arity(void (*)(P...)) { return sizeof...(P); }\n";
     auto expose = [&](std::string symbol, std::string name) {
         text += "extern \"C\" { struct { bool (*launch)(const unsigned *, void **); size_t parameters; unsigned allowed; } " + symbol +
@@ -259,6 +275,7 @@ int nvrtcCompileProgram(Program *program, int count, const char *const *options)
     std::string library = read_file(in + "kernel.so");
     uint64_t length = library.size();
     program->log = read_file(in + "log"), program->cubin = std::string((char *)&length, 8) + library;
+    if (!failed) add_real_ptx(program, count, options);
     return system(("rm -r " + in).c_str()) || failed ? 6 : 0;
 }
 

@@ -1,5 +1,7 @@
 //! The CUDA and wgpu back ends, on an emulator and a software adapter.
 
+mod code_predictions;
+mod code_search;
 mod cuda_back_end;
 mod cuda_code;
 mod cuda_installations;

@@ -1,6 +1,7 @@
 //! Helpers that the tests share. Nothing here is a test, and no test module imports another.
 
 pub mod baselines;
+pub mod cuda_kernels;
 pub mod exported_program;
 pub mod farm;
 pub mod files;

@@ -22,6 +22,12 @@ pub enum Error {
     OtherLanguage { target: args::Language, written_in: args::Language },
     #[error("training runs on --device cpu or wgpu[:I]; an NVIDIA GPU is a wgpu device too, through Vulkan")]
     NoCudaTraining,
+    #[error(
+        "`{0}` has no CUDA code to compile. Give a kernel.toml or a T1 file of a CUDA kernel, a .ft file or a built-in name"
+    )]
+    NoCudaCode(String),
+    #[error("no trial of `{0}` on an NVIDIA GPU could be analysed")]
+    NoCodeSamples(String),
     #[error("the configuration failed with {0}")]
     TrialFailed(foretune::Failure),
     #[error("the shipped model knows only expressions, and the data hold other kernels; give --model or --split")]

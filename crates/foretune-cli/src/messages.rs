@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use foretune::{Failure, Model, RowPrediction, StopReason, TransferSummary, Workload};
+use foretune::{Failure, Model, Profile, RowPrediction, Screening, StopReason, TransferSummary, Workload};
 
 use crate::output::{counted, note};
+
+/// At most this many reasons for a missing estimate are printed. The JSON has them all.
+const MAX_LISTED_REASONS: usize = 5;
 
 /// Describes a workload in one line: its kernel, input and device.
 pub fn headline(workload: &Workload) -> String {
@@ -52,6 +55,37 @@ pub fn describe_knowledge(model: Option<&Model>, learned: &TransferSummary, stor
     };
     let warnings: String = learned.notes.iter().map(|note| format!("warning: {note}\n")).collect();
     format!("{warnings}Drawing on {cost_model} and {}.", counted(stored, "stored trial"))
+}
+
+/// Says that compiled code is analysed, and whose view of it corrects the estimates.
+pub fn describe_code_view(model: Option<&Model>) -> String {
+    let correction = model.and_then(|model| Some((&model.name, model.code()?))).map(|(name, code)| {
+        let name = if name == foretune::SHIPPED { "the shipped model".to_owned() } else { format!("the model {name}") };
+        format!(
+            ", and corrected by {name} ({} timings of {})",
+            code.sample_count(),
+            counted(code.kernels().len(), "kernel")
+        )
+    });
+    format!("Times are estimated from the compiled code{}.", correction.unwrap_or_default())
+}
+
+/// Says how many configurations were compiled, and which of them gave no estimate.
+pub fn describe_screening(Screening { compiles, failing, no_estimate, abandoned }: &Screening) -> Vec<String> {
+    let failing =
+        if *failing > 0 { format!(", of which {failing} would not compile or launch") } else { String::new() };
+    let total =
+        (*compiles > 0).then(|| format!("Compiled and analysed {}{failing}.", counted(*compiles, "configuration")));
+    let reasons = no_estimate
+        .iter()
+        .take(MAX_LISTED_REASONS)
+        .map(|(reason, count)| format!("  No estimate for {count}: {reason}"));
+    let abandoned = abandoned.iter().map(|cause| format!("  The analysis was given up: {cause}"));
+    total.into_iter().chain(reasons).chain(abandoned).collect()
+}
+
+pub fn describe_winner(profile: &Profile) -> String {
+    format!("By its compiled code, the best is bound by {profile}.")
 }
 
 /// Lists the ways in which a workload lies outside the model's data.

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use foretune::{Dataset, Device, ImportOptions, Model, Prior, Request, Sources, Workload};
+use foretune::{
+    CodeSource, Dataset, Device, DeviceKind, Environment, ImportOptions, Model, Prior, Request, Sources, Workload,
+};
 
 use crate::args::{Cli, ColumnArgs, DatasetArgs, ImportArgs, InterferenceArgs, ModelArgs, Size, WorkloadArgs};
 use crate::error::Error;
@@ -146,6 +150,35 @@ impl ModelArgs {
             self.load_named()
         }
     }
+
+    /// As [`Self::load`], for a command that analyses compiled code. The shipped model then applies to any CUDA kernel.
+    pub fn load_for_code(
+        &self,
+        workload_args: &WorkloadArgs,
+        device: &Device,
+        isolated: bool,
+    ) -> Result<Option<Model>, foretune::Error> {
+        if self.defaults_to_shipped(isolated) && device.info.kind == DeviceKind::Cuda {
+            Ok(Some(foretune::shipped_model()))
+        } else {
+            self.load(workload_args, device, isolated)
+        }
+    }
+}
+
+/// The environment of a command that compiles, and measures nothing. This binary is the worker.
+pub fn compiling_environment(stop: &Arc<AtomicBool>) -> Result<Environment, Error> {
+    // Nothing is stored, so the dataset is never opened.
+    Ok(Environment { worker: foretune::own_worker()?, stop: stop.clone(), ..Environment::new(Dataset::at(""))? })
+}
+
+/// The source of recorded timings, unless the kernel is a mere name or is not in CUDA.
+pub fn code_source(kernel: &str, gpu: Option<&str>, stop: &Arc<AtomicBool>) -> Result<Option<CodeSource>, Error> {
+    if !Request::new(kernel).compiles_as_cuda()? {
+        return Ok(None);
+    }
+    let gpu = gpu.map(foretune::described_gpu).transpose()?;
+    Ok(Some(CodeSource { kernel: kernel.to_owned(), gpu, environment: compiling_environment(stop)? }))
 }
 
 pub fn load_model(path: &Path) -> Result<Model, foretune::Error> {

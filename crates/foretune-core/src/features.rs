@@ -16,6 +16,14 @@ impl Features {
     pub const ESTIMATE: &str = "log_estimate";
     /// The name of the analytical estimate of the natural log of the control's time in milliseconds.
     pub const CONTROL_ESTIMATE: &str = "task_log_control_ms";
+    /// The name of the natural log of the time in milliseconds that is estimated from compiled GPU code.
+    pub const CODE_ESTIMATE: &str = "bound_log_time_ms";
+    /// The name of the natural log of the milliseconds that a GPU takes just to issue that code's instructions.
+    pub const CODE_ISSUE_TIME: &str = "log_issue_ms";
+    /// The prefix of those features of compiled code that come from the estimate of its time, and not from its counts.
+    pub const OF_CODE_ESTIMATE: &str = "bound_";
+    /// The prefix of those that describe the GPU.
+    pub const OF_GPU: &str = "gpu_";
     /// The prefix of features that describe a task's sizes, and so are the same for all its candidates.
     pub const OF_TASK: &str = "task_";
     /// The prefix of features that describe a task's expression, and so are the same for all its candidates.

@@ -30,7 +30,7 @@ mod task;
 mod trial;
 mod value;
 
-pub use catalogue::GpuSpecification;
+pub use catalogue::{CudaGpu, GpuError, GpuSpecification};
 pub use description::{Contradiction, Description};
 pub use device::{AdapterAddress, AdapterClass, DeviceInfo, DeviceKind, Gpu, GpuLanguage, Hardware, Isa, Processor};
 pub use digest::{digest, seed_of};

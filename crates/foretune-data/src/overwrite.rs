@@ -21,8 +21,15 @@ const HEAD_BYTES: u64 = 4096;
 pub(crate) const PREDICTED_TIME: &str = "predicted_time_ms";
 const PREDICTED_RATIO: &str = "predicted_ratio";
 /// The columns that `predict` writes after those that it was asked about.
-pub const PREDICTION_COLUMNS: [&str; 5] =
-    [PREDICTED_TIME, "low_predicted_time_ms", "high_predicted_time_ms", "failure_chance", "outside_data"];
+pub const PREDICTION_COLUMNS: [&str; 7] = [
+    PREDICTED_TIME,
+    "low_predicted_time_ms",
+    "high_predicted_time_ms",
+    "failure_chance",
+    "outside_data",
+    "bound_by",
+    "no_estimate",
+];
 /// The columns that `evaluate` writes before the parameters.
 const EVALUATION_COLUMNS: [&str; 7] =
     ["kernel", "input", "device", "outcome", "time_ms", PREDICTED_TIME, PREDICTED_RATIO];

@@ -1,10 +1,11 @@
 //! The description of a device.
 //!
 //! A user names one with a `choice`, `discovery` finds it or gives an `error`, and `calibration` measures a CUDA
-//! device's memory system.
+//! device's memory system. A GPU that is not here is `described`.
 
 mod calibration;
 mod choice;
+mod described;
 mod discovery;
 mod error;
 

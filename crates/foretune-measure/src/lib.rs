@@ -7,6 +7,8 @@
 //! | [`Builder`] | `builder` | Compiles a batch of jobs on all cores, through a cache of binaries. |
 //! | [`Runner`] | `runner` | Has built candidates verified and timed. [`open_runner`] picks one for a [`Device`]. |
 //!
+//! The [`Analyser`] builds CUDA candidates too, and counts what their code does without running it.
+//!
 //! A candidate takes this path:
 //!
 //! 1. [`Builder::build`] turns its [`Stages`](foretune_core::Stages) into a [`Built`].
@@ -26,6 +28,7 @@
 //!    `signature::check`. Code that is compiled ahead of time needs a `builder::compiler::Compiler`.
 //! 4. For expressions to run on it, add a printer and an export to `foretune-compiler`.
 
+mod analyser;
 mod builder;
 mod concurrency;
 mod cpu;
@@ -43,6 +46,7 @@ mod toolchain;
 mod worker;
 mod worker_command;
 
+pub use analyser::{Analysed, Analyser};
 pub use builder::{Builder, Built};
 pub use concurrency::in_parallel;
 pub use cpu::Cpu;

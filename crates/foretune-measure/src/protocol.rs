@@ -7,7 +7,11 @@ use std::time::Duration;
 use foretune_core::{BlasCall, CFunction, Failure, GpuProgram, Problem, SparseCall, Timer, Timing};
 use serde::{Deserialize, Serialize};
 
+use crate::Analysed;
 use crate::device::Address;
+
+/// The subcommand that starts a worker for the code analysis. It reads an [`AnalysisSetup`], and then [`CompiledJob`]s.
+pub(crate) const ANALYSE: &str = "analyse";
 
 /// A compiled [`CFunction`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -66,6 +70,17 @@ pub(crate) struct Setup {
     pub may_probe: bool,
 }
 
+/// The first line that an analysing worker reads. The bytes of the blobs follow it, as they follow a [`Setup`].
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct AnalysisSetup {
+    /// The problem with only the operands that are allocated. The others read as zeros.
+    pub allocated: Problem,
+    /// The size of every operand.
+    pub operand_bytes: BTreeMap<String, u64>,
+    /// The architecture that the candidates are compiled for, such as `sm_90`.
+    pub target: String,
+}
+
 /// What a worker process is asked to do, after its [`Setup`].
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -115,6 +130,7 @@ pub(crate) enum Reply {
     Measured(Timing),
     TimedPair(Box<PairedSamples>),
     Scalars(BTreeMap<String, i64>),
+    Analysed(Analysed),
     /// A paired timing failed.
     PairFailed(ComparisonFailure),
     Failed(Failure),

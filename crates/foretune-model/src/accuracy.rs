@@ -118,8 +118,13 @@ fn top_k(pairs: &[Pair], k: usize) -> f64 {
 }
 
 fn spearman(pairs: &[Pair]) -> Option<f64> {
-    let measured = centred_ranks(&Vec::from_iter(pairs.iter().map(|pair| pair.measured)));
-    let predicted = centred_ranks(&Vec::from_iter(pairs.iter().map(|pair| pair.predicted)));
+    rank_correlation(&Vec::from_iter(pairs.iter().map(|pair| (pair.predicted, pair.measured))))
+}
+
+/// Spearman's correlation within pairs of a predicted and a measured value, unless there are too few.
+pub(crate) fn rank_correlation(pairs: &[(f64, f64)]) -> Option<f64> {
+    let measured = centred_ranks(&Vec::from_iter(pairs.iter().map(|(_, measured)| *measured)));
+    let predicted = centred_ranks(&Vec::from_iter(pairs.iter().map(|(predicted, _)| *predicted)));
     let dot = |left: &[f64], right: &[f64]| left.iter().zip(right).map(|(x, y)| x * y).sum::<f64>();
     // The floor gives a constant prediction a correlation of zero, and not NaN.
     let norm = (dot(&measured, &measured) * dot(&predicted, &predicted)).sqrt().max(f64::MIN_POSITIVE);

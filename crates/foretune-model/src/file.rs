@@ -9,6 +9,7 @@ use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use crate::calibration::Calibration;
+use crate::code::CodeModel;
 use crate::described::Descriptions;
 use crate::domain::Domain;
 use crate::encoding::Encoder;
@@ -19,10 +20,11 @@ use crate::rehearsal::{RehearsalBuffer, TaskHeader};
 use crate::tensors::cpu;
 
 const MAGIC: &[u8; 8] = b"FORETUNE";
-/// The newest version, which added the tower.
-const VERSION: u32 = 4;
-/// A model that has no tower is still written in this version, so that earlier releases can read it. Versions 1 and 2
+/// The newest version, which added the view of compiled code.
+const VERSION: u32 = 5;
+/// A model is written in the earliest version that can hold it, so that earlier releases can read it. Versions 1 and 2
 /// were never released.
+const VERSION_WITHOUT_CODE: u32 = 4;
 const VERSION_WITHOUT_TOWER: u32 = 3;
 /// The pattern encoder's part of a tensor's path, in a file and in a [`Network`].
 const STORED_PATTERN_ENCODER: &str = "eye";
@@ -38,6 +40,8 @@ pub enum ModelFileError {
     Unreleased(u32),
     #[error("it is damaged: it is cut short or altered, and no longer matches its checksum")]
     Checksum,
+    #[error("it has only a view of compiled code")]
+    OnlyCode,
     #[error("its contents are malformed: {0}")]
     Malformed(String),
 }
@@ -101,21 +105,58 @@ fn checksum(version: u32, payload: &[u8]) -> blake3::Hash {
     blake3::Hasher::new().update(&version.to_le_bytes()).update(payload).finalize()
 }
 
-fn malformed(cause: impl ToString) -> ModelFileError {
+pub(crate) fn malformed(cause: impl ToString) -> ModelFileError {
     ModelFileError::Malformed(cause.to_string())
 }
 
-/// Checks a file's magic number, version and checksum, and returns what follows them.
-fn verified_payload(bytes: &[u8]) -> Result<&[u8], ModelFileError> {
-    let after_magic = bytes.strip_prefix(MAGIC).ok_or(ModelFileError::NotAModel)?;
-    let (version, after_version) = after_magic.split_first_chunk().ok_or(ModelFileError::Checksum)?;
-    let (stored_checksum, payload) =
-        after_version.split_first_chunk::<{ blake3::OUT_LEN }>().ok_or(ModelFileError::Checksum)?;
-    match u32::from_le_bytes(*version) {
-        known @ (VERSION_WITHOUT_TOWER | VERSION) if checksum(known, payload) == *stored_checksum => Ok(payload),
-        0 | VERSION_WITHOUT_TOWER | VERSION => Err(ModelFileError::Checksum),
-        older @ 1..VERSION => Err(ModelFileError::Unreleased(older)),
-        newer => Err(ModelFileError::Newer(newer)),
+/// The two sections of a file. Either may be empty.
+struct Sections<'a> {
+    code: &'a [u8],
+    networks: &'a [u8],
+}
+
+impl<'a> Sections<'a> {
+    /// Checks a file's magic number, version and checksum, and splits what follows them.
+    fn of(bytes: &'a [u8]) -> Result<Self, ModelFileError> {
+        let after_magic = bytes.strip_prefix(MAGIC).ok_or(ModelFileError::NotAModel)?;
+        let (version, after_version) = after_magic.split_first_chunk().ok_or(ModelFileError::Checksum)?;
+        let (stored_checksum, payload) =
+            after_version.split_first_chunk::<{ blake3::OUT_LEN }>().ok_or(ModelFileError::Checksum)?;
+        match u32::from_le_bytes(*version) {
+            0 => Err(ModelFileError::Checksum),
+            older @ 1..VERSION_WITHOUT_TOWER => Err(ModelFileError::Unreleased(older)),
+            newer if newer > VERSION => Err(ModelFileError::Newer(newer)),
+            known if checksum(known, payload) != *stored_checksum => Err(ModelFileError::Checksum),
+            VERSION => {
+                let split =
+                    |(length, rest): (&[u8; 4], &'a [u8])| rest.split_at_checked(u32::from_le_bytes(*length) as usize);
+                let (code, networks) =
+                    payload.split_first_chunk().and_then(split).ok_or_else(|| malformed("no sections"))?;
+                Ok(Self { code, networks })
+            }
+            _ => Ok(Self { code: &[], networks: payload }),
+        }
+    }
+
+    /// Returns the contents of a file. Without code, its version is the given one.
+    fn to_file(&self, version_without_code: u32) -> Vec<u8> {
+        let (version, payload) = match self.code.len() as u32 {
+            0 => (version_without_code, self.networks.to_vec()),
+            length => (VERSION, [&length.to_le_bytes(), self.code, self.networks].concat()),
+        };
+        [&MAGIC[..], &version.to_le_bytes(), checksum(version, &payload).as_bytes(), &payload].concat()
+    }
+}
+
+impl CodeModel {
+    /// Returns the contents of a model file that has only this view.
+    pub fn to_file(&self) -> Result<Vec<u8>, ModelFileError> {
+        Ok(Sections { code: &self.to_bytes()?, networks: &[] }.to_file(VERSION))
+    }
+
+    /// Reads the view of compiled code from the contents of a model file.
+    pub fn from_file(bytes: &[u8]) -> Result<Self, ModelFileError> {
+        Self::from_bytes(Sections::of(bytes)?.code)
     }
 }
 
@@ -146,14 +187,19 @@ impl Model {
             .with_key_remapping(PATTERN_ENCODER_FIELD, STORED_PATTERN_ENCODER);
         self.members.save_into(&mut store).map_err(malformed)?;
         let weights = store.get_bytes().map_err(malformed)?;
-        let payload = [&header[..], b"\n", &rehearsal_bytes, &weights].concat();
-        let version = if self.descriptions.is_some() { VERSION } else { VERSION_WITHOUT_TOWER };
-        Ok([&MAGIC[..], &version.to_le_bytes(), checksum(version, &payload).as_bytes(), &payload].concat())
+        let networks = [&header[..], b"\n", &rehearsal_bytes, &weights].concat();
+        let code = self.code.as_ref().map(CodeModel::to_bytes).transpose()?.unwrap_or_default();
+        let version = if self.descriptions.is_some() { VERSION_WITHOUT_CODE } else { VERSION_WITHOUT_TOWER };
+        Ok(Sections { code: &code, networks: &networks }.to_file(version))
     }
 
     /// Reads the contents of a model file. The model's `name` is left empty.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, ModelFileError> {
-        let payload = verified_payload(bytes)?;
+        let Sections { code, networks: payload } = Sections::of(bytes)?;
+        if payload.is_empty() && !code.is_empty() {
+            return Err(ModelFileError::OnlyCode);
+        }
+        let code = (!code.is_empty()).then(|| CodeModel::from_bytes(code)).transpose()?;
         let line_end = payload.iter().position(|byte| *byte == b'\n').ok_or_else(|| malformed("no header"))?;
         let header: Header = serde_json::from_slice(&payload[..line_end]).map_err(malformed)?;
         let mut unread = &payload[line_end + 1..];
@@ -171,6 +217,7 @@ impl Model {
             members,
             calibration,
             rehearsal,
+            code,
         })
     }
 }

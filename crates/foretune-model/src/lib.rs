@@ -28,6 +28,9 @@
 //!    simple methods that it is compared with.
 //! 9. `described/query` answers a table of rows, with no kernel's file. Start at [`Model::predict_rows`].
 //!
+//! The view of a CUDA kernel's compiled `code` stands apart, because it is known only for the few configurations that
+//! have been compiled. It has a network of its own, the [`CodeModel`].
+//!
 //! A new analytical feature or parameter needs no change here, because columns are found by name. It takes effect once
 //! trials that have it are collected and trained on. A search computes features before it builds anything, so they must
 //! not need a compiler. A name's prefix decides its view in `encoding/views.rs`:
@@ -40,6 +43,7 @@
 mod accuracy;
 mod baselines;
 mod calibration;
+mod code;
 mod described;
 mod domain;
 mod encoding;
@@ -62,6 +66,7 @@ mod training;
 pub use accuracy::Accuracy;
 pub use baselines::Baseline;
 pub use calibration::COVERAGE;
+pub use code::{CodeAccuracy, CodeMethod, CodeModel, CodePrediction, CodeSample, CodeSubject};
 pub use described::{QueryError, Recorded, RecordedSize, RowPrediction, TablePredictions, input_description};
 pub use evaluate::{EvaluateError, Evaluation, Split, cross_validate, evaluate};
 pub use file::ModelFileError;

@@ -5,6 +5,7 @@ use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
 use crate::calibration::Calibration;
+use crate::code::CodeModel;
 use crate::described::{Descriptions, ResolvedTask};
 use crate::domain::Domain;
 use crate::encoding::{ConfigFeatures, Encoder, TaskFeatures, View};
@@ -30,12 +31,31 @@ pub struct Model {
     pub(crate) members: Vec<Network>,
     pub(crate) calibration: Calibration,
     pub(crate) rehearsal: RehearsalBuffer,
+    /// This exists once the model has been trained on the compiled code of a GPU's trials.
+    pub(crate) code: Option<CodeModel>,
 }
 
 impl Model {
     /// What the model was trained on.
     pub fn provenance(&self) -> &Provenance {
         &self.provenance
+    }
+
+    /// The model's view of compiled GPU code.
+    pub fn code(&self) -> Option<&CodeModel> {
+        self.code.as_ref()
+    }
+
+    /// The model with this view of compiled code in place of its own.
+    pub fn with_code(self, code: CodeModel) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    /// Whether the model's view of compiled code is all that it has for a task. A user's kernel may share the name of a
+    /// parameter with generated ones, but nothing carries over from those.
+    pub fn reads_only_code_of(&self, subject: Subject<'_>) -> bool {
+        self.code.is_some()
+            && (!self.applies_to(subject) || (subject.task.dtype.is_none() && self.descriptions.is_none()))
     }
 
     /// Whether the model has learned anything about a parameter or a feature of the task.

@@ -53,6 +53,14 @@ pub(crate) fn expected_improvement(score: &Score, best_cost: f64) -> f64 {
     success_probability(score) * standard_deviation * (normal_pdf(z_score) + z_score * normal_cdf(z_score))
 }
 
+/// Returns the expected improvement, or the negated expected cost while there is no cost to improve on.
+pub(crate) fn acquisition(score: &Score, best_cost: Option<f64>) -> f64 {
+    match best_cost {
+        Some(best_cost) => expected_improvement(score, best_cost),
+        None => -energy(score, 0.0),
+    }
+}
+
 /// Returns the `kappa` at which [`energy`] trades uncertainty against speed as [`expected_improvement`] does at this
 /// score.
 pub(crate) fn equivalent_kappa(score: &Score, best_cost: f64) -> f64 {

@@ -4,19 +4,16 @@
 use foretune_core::{Config, Score, SeededRng, Space, Surrogate};
 use rand::{RngExt, SeedableRng};
 
-use crate::acquisition::{energy, equivalent_kappa, expected_improvement};
+use crate::acquisition::{acquisition, energy};
 use crate::annealing::{Annealer, Visited};
+use crate::batch::{FULL_BATCH, PickedBatch, believed_best_cost, growing_batch_size, pick_batch};
 use crate::dqn::Agent;
 use crate::escape::Escape;
 use crate::random::Random;
 use crate::strategy::{Context, Proposal, Strategy};
 
-/// The full batch size. It is fixed, so that the search does not depend on the number of cores.
-const FULL_BATCH: usize = 4;
 /// The batch size of [`Guided::for_collection`].
 pub(crate) const COLLECTION_BATCH: usize = 8;
-/// Early results change the model most, so batches start at one trial, and grow by one after each this many results.
-const RESULTS_PER_BATCH_GROWTH: usize = 10;
 /// This many chains start from the best measured configurations.
 const ELITE_CHAINS: usize = 6;
 /// This many chains start from the best candidates that the previous batch did not take.
@@ -68,41 +65,20 @@ impl<'a> Guided<'a> {
     }
 
     fn batch_size(&self) -> usize {
-        (1 + self.result_count / RESULTS_PER_BATCH_GROWTH).min(FULL_BATCH).max(self.min_batch)
+        growing_batch_size(self.result_count).max(self.min_batch)
     }
 
-    /// Selects a batch greedily by the kriging believer heuristic: each pick is the best one if the pending trials and
-    /// the earlier picks turn out as the model expects.
+    /// Picks a batch from the top of the candidates that annealing has visited.
     fn select_batch(&mut self, model: &mut dyn Surrogate, candidates: Visited, size: usize) -> Vec<Config> {
-        let pending_costs = model.score(&self.pending).into_iter().map(|score| score.mean);
-        let mut best_cost = self.elite.first().map(|(cost, _)| *cost).into_iter().chain(pending_costs).reduce(f64::min);
-        let mut shortlist = top_candidates(candidates, best_cost, SHORTLIST_SIZE.max(2 * size));
-
-        let mut believed = self.pending.clone();
-        for pick in 0..size {
-            let scores = model.score_after(&believed, &shortlist);
-            // The reversal gives a tie to the candidate that is earlier in the shortlist.
-            let values = scores.iter().map(|score| acquisition(score, best_cost)).enumerate().rev();
-            let Some((winner, value)) = values.max_by(|(_, left), (_, right)| left.total_cmp(right)) else { break };
-            let score = &scores[winner];
-            if let Some(best_cost) = best_cost.filter(|_| pick == 0) {
-                self.kappa = equivalent_kappa(score, best_cost);
-                self.expected_improvement = Some(value);
-            }
-            best_cost = Some(best_cost.map_or(score.mean, |cost| cost.min(score.mean)));
-            believed.push(shortlist.remove(winner));
+        let best_cost = believed_best_cost(model, &self.pending, self.elite.first().map(|(cost, _)| *cost));
+        let shortlist = top_candidates(candidates, best_cost, SHORTLIST_SIZE.max(2 * size));
+        let PickedBatch { picks, others, first_pick } = pick_batch(model, &self.pending, shortlist, best_cost, size);
+        if let Some(first_pick) = first_pick {
+            self.kappa = first_pick.kappa;
+            self.expected_improvement = Some(first_pick.expected_improvement);
         }
-        shortlist.truncate(RUNNER_UP_CHAINS);
-        self.runners_up = shortlist;
-        believed.split_off(self.pending.len())
-    }
-}
-
-/// Returns the expected improvement, or the negated expected cost while there is no cost to improve on.
-fn acquisition(score: &Score, best_cost: Option<f64>) -> f64 {
-    match best_cost {
-        Some(best_cost) => expected_improvement(score, best_cost),
-        None => -energy(score, 0.0),
+        self.runners_up = others.into_iter().take(RUNNER_UP_CHAINS).collect();
+        picks
     }
 }
 

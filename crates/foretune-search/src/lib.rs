@@ -13,7 +13,7 @@
 //! 1. `guided` is the strategy. For each batch it minimises a confidence bound, and then picks by expected improvement.
 //! 2. `annealing` does that minimising, with parallel chains of simulated annealing on the surrogate.
 //! 3. `dqn` is a deep Q-network that picks each chain's next move.
-//! 4. `acquisition` defines the chains' energy, and the expected improvement by which `guided` then picks the batch.
+//! 4. `acquisition` defines the chains' energy, and the expected improvement by which a `batch` is then picked.
 //!
 //! `descent` and `rank_order` are local searches, and `random` and `exhaustive` are baselines. `mixed` alternates
 //! random and guided batches to collect training data. `plateau` is the stopping rule of any search that has no budget.
@@ -26,6 +26,7 @@
 
 mod acquisition;
 mod annealing;
+mod batch;
 mod chain;
 mod descent;
 mod dqn;
@@ -43,6 +44,7 @@ mod tests;
 
 pub use acquisition::energy;
 pub use annealing::{Annealer, Visited};
+pub use batch::{FirstPick, PickedBatch, growing_batch_size, pick_batch};
 pub use dqn::{Agent, LearningOptions};
 pub use exhaustive::Exhaustive;
 pub use guided::{Guided, best_predicted};

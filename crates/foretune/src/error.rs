@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use foretune_core::{DeviceKind, Failure, Settings, SpaceError};
+use foretune_core::{DeviceKind, Failure, GpuError, Settings, SpaceError};
 use foretune_measure::{FarmError, MeasureError};
 
 use crate::FailureCount;
@@ -60,9 +60,26 @@ pub enum Error {
     )]
     Unrelated { what: String, knows: String, kernel: String, parameters: String },
     #[error(
-        "the model {0} shares no parameter or feature with the data, so there is nothing to fine-tune; leave out --from"
+        "the model {model} shares no parameter or feature with the data, so there is nothing to fine-tune; leave out --from{}",
+        if *has_code { ", or train only its view of compiled code with --code-only" } else { "" }
     )]
-    UnrelatedData(String),
+    UnrelatedData { model: String, has_code: bool },
+    #[error(transparent)]
+    Gpu(#[from] GpuError),
+    #[error("{path} does not describe a GPU: {cause}")]
+    GpuFile { path: PathBuf, cause: GpuError },
+    #[error("{0}. If the timings are of another GPU, name it with --gpu")]
+    RecordedGpu(Box<Error>),
+    #[error("the multiprocessors, the clock or the bandwidth of {0} are not known, so no time can be estimated for it")]
+    UndescribedGpu(String),
+    #[error("the timings on {0} were not made with CUDA")]
+    NotRecordedWithCuda(String),
+    #[error("--gpu names one GPU, and the timings are of {}; give each GPU's files to a command of their own", .0.join(", "))]
+    SeveralGpus(Vec<String>),
+    #[error("the timings are not of {kernel}: {cause}")]
+    NotOfKernel { kernel: String, cause: String },
+    #[error("there is no estimate for any of {compiles} configurations of {kernel}. For the default, {reason}")]
+    NoEstimate { kernel: String, compiles: usize, reason: String },
     #[error("--device-name needs a hand-written kernel, and a --model that was trained on its timings")]
     DeviceNameNeedsModel,
     #[error("the model cannot predict for `{name}`. Name one of its devices, or a GPU of the catalogue. It knows {}", .known.join(", "))]
@@ -173,6 +190,11 @@ impl Error {
     /// Whether a farm lost the one worker that a series of timings was on.
     pub(crate) fn is_worker_lost(&self) -> bool {
         matches!(self, Self::Measure(MeasureError::Farm(FarmError::WorkerLost)))
+    }
+
+    /// The error of work that ended because its stop flag was set.
+    pub fn interruption() -> Self {
+        Self::Measure(MeasureError::Interrupted)
     }
 
     /// Whether the work ended because its stop flag was set.

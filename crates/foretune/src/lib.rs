@@ -32,6 +32,7 @@
 //! | Export for a folder of inputs or a range of sizes | [`dispatch`], or from recorded timings [`dispatch_recorded`] |
 //! | Gather timings, or take in another tool's | [`collect`], [`measure`], [`import`] |
 //! | Make, judge and ask a model | [`train`], [`evaluate`], [`predict`], [`predict_rows`] |
+//! | Predict a CUDA kernel with no GPU, or learn from its code | [`described_gpu`], [`predict_from_code`], [`sample_code`] |
 //! | Search recorded timings | [`replay`] |
 //! | Look at stored trials | [`Dataset`], [`summarize`], [`report`] |
 //!
@@ -60,6 +61,7 @@
 //! | A way to reach workers | `foretune_measure::DeviceRunner` | `foretune_measure::open_runner` |
 //! | A kind of kernel | `TunableKernel`, in `workload/tunable.rs` | `workload/load.rs` |
 
+mod code;
 mod collect;
 mod data;
 mod dispatch;
@@ -73,6 +75,10 @@ mod report;
 mod tune;
 mod workload;
 
+pub use code::estimator::Screening;
+pub use code::gpu::described_gpu;
+pub use code::samples::{CodeSamples, DEFAULT_CODE_SAMPLES, sample_code};
+pub use code::source::CodeSource;
 pub use collect::options::{CollectOptions, Sampling};
 pub use collect::shard::Shard;
 pub use collect::{CollectReport, collect};
@@ -84,6 +90,7 @@ pub use dispatch::{DispatchOptions, DispatchReport, Node, Rejected, SampleReport
 pub use error::Error;
 pub use event::Event;
 pub use export::{Destination, Exported};
+pub use foretune_analysis::{Bottleneck, OccupancyLimit, Profile, Unit};
 pub use foretune_compiler::{Coarsening, Declaration, Factor, Role, Throughput};
 pub use foretune_core::{
     CacheMode, Count, DEFAULT_MAX_INTERFERENCE, DType, Description, DeviceInfo, DeviceKind, Failure, FailureCause,
@@ -100,14 +107,17 @@ pub use foretune_measure::{
     SkippedGpu, Toolchain, WORKER_COMMAND, WorkerCache, WorkerDetails, WorkerOptions, WorkerRecord,
 };
 pub use foretune_model::{
-    Accuracy, Baseline, COVERAGE, Evaluation, Model, Provenance, QueryError, RowPrediction, Split, TablePredictions,
-    TrainOptions, TrainProgress, Validation,
+    Accuracy, Baseline, COVERAGE, CodeAccuracy, CodeMethod, CodeModel, CodeSample, Evaluation, Model, Provenance,
+    QueryError, RowPrediction, Split, TablePredictions, TrainOptions, TrainProgress, Validation,
 };
 pub use foretune_search::StrategyKind;
 pub use learn::predict::{ConfigSelection, PredictOptions, Predicted, Predictions, predict};
+pub use learn::predict_code::{DEFAULT_PREDICT_COMPILES, predict_from_code};
 pub use learn::predict_rows::{PredictedRows, predict_rows, write_predictions};
 pub use learn::shipped::{SHIPPED, shipped_model, shipped_model_for};
-pub use learn::{EvaluationMode, TrainReport, evaluate, load_model, train};
+pub use learn::{
+    EvaluationMode, TrainReport, ensure_model_can_be_written, evaluate, load_model, train, write_code_model,
+};
 pub use measure::check::{FaultCheck, check_faults, check_wgsl_export};
 pub use measure::environment::{Environment, default_cache_folder, default_dataset, own_worker};
 pub use measure::measure;

@@ -14,7 +14,7 @@ use foretune::{DeviceChoice, DispatchOptions, Isa, Sampling, Shard, Split, Strat
 pub use self::farm::FarmCommand;
 pub use self::replay::ReplayArgs;
 pub use self::shared::{
-    ColumnArgs, ConfigArgs, DatasetArgs, FarmArgs, FormatArgs, ImportArgs, InterferenceArgs, MeasurementArgs,
+    CodeArgs, ColumnArgs, ConfigArgs, DatasetArgs, FarmArgs, FormatArgs, ImportArgs, InterferenceArgs, MeasurementArgs,
     ModelArgs, Size, WorkloadArgs,
 };
 use self::shared::{duration, one_of};
@@ -131,6 +131,9 @@ pub struct TuneArgs {
     /// How candidates are chosen
     #[arg(long, default_value_t, value_parser = one_of::<StrategyKind>())]
     pub strategy: StrategyKind,
+    /// On CUDA, compile and analyse up to this many candidates to choose what to measure; 0 turns that off [default: up to 150]
+    #[arg(long, value_name = "N")]
+    pub compiles: Option<usize>,
     /// Draw on no stored trial, and on no model that is not named
     #[arg(long)]
     pub isolated: bool,
@@ -229,6 +232,11 @@ pub struct TrainArgs {
     /// Fine-tune this model, or `shipped`, and do not start anew
     #[arg(long, value_name = "MODEL")]
     pub from: Option<PathBuf>,
+    #[command(flatten)]
+    pub code_args: CodeArgs,
+    /// Train only the view of compiled code. The model's networks stay those of --from, or else the shipped ones
+    #[arg(long, requires = "kernel")]
+    pub code_only: bool,
     /// cpu or wgpu[:I]
     #[arg(long, default_value = "cpu")]
     pub device: DeviceChoice,
@@ -253,6 +261,11 @@ pub struct EvaluateArgs {
     /// A model from `foretune train` [default: `shipped`, unless --split is given]
     #[arg(long)]
     pub model: Option<PathBuf>,
+    /// Score the estimate from --kernel's compiled code, and what the model adds to it when it is trained without that kernel
+    #[arg(long, requires = "kernel", conflicts_with_all = ["split", "predictions", "rounds"])]
+    pub code: bool,
+    #[command(flatten)]
+    pub code_args: CodeArgs,
     /// Hold out each part in turn, and train on the rest; with --model, only group the figures so
     #[arg(long, value_parser = one_of::<Split>())]
     pub split: Option<Split>,
@@ -285,6 +298,12 @@ pub struct PredictArgs {
     /// Predict for this device of the model's, or this GPU of the catalogue [default: this machine's, or else the model's]
     #[arg(long, value_name = "NAME")]
     pub device_name: Option<String>,
+    /// Predict from the compiled code, for a GPU that need not be here: a part of its name, such as A100, or a .toml file
+    #[arg(long, value_name = "NAME|FILE", requires = "kernel", conflicts_with_all = ["device", "device_name", "isa", "threads"])]
+    pub gpu: Option<String>,
+    /// On CUDA, compile this many configurations in search of the fastest; without --gpu, 0 compiles nothing
+    #[arg(long, value_name = "N", default_value_t = foretune::DEFAULT_PREDICT_COMPILES)]
+    pub compiles: usize,
     /// Write the predictions to this .csv, .parquet or .json file
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,

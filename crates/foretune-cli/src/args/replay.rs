@@ -5,6 +5,12 @@ use clap::Args;
 /// Which records a replay searches, and for what. Each conflicts with a kernel, and so needs `--replay`.
 #[derive(Args)]
 pub struct ReplayArgs {
+    /// The CUDA kernel that the replayed file is of. The search then compiles and analyses candidates too
+    #[arg(long = "kernel", value_name = "KERNEL", conflicts_with = "kernel")]
+    pub source: Option<String>,
+    /// With --kernel, the GPU that was recorded: a part of its name, or a .toml file [default: the one that the file names]
+    #[arg(long, value_name = "NAME|FILE", requires = "source", conflicts_with = "kernel")]
+    pub gpu: Option<String>,
     /// Of a replayed file's several tasks, the one that has this in its kernel, input, device or id
     #[arg(long, value_name = "TEXT", conflicts_with = "kernel")]
     pub only: Vec<String>,

@@ -164,6 +164,17 @@ pub struct ImportArgs {
     pub columns: ColumnArgs,
 }
 
+/// Which of a CUDA kernel's recorded trials are compiled, and for what.
+#[derive(Args)]
+pub struct CodeArgs {
+    /// The GPU that --kernel's code is compiled for: a part of its name, or a .toml file [default: the one that the results name]
+    #[arg(long, value_name = "NAME|FILE", requires = "kernel")]
+    pub gpu: Option<String>,
+    /// The trials of each GPU whose code is compiled and analysed; 0 turns that off
+    #[arg(long, value_name = "N", default_value_t = foretune::DEFAULT_CODE_SAMPLES)]
+    pub compiles: usize,
+}
+
 #[derive(Args)]
 pub struct ConfigArgs {
     /// Such as '{"format": "sell", "vector": 4}'; the other parameters take their defaults

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use foretune::{Accuracy, Baseline, DType, DeviceChoice, EvaluationMode, Split, TrainOptions, Validation};
+use foretune::{
+    Accuracy, Baseline, CodeModel, DType, DeviceChoice, EvaluationMode, Model, Split, TrainOptions, Validation,
+};
 use serde_json::json;
 
+use super::learn_code;
 use crate::args::{EvaluateArgs, TrainArgs};
 use crate::error::Error;
 use crate::json::merge;
@@ -18,7 +21,7 @@ use crate::signals::stop_on_signals;
 const MAX_PRINTED_GROUPS: usize = 64;
 
 pub fn train(
-    TrainArgs { data, import_args, interference, output, from, device, rounds, seed, format }: TrainArgs,
+    TrainArgs { data, import_args, interference, output, from, code_args, code_only, device, rounds, seed, format }: TrainArgs,
 ) -> Result<(), Error> {
     let adapter = match device {
         // The network is too small to gain from a GPU, so `auto` means the CPU.
@@ -28,14 +31,35 @@ pub fn train(
     };
     let device_name = adapter.as_ref().map_or("the CPU", |adapter| &adapter.name).to_owned();
     let from = from.as_deref().map(setup::load_model).transpose()?;
-    let options =
-        TrainOptions { base_model: from.as_ref(), seed, adapter, max_rounds: rounds, ..TrainOptions::default() };
-    note(from.as_ref().map_or(format!("Training on {device_name}."), |model| {
-        format!("Fine-tuning {} on {device_name}.", model.name)
-    }));
-    let data = setup::read_sources(data, import_args, &interference)?;
+    let kernel = import_args.kernel.clone();
+    let mut data = setup::read_sources(data, import_args, &interference)?;
+    foretune::ensure_model_can_be_written(&output, &data.paths)?;
     let stop = Arc::default();
     stop_on_signals(&stop)?;
+    let samples = kernel
+        .as_deref()
+        .map(|kernel| learn_code::samples(&mut data, kernel, &code_args, code_only, seed, &stop))
+        .transpose()?;
+    let code = samples
+        .filter(|samples| !samples.is_empty())
+        .map(|samples| CodeModel::train(samples, from.as_ref().and_then(Model::code), seed));
+    let code = match code {
+        Some(code) if code_only => return learn_code::write(code, from, &output, &stop, &format),
+        other => other,
+    };
+
+    let options = TrainOptions {
+        base_model: from.as_ref(),
+        code: code.as_ref(),
+        seed,
+        adapter,
+        max_rounds: rounds,
+        ..TrainOptions::default()
+    };
+    let tuned = from.as_ref().filter(|model| code.is_none() || model.reads_any_column_of(&data.records));
+    note(tuned.map_or(format!("Training on {device_name}."), |model| {
+        format!("Fine-tuning {} on {device_name}.", model.name)
+    }));
     let bar = progress::bar(Some(1), "networks");
     let started = Instant::now();
     let report = foretune::train(&data, &output, &options, &stop, |progress| {
@@ -65,12 +89,13 @@ pub fn train(
     if format.json {
         return Ok(print_json(&merge(
             json!(report),
-            json!({"output": output.to_string_lossy(), "trained_on": device_name, "seconds": seconds}),
+            json!({"output": output.to_string_lossy(), "trained_on": device_name, "seconds": seconds, "code": code.as_ref().map(learn_code::summary_json)}),
         ))?);
     }
     let trials = data.records.trials.len();
     let tasks = counted(data.records.by_task().len(), "task");
     print(format!("Trained on {trials} trials of {tasks} in {seconds:.1} s, and wrote {}.", output.display()))?;
+    code.iter().map(learn_code::summary).try_for_each(print)?;
     let held_out = match report.validated_on {
         Validation::Inputs => "held-out inputs",
         Validation::Rows => "held-out rows",
@@ -91,10 +116,15 @@ pub fn train(
 }
 
 pub fn evaluate(
-    EvaluateArgs { data, import_args, interference, model, split, predictions, rounds, seed, format }: EvaluateArgs,
+    EvaluateArgs { data, import_args, interference, model, code, code_args, split, predictions, rounds, seed, format }: EvaluateArgs,
 ) -> Result<(), Error> {
     let model = model.as_deref().map(setup::load_model).transpose()?;
-    let data = setup::read_sources(data, import_args, &interference)?;
+    let kernel = import_args.kernel.clone();
+    let mut data = setup::read_sources(data, import_args, &interference)?;
+    if let Some(kernel) = kernel.filter(|_| code) {
+        let samples = learn_code::samples(&mut data, &kernel, &code_args, true, seed, &Arc::default())?;
+        return learn_code::ablate(&model.unwrap_or_else(foretune::shipped_model), &samples, seed, &format);
+    }
     let is_generated = data.records.trials.iter().all(|trial| trial.task.dtype.is_some());
     let model = match (model, split) {
         (None, None) if !is_generated => return Err(Error::NoModel),

@@ -6,6 +6,7 @@ mod dispatch;
 mod farm;
 mod inspect;
 mod learn;
+mod learn_code;
 mod measure;
 mod predict;
 mod predict_server;

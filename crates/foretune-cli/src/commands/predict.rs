@@ -1,16 +1,23 @@
 //! The `predict` command, for a kernel or for the rows of a table.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use foretune::{Coarsening, ConfigSelection, Factor, Frame, PredictOptions, PredictedRows, RowPrediction};
+use foretune::{
+    Coarsening, ConfigSelection, Factor, Frame, Model, PredictOptions, Predicted, PredictedRows, Predictions,
+    RowPrediction, Workload,
+};
 use serde_json::json;
 
-use crate::args::PredictArgs;
+use crate::args::{ModelArgs, PredictArgs};
 use crate::error::Error;
 use crate::json::{merge, workload_json};
-use crate::messages::{describe_knowledge, headline, model_caveat, outside_data_warning};
+use crate::messages::{
+    describe_code_view, describe_knowledge, describe_screening, headline, model_caveat, outside_data_warning,
+};
 use crate::output::{counted, format_time, note, print, print_json, table};
 use crate::setup;
+use crate::signals::stop_on_signals;
 
 pub fn predict(args: PredictArgs) -> Result<(), Error> {
     match (&args.workload_args.kernel, &args.model_args.model, &args.configs) {
@@ -76,10 +83,23 @@ fn describe_row(rows: &Frame, row: usize) -> String {
 }
 
 fn predict_kernel(
-    PredictArgs { workload_args, top, configs, device_name, output, model_args, isolated }: PredictArgs,
+    PredictArgs { workload_args, top, configs, device_name, gpu, compiles, output, model_args, isolated }: PredictArgs,
 ) -> Result<(), Error> {
-    let device = workload_args.described_device()?;
-    let model = model_args.load(&workload_args, &device, isolated)?;
+    let device = match &gpu {
+        Some(_) if workload_args.request().is_handwritten() && !workload_args.request().compiles_as_cuda()? => {
+            return Err(Error::NoCudaCode(workload_args.request().kernel));
+        }
+        Some(gpu) => foretune::described_gpu(gpu)?,
+        None => workload_args.described_device()?,
+    };
+    // On this machine's GPU, a model that the user names comes first, and so does the shipped one for a list.
+    let has_model = model_args.model.is_some() && !model_args.is_disabled();
+    let is_listed_expression = configs.is_some() && !workload_args.request().is_handwritten();
+    let reads_local_code =
+        device_name.is_none() && compiles > 0 && device.is_calibrated_cuda_gpu() && !has_model && !is_listed_expression;
+    let reads_code = gpu.is_some() || reads_local_code;
+    let load_model = if reads_code { ModelArgs::load_for_code } else { ModelArgs::load };
+    let model = load_model(&model_args, &workload_args, &device, isolated)?;
     let workload = workload_args.workload(&device)?;
     let dataset = (!isolated).then(|| workload_args.dataset_args.dataset()).transpose()?;
     let wanted = configs.as_deref().map_or(ConfigSelection::Fastest(top), ConfigSelection::Listed);
@@ -90,31 +110,22 @@ fn predict_kernel(
         device_name: device_name.as_deref(),
         seed: workload_args.seed,
     };
-    let report = foretune::predict(&workload, &options)?;
-
-    let subject = report
-        .other_device
-        .as_ref()
-        .map_or_else(|| headline(&workload), |device| format!("{}; {device}", workload.task.label()));
-    let caveat = match &report.outside_model[..] {
-        _ if workload.expression().is_some() => {
-            model_caveat(model.as_ref(), model_args.defaults_to_shipped(isolated), &workload)
+    let report = match reads_code.then(|| predict_from_code(&workload, &options, compiles)) {
+        Some(Err(Error::Library(cause @ foretune::Error::NoEstimate { .. }))) if gpu.is_none() => {
+            note(format!("warning: {cause}"));
+            None
         }
-        [] => String::new(),
-        gaps => format!("\nwarning: this lies outside the model's data, which lack {}", gaps.join(", and ")),
+        from_code => from_code.transpose()?,
     };
-    note(format!(
-        "Predicting {subject}\n{}{caveat}",
-        describe_knowledge(model.as_ref(), &Default::default(), report.stored_trials)
-    ));
-    if model.is_none() && report.stored_trials == 0 {
-        match workload.expression() {
-            Some(_) => note("These times are only the analytical estimate. Give --model for better ones."),
-            None => note(
-                "warning: nothing is known of this kernel, so all times are equal and mean nothing. Give --model, or collect trials.",
-            ),
+    let report = match report {
+        Some(report) => report,
+        None => {
+            let network = model.as_ref().filter(|model| !(reads_code && model.reads_only_code_of(workload.subject())));
+            let report = foretune::predict(&workload, &PredictOptions { model: network, ..options })?;
+            note_knowledge(&report, &workload, network, model_args.defaults_to_shipped(isolated));
+            report
         }
-    }
+    };
     output.as_ref().map(|output| report.write(output, wanted)).transpose()?;
     if workload_args.format.json {
         let device = json!(
@@ -129,16 +140,67 @@ fn predict_kernel(
     if let Some(output) = output {
         return Ok(print(wrote(report.predictions.len(), &output))?);
     }
-    let rows = report.predictions.iter().map(|prediction| {
+    print(predictions_table(&report.predictions))?;
+    Ok(report.coarsening.as_ref().map_or(Ok(()), |coarsening| print(coarsening_table(coarsening)))?)
+}
+
+/// Predicts from compiled code, and says what that rests on.
+fn predict_from_code(workload: &Workload, options: &PredictOptions<'_>, compiles: usize) -> Result<Predictions, Error> {
+    note(format!("Predicting {}\n{}", headline(workload), describe_code_view(options.model)));
+    let stop = Arc::default();
+    stop_on_signals(&stop)?;
+    let report = foretune::predict_from_code(workload, &setup::compiling_environment(&stop)?, options, compiles)?;
+    if let Some(device) = &report.other_device {
+        note(format!("The model has this kernel's timings on {device}, so the times are its own."));
+    }
+    report.screening.iter().flat_map(describe_screening).for_each(note);
+    if report.stored_trials > 0 {
+        note(format!("The estimates are corrected by {}.", counted(report.stored_trials, "stored trial")));
+    }
+    Ok(report)
+}
+
+/// Says what the predictions of a trained model, or of the quick estimate, rest on.
+fn note_knowledge(report: &Predictions, workload: &Workload, model: Option<&Model>, defaults_to_shipped: bool) {
+    let subject = report
+        .other_device
+        .as_ref()
+        .map_or_else(|| headline(workload), |device| format!("{}; {device}", workload.task.label()));
+    let caveat = match &report.outside_model[..] {
+        _ if workload.expression().is_some() => model_caveat(model, defaults_to_shipped, workload),
+        [] => String::new(),
+        gaps => format!("\nwarning: this lies outside the model's data, which lack {}", gaps.join(", and ")),
+    };
+    note(format!(
+        "Predicting {subject}\n{}{caveat}",
+        describe_knowledge(model, &Default::default(), report.stored_trials)
+    ));
+    if model.is_none() && report.stored_trials == 0 {
+        match workload.expression() {
+            Some(_) => note("These times are only the analytical estimate. Give --model for better ones."),
+            None => note(
+                "warning: nothing is known of this kernel, so all times are equal and mean nothing. Give --model, or collect trials.",
+            ),
+        }
+    }
+}
+
+/// Where code was analysed, each row is followed by a line that says what bounds it.
+fn predictions_table(predictions: &[Predicted]) -> String {
+    let rows = predictions.iter().map(|prediction| {
+        let speedup = prediction.speedup_over_default;
+        let bound = prediction.profile.as_ref().map(|profile| format!("\n  bound by {profile}"));
+        let remark = bound.or_else(|| {
+            Some(format!("\n  {}", prediction.no_estimate.as_ref()?.lines().take(2).collect::<Vec<_>>().join(" ")))
+        });
         [
-            format_time(prediction.time_ms),
+            if prediction.no_estimate.is_some() { "no estimate".to_owned() } else { format_time(prediction.time_ms) },
             format_interval(prediction.interval_ms),
-            format!("{:.2}x", prediction.speedup_over_default),
-            prediction.config.to_string(),
+            if speedup.is_nan() { "-".to_owned() } else { format!("{speedup:.2}x") },
+            format!("{}{}", prediction.config, remark.unwrap_or_default()),
         ]
     });
-    print(table(["predicted", &interval_heading(), "over default", "configuration"], rows))?;
-    Ok(report.coarsening.as_ref().map_or(Ok(()), |coarsening| print(coarsening_table(coarsening)))?)
+    table(["predicted", &interval_heading(), "over default", "configuration"], rows)
 }
 
 fn coarsening_table(Coarsening { parameter, chosen, factors }: &Coarsening) -> String {

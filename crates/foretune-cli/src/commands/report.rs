@@ -14,8 +14,18 @@ pub fn report(
 ) -> Result<(), Error> {
     let model = if model_args.model.is_some() { model_args.load_named()? } else { Some(foretune::shipped_model()) };
     data.extend(dataset_args.dataset);
+    let kernel = import_args.kernel.clone();
+    // Without a C compiler, the page only lacks what bounds each winner.
+    let environment = setup::compiling_environment(&Default::default()).ok();
     let sources = setup::read_sources(data, import_args, &interference)?;
-    let size = foretune::report(&sources, &output, &ReportOptions { model: model.as_ref(), split, only: &only })?;
+    let options = ReportOptions {
+        model: model.as_ref(),
+        split,
+        only: &only,
+        environment: environment.as_ref(),
+        kernel: kernel.as_deref(),
+    };
+    let size = foretune::report(&sources, &output, &options)?;
     Ok(match format.json {
         true => print_json(&merge(json!({"output": output.to_string_lossy()}), json!(size))),
         false => print(format!(

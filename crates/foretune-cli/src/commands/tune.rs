@@ -1,13 +1,15 @@
 //! The `tune` command.
 
-use foretune::{Destination, Event, Exported, TransferSummary, TuneOptions};
+use foretune::{Destination, DeviceKind, Event, Exported, TransferSummary, TuneOptions};
 use serde_json::json;
 
 use super::tune_summary::summary;
 use crate::args::TuneArgs;
 use crate::error::Error;
 use crate::json::{trial_json, workload_json};
-use crate::messages::{describe_knowledge, disturbance_warning, headline, model_caveat, model_gaps, note_backups};
+use crate::messages::{
+    describe_code_view, describe_knowledge, disturbance_warning, headline, model_caveat, model_gaps, note_backups,
+};
 use crate::output::{format_time, note, print, print_json};
 use crate::progress::{self, note_above};
 use crate::setup;
@@ -23,6 +25,7 @@ pub fn tune(
         model_args,
         prior,
         strategy,
+        compiles,
         isolated,
         compare,
         export,
@@ -32,8 +35,10 @@ pub fn tune(
     }: TuneArgs,
 ) -> Result<(), Error> {
     let (device, environment) = workload_args.environment(&measurement)?;
-    let model = model_args.load(&workload_args, &device, isolated)?.filter(|_| strategy.uses_model());
+    let model = model_args.load_for_code(&workload_args, &device, isolated)?.filter(|_| strategy.uses_model());
     let workload = workload_args.workload(&device)?;
+    let is_cuda = device.info.kind == DeviceKind::Cuda;
+    let network = model.as_ref().filter(|model| !(is_cuda && model.reads_only_code_of(workload.subject())));
     let destination = export.map(|folder| Destination::new(&workload, &folder, name.as_deref())).transpose()?;
     let priors = setup::read_priors(&prior, &columns.options())?;
     let options = TuneOptions {
@@ -41,6 +46,7 @@ pub fn tune(
         calls: Some(calls),
         time: limit,
         strategy,
+        compiles,
         model: model.as_ref(),
         priors: &priors,
         learns_only_during_run: model_args.is_disabled(),
@@ -61,12 +67,8 @@ pub fn tune(
                 format!(
                     "Tuning {}\n{}{}",
                     headline(workload),
-                    describe_knowledge(model.as_ref(), &learned, stored),
-                    model_caveat(
-                        model.as_ref(),
-                        model_args.defaults_to_shipped(isolated) && strategy.uses_model(),
-                        workload
-                    )
+                    describe_knowledge(network, &learned, stored),
+                    model_caveat(network, model_args.defaults_to_shipped(isolated) && strategy.uses_model(), workload)
                 ),
             );
         }
@@ -82,6 +84,9 @@ pub fn tune(
         _ => {}
     })?;
     drop(bar);
+    if report.screening.as_ref().is_some_and(|screening| screening.compiles > 0) {
+        note(describe_code_view(model.as_ref()));
+    }
     // The tuning's result is printed even where its export fails.
     let exported = destination.map(|destination| destination.export(&workload, &report)).transpose();
     let Exported { files, backups } = exported.as_ref().ok().cloned().flatten().unwrap_or_default();
@@ -107,11 +112,13 @@ pub fn tune(
         "calls": calls,
         "break_even_calls": report.break_even_calls(),
         "bound": report.bound,
+        "profile": report.profile,
+        "screening": report.screening,
         "suspects": report.suspects,
         "verification": workload.verification().to_string(),
         "strategy": strategy.to_string(),
         "seed": workload_args.seed,
-        "outside_model": model_gaps(model.as_ref(), &workload),
+        "outside_model": model_gaps(network, &workload),
         "model": model.map(|model| model.name),
         "learned": report.learned,
         "stored_trials": report.stored_trials,

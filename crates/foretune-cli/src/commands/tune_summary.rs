@@ -4,16 +4,18 @@ use std::path::PathBuf;
 
 use foretune::{Bound, Finalist, StopReason, Timer, Trial, TuneReport, Verification, Workload, count_failures};
 
-use crate::messages::explain_stop;
+use crate::messages::{describe_screening, describe_winner, explain_stop};
 use crate::output::{counted, format_time, table};
 
 pub fn summary(workload: &Workload, report: &TuneReport, calls: u64, files: &[PathBuf]) -> String {
     let mut lines = vec![times_table(report), String::new(), speedup(report)];
     lines.extend(preparation(report, calls));
     lines.extend(report.bound.map(share_of_bound));
+    lines.extend(report.profile.as_ref().map(describe_winner));
     lines.extend(baseline_comparison(report));
     lines.extend(host_timer_warning(workload, report).map(str::to_owned));
     lines.extend(search_statistics(report));
+    lines.extend(report.screening.iter().flat_map(describe_screening));
     lines.extend(verification(workload).map(str::to_owned));
     let failed_again = report.disqualified.iter().filter_map(|trial| Some((&trial.settings, trial.outcome.failure()?)));
     lines.extend(failed_again.map(|(settings, failure)| format!("The finalist {settings} failed with {failure}")));

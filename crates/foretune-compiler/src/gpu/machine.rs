@@ -1,15 +1,20 @@
 //! A simple model of a GPU, and the features that follow from how a launch uses it.
 
-use foretune_core::Gpu;
+use foretune_core::{Gpu, GpuLanguage};
 
 use crate::features::log;
 
 /// Global memory moves in sectors of this size.
 pub(crate) const SECTOR_BYTES: f64 = 32.0;
-const LAUNCH_US: f64 = 2.0;
-/// The L2 cache against memory: its bandwidth, and its latency.
-const L2_SPEED: f64 = 2.0;
+const LAUNCH_US: f64 = 1.5;
+/// The latency of the L2 cache, as a share of memory's.
 const L2_LATENCY: f64 = 0.4;
+/// A working set that fills less than this share of the L2 cache stays in it from one call to the next.
+const RESIDENT_SHARE: f64 = 0.5;
+/// A multiprocessor's load/store unit passes this many sectors of global requests in a cycle, whether they hit or miss.
+const SECTORS_PER_CYCLE: f64 = 2.0;
+/// The compiled code has this many instructions for each that is counted here. The others compute addresses and bounds.
+const INSTRUCTION_OVERHEAD: f64 = 1.5;
 /// Warp instructions that a multiprocessor issues in a cycle.
 const ISSUE_WIDTH: f64 = 4.0;
 /// How many times as many instructions a kernel executes if it spills.
@@ -29,6 +34,7 @@ pub(crate) struct Machine {
     cycles_per_us: f64,
     pub bytes_per_us: f64,
     pub latency_us: f64,
+    unrolls_loops: bool,
 }
 
 /// What one launch asks of the device.
@@ -69,6 +75,7 @@ impl Machine {
             cycles_per_us: or(gpu.clock_mhz, 1500),
             bytes_per_us: 1e3 * gpu.bandwidth_gbs.unwrap_or(400.0),
             latency_us: gpu.latency_ns.unwrap_or(500.0) / 1e3,
+            unrolls_loops: gpu.language == GpuLanguage::Cuda,
         }
     }
 
@@ -110,11 +117,20 @@ impl Machine {
 
     /// What the time would be if only traffic, only instructions, or only waiting for loads counted.
     pub fn bounds_us(&self, usage: &Usage, waiting_us: f64) -> [f64; 3] {
-        let missed = self.missed(usage);
-        let traffic =
-            usage.global_transactions * SECTOR_BYTES * (missed + (1.0 - missed) / L2_SPEED) / self.bytes_per_us;
-        let issuing = self.multiprocessors * self.wave_efficiency(usage) * ISSUE_WIDTH * self.cycles_per_us;
-        [traffic, usage.warp_instructions * if usage.spills { SPILLING } else { 1.0 } / issuing, waiting_us]
+        let cycles_per_us = self.multiprocessors * self.wave_efficiency(usage) * self.cycles_per_us;
+        // The caches serve what is read again, so memory moves the working set once, and the load/store unit all of it.
+        let cold_share =
+            ((usage.working_set / self.l2_bytes - RESIDENT_SHARE) / (1.0 - RESIDENT_SHARE)).clamp(0.0, 1.0);
+        let memory_us = cold_share * usage.working_set / self.bytes_per_us;
+        let load_store_us = (usage.global_transactions / SECTORS_PER_CYCLE + usage.shared_transactions) / cycles_per_us;
+        let instructions = INSTRUCTION_OVERHEAD * usage.warp_instructions * if usage.spills { SPILLING } else { 1.0 };
+        [memory_us.max(load_store_us), instructions / (ISSUE_WIDTH * cycles_per_us), waiting_us]
+    }
+
+    /// How many of a loop's iterations have their loads in flight together, if the schedule interleaves `interleaved` of
+    /// them. NVRTC unrolls a loop by itself, by up to `unrolled` iterations.
+    pub fn iterations_in_flight(&self, interleaved: f64, unrolled: f64) -> f64 {
+        if self.unrolls_loops { interleaved.max(unrolled) } else { interleaved }
     }
 
     pub fn microseconds(bounds_us: [f64; 3], launches: f64) -> f64 {

@@ -1,10 +1,13 @@
 //! The catalogue holds the makers' published specifications of common GPUs, and finds them by name.
 
+mod cuda;
+
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+pub use self::cuda::{CudaGpu, GpuError};
 use crate::{Description, Real, Value};
 
 /// A device's name may omit its maker, but must not give the wrong one: the AMD A10 is a CPU.
@@ -23,6 +26,7 @@ pub struct GpuSpecification {
     aliases: Vec<String>,
     #[cfg_attr(not(test), expect(dead_code, reason = "Only the tests read it, to check the peak."))]
     architecture: String,
+    compute_capability: Option<f64>,
     multiprocessors: u32,
     warp_threads: u32,
     clock_mhz: f64,

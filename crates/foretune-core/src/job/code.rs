@@ -100,6 +100,13 @@ pub struct Launch {
     pub shared_bytes: Option<u32>,
 }
 
+impl Launch {
+    /// The threads in a block along all three axes.
+    pub fn block_extents(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.block.get(axis).copied().unwrap_or(1))
+    }
+}
+
 impl BuildOptions {
     /// The hash depends on the headers' contents, and not on their paths.
     pub fn hash(&self) -> String {

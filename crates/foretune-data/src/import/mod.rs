@@ -118,20 +118,21 @@ fn read_file(
 ) -> Result<(Imported, Option<Ranking>), DataError> {
     let mut context = ImportContext { options, goal, objective: None, notes: Vec::new() };
     let overrides_names = options.kernel.is_some() || options.device_name.is_some();
-    let refuse_name_overrides = || {
-        let cause =
-            "it is Foretune's own export, which names its kernels and devices; leave out --kernel and --device-name";
-        if overrides_names { Err(DataError::unreadable(path, cause)) } else { Ok(()) }
+    // An export keeps its own names. The options may name one of its kernels, as those that compile it must.
+    let native_import = |records: Records| {
+        let is_present = |id: &str| records.trials.iter().any(|trial| trial.task.kernel_id == id);
+        if options.device_name.is_some() || options.kernel.as_ref().is_some_and(|kernel| !is_present(&kernel.id)) {
+            let cause = "it is Foretune's own export, which names its kernels and devices; leave out --kernel and --device-name";
+            return Err(DataError::unreadable(path, cause));
+        }
+        Ok((Imported { records, ..Imported::default() }, None))
     };
-    let native_import = |records| (Imported { records, ..Imported::default() }, None);
     let file_records = match Contents::read(path)? {
         Contents::Parquet if native::has_native_columns(&parquet_columns(path)?) => {
-            refuse_name_overrides()?;
-            return native::decode_parquet(path).map(native_import);
+            return native::decode_parquet(path).and_then(native_import);
         }
         Contents::Table(sheet) if native::has_native_columns(&sheet.header) => {
-            refuse_name_overrides()?;
-            return native::decode_rows(path, sheet.into_native_rows()).map(native_import);
+            return native::decode_rows(path, sheet.into_native_rows()).and_then(native_import);
         }
         Contents::Parquet => table_records(parquet_sheet(path)?, &mut context),
         Contents::Table(sheet) => table_records(sheet, &mut context),
@@ -139,7 +140,7 @@ fn read_file(
             let document =
                 json::parse(&text, &mut context.notes).map_err(|cause| DataError::unreadable(path, cause))?;
             if let Some(rows) = t4::native_rows(&document).filter(|_| !overrides_names) {
-                return native::decode_rows(path, rows).map(native_import);
+                return native::decode_rows(path, rows).and_then(native_import);
             }
             json::records(&document, &mut context)
         }

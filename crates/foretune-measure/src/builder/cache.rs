@@ -29,7 +29,7 @@ const LOCK: &str = "lock";
 /// A lock may not show on another machine, so a run's folder must also have been idle this long to count as abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) struct Cache {
+pub(crate) struct Cache {
     /// The parent of the folders of all compilers, which share the limit.
     root: PathBuf,
     folder: PathBuf,
@@ -120,6 +120,19 @@ impl Cache {
         Ok(())
     }
 
+    /// The contents of an entry that [`Self::write`] stored, unless it is absent or damaged.
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
+        check_and_touch(&self.folder.join(name))
+    }
+
+    /// Stores these bytes under a name.
+    pub fn write(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
+        let scratch = self.scratch()?;
+        let file = scratch.path().join("entry");
+        fs::write(&file, bytes)?;
+        self.store(&file, &[name.to_owned()])
+    }
+
     /// Adds to the cache's size. A file keeps the total, so that the cache is listed only when it is full. Processes
     /// that race lose a few additions, which the next listing corrects.
     fn account_for(&self, added_bytes: u64) {
@@ -131,13 +144,17 @@ impl Cache {
     }
 }
 
-/// Returns `None` for a damaged file. An intact one gets the time of this use, which eviction goes by.
-fn check_and_touch(path: &Path) -> Option<()> {
+/// Returns a file's contents without its checksum, or `None` if it is damaged. An intact file gets the time of this use,
+/// which eviction goes by.
+fn check_and_touch(path: &Path) -> Option<Vec<u8>> {
     let mut file = File::open(path).ok()?;
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).ok()?;
-    let (binary, checksum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
-    (digest([binary]).as_bytes() == checksum).then(|| _ = file.set_modified(SystemTime::now()))
+    let checksum = bytes.split_off(bytes.len().checked_sub(CHECKSUM_BYTES)?);
+    (digest([&bytes]).as_bytes() == checksum).then(|| {
+        _ = file.set_modified(SystemTime::now());
+        bytes
+    })
 }
 
 /// Removes abandoned run folders, and the least recently used binaries if there are too many. Returns the bytes left.

@@ -69,7 +69,7 @@ impl Compiler {
     }
 
     pub fn binary_extension(&self) -> &'static str {
-        if matches!(self, Self::C(_)) { "so" } else { "module" }
+        if matches!(self, Self::C(_)) { "so" } else { "cuda" }
     }
 
     /// A source that compiles after any prelude, provided that the installation works.

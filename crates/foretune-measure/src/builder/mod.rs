@@ -14,6 +14,7 @@ use foretune_core::{
     Body, CFunction, Check, DeviceKind, Failure, GpuLanguage, GpuProgram, Problem, Reference, Stages, digest,
 };
 
+pub(crate) use self::cache::Cache;
 use self::compiler::Compiler;
 pub(crate) use self::compiler::Unit;
 use self::units::UnitBuilder;

@@ -31,6 +31,12 @@ pub enum DeviceError {
         path.display()
     )]
     UnsupportedArchitecture { name: &'static str, path: PathBuf, capability: usize },
+    #[error(
+        "{name} has compute capability {}.{}, and the code analysis knows 6.0 (Pascal) to 12.x (Blackwell)",
+        capability / 10,
+        capability % 10
+    )]
+    UnknownArchitecture { name: String, capability: u32 },
     #[error("WGSL has no portable f64")]
     NoDoublePrecision,
     #[error(

@@ -19,6 +19,7 @@ use std::sync::atomic::AtomicBool;
 pub use self::interface::{DeviceRunner, MeasureCandidate, Runner, Ticket};
 use self::local::LocalRunner;
 use self::pool::PoolRunner;
+pub(crate) use self::process::{WorkerError, WorkerProcess, failure_in};
 pub(crate) use self::request::QueuedRequest;
 pub use self::request::{RunnerRequest, RunnerResponse};
 pub(crate) use self::task_data::Blob;

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use crate::WORKER_COMMAND;
 use crate::concurrency::STOP_POLL_INTERVAL;
-use crate::protocol::Reply;
+use crate::protocol::{ANALYSE, Reply};
 use crate::schedstat::Threads;
 
 /// How much of the end of a dead worker's standard error goes into the failure's message.
@@ -32,7 +32,7 @@ const EXTERNAL_SIGNALS: [Signal; 4] = [Signal::KILL, Signal::TERM, Signal::INT, 
 const OPENMP_PREFIXES: [&str; 3] = ["OMP_", "GOMP_", "KMP_"];
 
 /// Why no reply came. The worker cannot be used again.
-pub(super) enum WorkerError {
+pub(crate) enum WorkerError {
     Interrupted,
     /// The worker crashed, or passed its deadline.
     Failed(Failure),
@@ -48,7 +48,7 @@ pub(super) struct Pinning {
 }
 
 /// A running worker process. Dropping it kills the process.
-pub(super) struct WorkerProcess {
+pub(crate) struct WorkerProcess {
     child: Child,
     requests: ChildStdin,
     replies: Receiver<String>,
@@ -61,13 +61,8 @@ pub(super) struct WorkerProcess {
 
 impl WorkerProcess {
     /// Starts a worker, whose log is a nameless file in `log_folder`. A GPU's worker is not pinned, as suits its driver.
-    pub fn spawn(program: &Path, pinning: Option<&Pinning>, log_folder: &Path) -> io::Result<Self> {
-        let log = tempfile::tempfile_in(log_folder)?;
-        let mut command = Command::new(program);
-        let is_openmp = |name: &str| OPENMP_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| is_openmp(&name.to_string_lossy())) {
-            command.env_remove(name);
-        }
+    pub(super) fn spawn(program: &Path, pinning: Option<&Pinning>, log_folder: &Path) -> io::Result<Self> {
+        let mut command = worker_command(program);
         if let Some(Pinning { threads, places }) = pinning {
             let places = Vec::from_iter(places.iter().map(|place| format!("{{{place}}}")));
             command
@@ -75,8 +70,22 @@ impl WorkerProcess {
                 .env("OMP_PLACES", places.join(","))
                 .env("OMP_PROC_BIND", "close");
         }
-        // A process group of its own keeps Ctrl-C from the worker: the parent decides when it ends.
-        command.arg(WORKER_COMMAND).process_group(0);
+        let cores = match pinning {
+            Some(pinning) => pinning.places.len(),
+            None => thread::available_parallelism().map_or(1, usize::from),
+        };
+        Self::start(command, cores, log_folder)
+    }
+
+    /// Starts a worker that analyses compiled code. There is one for each core, so its packers run on one thread.
+    pub fn spawn_for_analysis(program: &Path, log_folder: &Path) -> io::Result<Self> {
+        let mut command = worker_command(program);
+        command.arg(ANALYSE).env("OMP_NUM_THREADS", "1");
+        Self::start(command, 1, log_folder)
+    }
+
+    fn start(mut command: Command, cores: usize, log_folder: &Path) -> io::Result<Self> {
+        let log = tempfile::tempfile_in(log_folder)?;
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
 
         let requests = child.stdin.take().expect("it is piped");
@@ -85,10 +94,6 @@ impl WorkerProcess {
         thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        let cores = match pinning {
-            Some(pinning) => pinning.places.len(),
-            None => thread::available_parallelism().map_or(1, usize::from),
-        };
         Ok(Self { threads: Threads::of(child.id()), cores: cores as u32, child, requests, replies, log })
     }
 
@@ -164,6 +169,18 @@ impl WorkerProcess {
     }
 }
 
+/// The command that starts a worker, without the user's settings for OpenMP.
+fn worker_command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    let is_openmp = |name: &str| OPENMP_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_openmp(&name.to_string_lossy())) {
+        command.env_remove(name);
+    }
+    // A process group of its own keeps Ctrl-C from the worker: the parent decides when it ends.
+    command.arg(WORKER_COMMAND).process_group(0);
+    command
+}
+
 impl Drop for WorkerProcess {
     fn drop(&mut self) {
         _ = self.child.kill().and_then(|()| self.child.wait());
@@ -171,7 +188,7 @@ impl Drop for WorkerProcess {
 }
 
 /// The failure that a reply reports, where the reply is not the one that was expected.
-pub(super) fn failure_in(reply: Reply) -> Failure {
+pub(crate) fn failure_in(reply: Reply) -> Failure {
     match reply {
         Reply::Failed(failure) => failure,
         other => FailureKind::RuntimeError.because(format!("the worker answered out of turn: {other:?}")),

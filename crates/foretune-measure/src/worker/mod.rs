@@ -3,7 +3,10 @@
 //! `server` reads the parent's requests and passes each to the `session`. The session loads a candidate with a
 //! `runtime`, runs it through the `harness`, and has `verification` check its results. It then times the candidate with
 //! the `stopwatch`, while the `monitor` rejects the samples that other processes disturbed.
+//!
+//! A worker that serves the code `analysis` runs only packers.
 
+mod analysis;
 mod fault_handler;
 mod harness;
 mod monitor;

@@ -10,8 +10,9 @@ use foretune_core::{Content, Problem};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde::de::DeserializeOwned;
 
+use super::analysis::AnalysisSession;
 use super::session::Session;
-use crate::protocol::{Reply, Request, Setup};
+use crate::protocol::{ANALYSE, AnalysisSetup, Reply, Request, Setup};
 use crate::runtime::cuda;
 
 /// Runs this process as a worker, which measures candidates for its parent over standard input and output. It may end
@@ -19,7 +20,27 @@ use crate::runtime::cuda;
 ///
 /// `arguments` are those after [`crate::WORKER_COMMAND`]: none, or a single subcommand such as compiling with NVRTC.
 pub fn serve(arguments: &[OsString]) -> io::Result<()> {
-    if arguments.is_empty() { answer_requests() } else { cuda::run_subcommand(arguments) }
+    match arguments {
+        [] => answer_requests(),
+        [subcommand] if subcommand == ANALYSE => analyse_candidates(),
+        _ => cuda::run_subcommand(arguments),
+    }
+}
+
+fn analyse_candidates() -> io::Result<()> {
+    let mut reply_pipe = take_stdout()?;
+    let setup: AnalysisSetup = read_message()?;
+    let blobs = read_blobs(&setup.allocated)?;
+    let candidates = spawn_request_reader();
+    let session = match AnalysisSession::open(setup, blobs) {
+        Ok(session) => session,
+        Err(failure) => return finish_request(&mut reply_pipe, &Reply::Failed(failure)),
+    };
+    finish_request(&mut reply_pipe, &Reply::Ready { reference_ms: 0.0 })?;
+    for candidate in candidates {
+        finish_request(&mut reply_pipe, &session.analyse(&candidate).map_or_else(Reply::Failed, Reply::Analysed))?;
+    }
+    Ok(())
 }
 
 fn answer_requests() -> io::Result<()> {
@@ -73,7 +94,7 @@ fn take_stdout() -> io::Result<File> {
 
 /// Starts a thread that reads requests, and that ends the process when standard input closes. The parent's death
 /// closes the pipe, and the thread notices that even while a candidate hangs.
-fn spawn_request_reader() -> Receiver<Request> {
+fn spawn_request_reader<Message: DeserializeOwned + Send + 'static>() -> Receiver<Message> {
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
         while read_message().is_ok_and(|request| sender.send(request).is_ok()) {}

@@ -86,7 +86,6 @@ impl<'a> OnlineModel<'a> {
         let drawn = (0..SPACE_SAMPLES).map_while(|_| subject.space.sample_sequentially(&mut rng));
         let samples =
             Vec::from_iter(drawn.chain(subject.space.starting_point()).map(|config| subject.featurize(config)));
-        let coordinate_map = CoordinateMap::new(subject.space, &samples);
         let prior_minima = prior.find_minima(&samples, &mut rng);
         let has_estimate = samples.iter().any(|sample| sample.features.get(Features::ESTIMATE).is_some());
         let prior_uncertainty = match model {
@@ -94,6 +93,26 @@ impl<'a> OnlineModel<'a> {
             Some(_) => Some(PriorUncertainty::TRAINED),
             None => has_estimate.then_some(PriorUncertainty::ANALYTICAL),
         };
+        Self::with_prior(prior, &samples, prior_minima, prior_uncertainty, purpose)
+    }
+
+    /// Creates the surrogate of these configurations alone, whose features come from their compiled code. Its prior is
+    /// their [`Features::ESTIMATE`].
+    pub fn over_candidates(subject: Subject<'a>, candidates: impl Iterator<Item = Config>, purpose: Purpose) -> Self {
+        let prior = Prior::new(subject, None);
+        let samples = Vec::from_iter(candidates.map(|config| subject.featurize(config)));
+        let minimum = prior.predict(&samples).iter().map(|prediction| prediction.score.mean).reduce(f64::min);
+        Self::with_prior(prior, &samples, vec![minimum.unwrap_or(0.0)], Some(PriorUncertainty::COMPILED), purpose)
+    }
+
+    fn with_prior(
+        prior: Prior<'a>,
+        samples: &[FeaturizedConfig],
+        prior_minima: Vec<f64>,
+        prior_uncertainty: Option<PriorUncertainty>,
+        purpose: Purpose,
+    ) -> Self {
+        let coordinate_map = CoordinateMap::new(prior.subject.space, samples);
         let spec = TimeModelSpec {
             purpose,
             prior_uncertainty,
@@ -115,6 +134,13 @@ impl<'a> OnlineModel<'a> {
             time_hyperparameters: Hyperparameters::default(),
             failure_hyperparameters: Hyperparameters::default(),
         }
+    }
+
+    /// Drops the observations, and keeps what has been learned of how the parameters matter.
+    pub fn forget_trials(&mut self) {
+        self.trials.clear();
+        self.trials_at_last_fit = 0;
+        self.posterior = None;
     }
 
     /// Returns the control's time, which converts a score to milliseconds. Until it has been measured, this is the

@@ -69,6 +69,7 @@ pub fn train(
     };
     let tasks = Vec::from_iter(records.by_task().into_values().map(|trials| (features(trials[0]), trials)));
     let mut model = model_without_members(options.base_model, records);
+    model.code = options.code.or(options.base_model.and_then(Model::code)).cloned();
     model.encoder.extend(&tasks);
     if records.trials.iter().any(is_described) {
         model.descriptions.get_or_insert_default().extend(records);
@@ -120,6 +121,7 @@ fn model_without_members(base_model: Option<&Model>, records: &Records) -> Model
         members: Vec::new(),
         calibration: base_model.map(|base| base.calibration.clone()).unwrap_or_default(),
         rehearsal: base_model.map(|base| base.rehearsal.clone()).unwrap_or_default(),
+        code: None,
     }
 }
 

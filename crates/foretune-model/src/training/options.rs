@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use foretune_core::AdapterAddress;
 
+use crate::code::CodeModel;
 use crate::model::Model;
 
 /// Training needs at least this many measured trials.
@@ -28,6 +29,8 @@ pub enum TrainError {
 pub struct TrainOptions<'a> {
     /// The base model to fine-tune. Without one, training starts from random weights.
     pub base_model: Option<&'a Model>,
+    /// The new model's view of compiled code. By default it has the base model's.
+    pub code: Option<&'a CodeModel>,
     pub seed: u64,
     /// The GPU to train on. Without one, training runs on the CPU. The model file has the same format either way.
     pub adapter: Option<AdapterAddress>,

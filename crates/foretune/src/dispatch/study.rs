@@ -142,7 +142,9 @@ impl<'a> Study<'a> {
 
         let options = TuneOptions { model: self.trained.as_ref().or(model), ..options };
         let context = MeasureContext::open(workload, self.environment, seed, TrialIds::PerRun)?;
-        let (history, stop_reason) = search_from(&context, &options, stored, UNATTENDED_DISTURBANCES, observe)?;
+        let strategy = options.strategy.start(workload.space(), options.seed);
+        let (history, stop_reason) =
+            search_from(&context, &options, strategy, stored, UNATTENDED_DISTURBANCES, observe)?;
         context.close()?;
         self.new_trials += history.trials.len();
         if stop_reason == StopReason::Interrupted {

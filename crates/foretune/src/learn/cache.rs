@@ -71,7 +71,7 @@ fn load(path: &Path) -> Option<Model> {
 
 /// Hashes the inputs of a training run. It returns `None` if the base model cannot be serialised.
 fn cache_key(records: &Records, options: &TrainOptions<'_>) -> Option<String> {
-    let TrainOptions { base_model, seed, adapter, max_rounds, max_steps, judges_baselines: _ } = options;
+    let TrainOptions { base_model, seed, adapter, max_rounds, max_steps, code: _, judges_baselines: _ } = options;
     let base_model = base_model.map(Model::to_bytes).transpose().ok()?.unwrap_or_default();
     let recipe = format!("{} {seed} {adapter:?} {max_rounds:?} {max_steps:?}", env!("CARGO_PKG_VERSION"));
     let mut parts = vec![recipe, digest([&base_model])];

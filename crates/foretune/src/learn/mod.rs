@@ -1,13 +1,15 @@
 //! Training and evaluating models on stored data, and keeping them in files.
 //!
 //! `shipped` is the built-in model, and `predict` applies a model to a workload without measuring, for the device and
-//! the sizes that `question` works out. `predict_rows` applies one to a table. Before a search, `history` selects
+//! the sizes that `question` works out. `predict_code` does so from compiled code, and `predict_rows` for a table.
+//! Before a search, `history` selects
 //! the stored trials to train on, and `cache` keeps the resulting model.
 
 pub(crate) mod applicability;
 pub(crate) mod cache;
 pub(crate) mod history;
 pub(crate) mod predict;
+pub(crate) mod predict_code;
 pub(crate) mod predict_rows;
 mod question;
 pub(crate) mod shipped;
@@ -19,7 +21,8 @@ use std::sync::atomic::AtomicBool;
 
 use foretune_data::{Sources, TableKind, ensure_replaceable, write_atomically, write_table};
 use foretune_model::{
-    Accuracy, Baseline, Evaluation, Model, Provenance, Split, TrainOptions, TrainProgress, Trained, Validation,
+    Accuracy, Baseline, CodeModel, Evaluation, Model, ModelFileError, Provenance, Split, TrainOptions, TrainProgress,
+    Trained, Validation,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -56,24 +59,23 @@ pub fn train(
     stop: &AtomicBool,
     progress: impl FnMut(TrainProgress),
 ) -> Result<TrainReport, Error> {
-    let ensure_only_model_at = |path: &Path| ensure_replaceable(path, "a Foretune model", Model::is_model_file);
-    ensure_not_among(output, data, "the training data")?;
-    ensure_only_model_at(output)?;
-    ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))?;
+    ensure_model_can_be_written(output, data)?;
+    let mut options = TrainOptions { judges_baselines: true, ..options.clone() };
     if let Some(model) = options.base_model.filter(|model| !model.reads_any_column_of(records)) {
-        return Err(Error::UnrelatedData(model.name.clone()));
+        // The view of compiled code carries over between any two kernels, and so may be all that is fine-tuned. New
+        // networks may then take the place of the shipped ones, but never of a user's own.
+        if options.code.is_none() || !shipped::has_shipped_networks(model) {
+            return Err(Error::UnrelatedData { model: model.name.clone(), has_code: options.code.is_some() });
+        }
+        options.base_model = None;
     }
     let Trained { model, validation, accuracy, baselines, rounds, interrupted } =
-        foretune_model::train(records, &TrainOptions { judges_baselines: true, ..options.clone() }, stop, progress)?;
+        foretune_model::train(records, &options, stop, progress)?;
     let mut output = output.to_owned();
     while interrupted && output.exists() {
         output.add_extension("checkpoint");
     }
-    // A file may have appeared during the training.
-    ensure_only_model_at(&output)?;
-    let bytes = model.to_bytes().map_err(|cause| Error::Model { path: output.clone(), cause })?;
-    write_atomically(&output, |file| file.write_all(&bytes))
-        .map_err(|cause| Error::Write { path: output.clone(), cause })?;
+    write_model_file(model.to_bytes(), &output)?;
     Ok(TrainReport {
         provenance: model.provenance().clone(),
         validated_on: validation,
@@ -85,10 +87,45 @@ pub fn train(
     })
 }
 
+/// Writes a model that has this view of compiled code, and the networks of the base model. Shipped networks are left
+/// out of the file, and [`load_model`] adds them.
+pub fn write_code_model(code: CodeModel, base: Option<Model>, output: &Path) -> Result<(), Error> {
+    let bytes = match base.filter(|base| !shipped::has_shipped_networks(base)) {
+        Some(base) => base.with_code(code).to_bytes(),
+        None => code.to_file(),
+    };
+    write_model_file(bytes, output)
+}
+
+/// Fails if a model that is trained on `data` could not be written to `output`, or would replace another kind of file.
+pub fn ensure_model_can_be_written(output: &Path, data: &[PathBuf]) -> Result<(), Error> {
+    ensure_not_among(output, data, "the training data")?;
+    ensure_only_model_at(output)?;
+    ensure_writable(output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+fn ensure_only_model_at(path: &Path) -> Result<(), Error> {
+    Ok(ensure_replaceable(path, "a Foretune model", Model::is_model_file)?)
+}
+
+fn write_model_file(bytes: Result<Vec<u8>, ModelFileError>, output: &Path) -> Result<(), Error> {
+    // A file may have appeared during the training.
+    ensure_only_model_at(output)?;
+    let bytes = bytes.map_err(|cause| Error::Model { path: output.to_owned(), cause })?;
+    write_atomically(output, |file| file.write_all(&bytes))
+        .map_err(|cause| Error::Write { path: output.to_owned(), cause })
+}
+
 /// Opens a file that [`train`] wrote, in this or any earlier release.
 pub fn load_model(path: &Path) -> Result<Model, Error> {
     let bytes = fs::read(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
-    let mut model = Model::from_bytes(&bytes).map_err(|cause| Error::Model { path: path.to_owned(), cause })?;
+    let model = match Model::from_bytes(&bytes) {
+        Err(ModelFileError::OnlyCode) => {
+            CodeModel::from_file(&bytes).map(|code| shipped::shipped_networks().with_code(code))
+        }
+        whole => whole,
+    };
+    let mut model = model.map_err(|cause| Error::Model { path: path.to_owned(), cause })?;
     model.name = path.display().to_string();
     Ok(model)
 }

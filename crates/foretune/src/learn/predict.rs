@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use foretune_analysis::Profile;
 use foretune_compiler::Coarsening;
 use foretune_core::{Config, Score, Settings, Surrogate};
 use foretune_data::{Dataset, PREDICTION_COLUMNS, TableKind, write_table};
@@ -14,17 +15,24 @@ use crate::files::ensure_not_among;
 use crate::learn::applicability::ensure_applies;
 use crate::learn::question::Question;
 use crate::measure::database::in_space;
-use crate::{Error, Workload};
+use crate::{Error, Screening, Workload};
 
 /// A configuration, and the time that is expected of it.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Predicted {
     pub config: Settings,
+    /// It is NaN where there is [`Self::no_estimate`].
     pub time_ms: f64,
     /// The times between which [`crate::COVERAGE`] of measurements should lie. The analytical estimate alone has none.
     pub interval_ms: Option<[f64; 2]>,
     pub failure_chance: f64,
     pub speedup_over_default: f64,
+    /// What bounds the configuration, if its compiled code was analysed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
+    /// Why its compiled code gives no time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub no_estimate: Option<String>,
 }
 
 /// The result of [`predict`].
@@ -42,6 +50,9 @@ pub struct Predictions {
     /// The thread coarsening analysis, which exists only for a generated kernel on a GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coarsening: Option<Coarsening>,
+    /// What was compiled, if the predictions come from compiled code.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub screening: Option<Screening>,
 }
 
 /// Which configurations [`predict`] gives.
@@ -75,13 +86,19 @@ impl Predictions {
         }
         let rows = self.predictions.iter().map(|predicted| {
             let parameters = predicted.config.iter().map(|(name, value)| (name.to_owned(), json!(value)));
-            let [time, low, high, failure_chance, _] = PREDICTION_COLUMNS;
+            let [time, low, high, failure_chance, _, bound_by, no_estimate] = PREDICTION_COLUMNS;
             let bounds = [low, high].into_iter().zip(predicted.interval_ms.into_iter().flatten());
             let figures = [(time, predicted.time_ms)]
                 .into_iter()
                 .chain(bounds)
                 .chain([(failure_chance, predicted.failure_chance)]);
-            parameters.chain(figures.map(|(name, figure)| (name.to_owned(), json!(figure))))
+            let texts = [
+                (bound_by, predicted.profile.as_ref().map(Profile::to_string)),
+                (no_estimate, predicted.no_estimate.clone()),
+            ];
+            let texts = texts.into_iter().filter_map(|(name, text)| Some((name, json!(text?))));
+            let cells = figures.map(|(name, figure)| (name, json!(figure))).chain(texts);
+            parameters.chain(cells.map(|(name, cell)| (name.to_owned(), cell)))
         });
         Ok(write_table(rows, TableKind::Predictions, output)?)
     }
@@ -125,6 +142,8 @@ pub fn predict(workload: &Workload, options: &PredictOptions<'_>) -> Result<Pred
                 interval_ms: half_width.map(|half_width| [-half_width, half_width].map(|side| time_ms * side.exp())),
                 failure_chance: score.failure_probability,
                 speedup_over_default: default_ms / time_ms,
+                profile: None,
+                no_estimate: None,
             }
         }));
     if matches!(wanted, ConfigSelection::Fastest(_)) {
@@ -140,5 +159,6 @@ pub fn predict(workload: &Workload, options: &PredictOptions<'_>) -> Result<Pred
         other_device: question.other_device.as_ref().map(|device| device.name.clone()),
         outside_model,
         coarsening: workload.search_task().and_then(|search_task| search_task.coarsening().cloned()),
+        screening: None,
     })
 }

@@ -42,7 +42,7 @@ impl PredictedRows {
         fn number(number: f64) -> Value {
             Value::Real(Real(number))
         }
-        let cells: [fn(&RowPrediction) -> Option<Value>; PREDICTION_COLUMNS.len()] = [
+        let cells: [fn(&RowPrediction) -> Option<Value>; _] = [
             |prediction| Some(number(prediction.time_ms)),
             |prediction| prediction.interval_ms.map(|[low, _]| number(low)),
             |prediction| prediction.interval_ms.map(|[_, high]| number(high)),

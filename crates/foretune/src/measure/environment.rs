@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use foretune_core::{DEFAULT_MAX_INTERFERENCE, Problem};
 use foretune_data::Dataset;
-use foretune_measure::{DeviceRunner, RunnerOptions, TaskData, Toolchain, WORKER_COMMAND, open_runner};
+use foretune_measure::{Analyser, DeviceRunner, RunnerOptions, TaskData, Toolchain, WORKER_COMMAND, open_runner};
 
 use super::time_limit::ensure_reference_fits;
 use crate::{Error, Workload};
@@ -68,19 +68,28 @@ impl Environment {
     }
 
     fn open_runner_on<'a>(&self, workload: &Workload, data: TaskData<'a>) -> Result<Box<dyn DeviceRunner + 'a>, Error> {
-        let Workload { task, device, .. } = workload;
-        let options = RunnerOptions {
-            worker: self.worker.clone(),
-            cache_folder: self.cache_folder.clone(),
-            threads: task.threads,
-            cache: task.cache,
-            timeout: self.timeout,
-            max_interference: self.max_interference,
-        };
+        let options = self.runner_options(workload);
         if self.timeout.is_some() {
             ensure_reference_fits(workload, options.setup_deadline(), "--timeout")?;
         }
-        Ok(open_runner(device, &self.toolchain, options, data, &self.stop)?)
+        Ok(open_runner(&workload.device, &self.toolchain, options, data, &self.stop)?)
+    }
+
+    /// Opens the analyser of a workload's CUDA code.
+    pub(crate) fn open_analyser<'a>(&self, workload: &'a Workload) -> Result<Analyser<'a>, Error> {
+        let device = Analyser::check_support(&workload.device)?;
+        Ok(Analyser::new(&device, &self.toolchain, self.runner_options(workload), workload.task_data()?)?)
+    }
+
+    fn runner_options(&self, workload: &Workload) -> RunnerOptions {
+        RunnerOptions {
+            worker: self.worker.clone(),
+            cache_folder: self.cache_folder.clone(),
+            threads: workload.task.threads,
+            cache: workload.task.cache,
+            timeout: self.timeout,
+            max_interference: self.max_interference,
+        }
     }
 }
 

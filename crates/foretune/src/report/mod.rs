@@ -23,8 +23,9 @@ use serde::Serialize;
 
 use self::predictions::Predictor;
 use self::task::TaskView;
-use crate::Error;
+use crate::code::winners;
 use crate::files::ensure_not_among;
+use crate::{Environment, Error};
 
 /// Dividing a pixel's byte by this gives a hexadecimal digit.
 const LEVELS_PER_DIGIT: u8 = u8::MAX / 15;
@@ -38,6 +39,10 @@ pub struct ReportOptions<'a> {
     pub split: Option<Split>,
     /// Only the tasks that have each of these in the name of their kernel, input or device.
     pub only: &'a [String],
+    /// With it, the page says what bounds the fastest trial of each recent CUDA task.
+    pub environment: Option<&'a Environment>,
+    /// The file of a user's kernel, for the same purpose.
+    pub kernel: Option<&'a str>,
 }
 
 /// What a report holds.
@@ -107,7 +112,11 @@ pub fn report(sources: &Sources, output: &Path, options: &ReportOptions<'_>) -> 
         groups.entry(&trial.task).or_default().push((trial, log_ratio));
     }
     let view = |(task, predicted)| TaskView::new(task, predicted, records, predictor);
-    let data = Data { tasks: groups.into_par_iter().map(view).collect(), inputs };
+    let mut views: Vec<TaskView<'_>> = groups.into_par_iter().map(view).collect();
+    if let Some(environment) = options.environment {
+        task::explain_bounds(&mut views, |trial| winners::bound_of(trial, records, options.kernel, environment));
+    }
+    let data = Data { tasks: views, inputs };
     write_atomically(output, |file| {
         let library = gzip_base64(plotly().as_bytes())?;
         let data = gzip_base64(&serde_json::to_vec(&data)?)?;

@@ -48,6 +48,7 @@ function showFacts(task) {
       ? ["The fastest trial: ", ...settings(task, task.best).map(setting => element("code", {}, setting))]
       : []),
   );
+  find("#bound").textContent = task.bound_by ? `By its compiled code, it is bound by ${task.bound_by}.` : "";
 }
 
 function showCharts(task, input) {

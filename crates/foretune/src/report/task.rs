@@ -1,8 +1,10 @@
 //! What the page shows of one task. Its trials are in columns, which compress well.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use foretune_core::{Records, Task, Trial, Value, stats};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::effects::{self, Factor};
@@ -13,6 +15,8 @@ use crate::{Suspect, suspects};
 /// A task keeps at most this many messages of each kind of failure.
 const MAX_MESSAGES: usize = 200;
 const MAX_MESSAGE_CHARS: usize = 400;
+/// Explaining a task may take a compile, so only this many are explained.
+const MAX_EXPLAINED_TASKS: usize = 24;
 /// The outcome shown for a time whose configuration went wrong afterwards.
 const FAILED_LATER: &str = "failed_later";
 
@@ -40,6 +44,10 @@ pub(super) struct TaskView<'a> {
     uniform: Vec<usize>,
     /// The index of the fastest trial.
     best: Option<usize>,
+    #[serde(skip)]
+    best_trial: Option<&'a Trial>,
+    /// What bounds that trial, from the analysis of its compiled code.
+    bound_by: Option<String>,
     /// Failure messages, by the trial's index.
     messages: BTreeMap<usize, String>,
     /// The model that made `predicted_ms`. Without one, the additive fit made them.
@@ -95,6 +103,7 @@ impl<'a> TaskView<'a> {
             _ => trial.outcome.name(),
         };
         let timed = log_ratios.iter().enumerate().filter_map(|(index, log_ratio)| Some((index, (*log_ratio)?)));
+        let best = timed.min_by(|(_, left), (_, right)| left.total_cmp(right)).map(|(index, _)| index);
         let suspects = suspects(trials.iter().map(|trial| (trial.settings.clone(), &trial.outcome)));
         Self {
             kernel: task.label(),
@@ -113,7 +122,9 @@ impl<'a> TaskView<'a> {
             measured_ms: timings.iter().map(|timing| timing.map(|timing| rounded(timing.time_ms()))).collect(),
             predicted_ms,
             uniform: (0..trials.len()).filter(|index| trials[*index].uniform).collect(),
-            best: timed.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(index, _)| index),
+            best,
+            best_trial: best.map(|index| trials[index]),
+            bound_by: None,
             messages: messages(&trials),
             model: by_model.as_ref().map(|(predictor, _)| predictor.name()),
             is_training_data: matches!(by_model, Some((Predictor::Model(model), _)) if model.provenance().covers(task)),
@@ -121,6 +132,16 @@ impl<'a> TaskView<'a> {
             suspects: suspects.iter().map(Suspect::to_string).collect(),
         }
     }
+}
+
+/// Says what bounds the fastest trials of the GPU tasks that were measured last.
+pub(super) fn explain_bounds(views: &mut [TaskView<'_>], bound_of: impl Fn(&Trial) -> Option<String> + Sync) {
+    let mut on_gpus = Vec::from_iter(views.iter_mut().filter(|view| view.threads == Task::NO_THREADS));
+    on_gpus.sort_by_key(|view| Reverse(view.last_recorded_at_ms));
+    on_gpus
+        .into_par_iter()
+        .take(MAX_EXPLAINED_TASKS)
+        .for_each(|view| view.bound_by = view.best_trial.and_then(&bound_of));
 }
 
 fn numeric_properties(task: &Task, records: &Records) -> BTreeMap<String, f64> {

@@ -2,7 +2,8 @@
 //!
 //! [`tune`] has `transfer` learn from `prior` records, runs the `search` within its `limits`, and has `remeasure`
 //! choose the winner from the search's `history`. `compare` then sets the winner beside a library and the machine's
-//! bound. `replay` runs the same search on recorded timings.
+//! bound. On CUDA, `screening` lets compiled code choose the trials. `replay` runs the same search on
+//! recorded timings.
 
 pub(crate) mod compare;
 pub(crate) mod history;
@@ -12,13 +13,15 @@ pub(crate) mod prior;
 pub(crate) mod remeasure;
 pub(crate) mod replay;
 pub(crate) mod report;
+mod screening;
 pub(crate) mod search;
 pub(crate) mod transfer;
 
 use std::time::Instant;
 
-use foretune_core::{Config, Trial};
+use foretune_core::{Config, DeviceKind, Trial};
 use foretune_model::Model;
+use foretune_search::Strategy;
 
 use self::history::History;
 use self::limits::{INTERACTIVE_DISTURBANCES, Limits, StopReason};
@@ -27,6 +30,9 @@ use self::remeasure::{Verdict, remeasure};
 use self::report::TuneReport;
 use self::search::Search;
 use self::transfer::{MeasurementSource, TransferSummary, learn, surrogate};
+use crate::code::estimator::CodeEstimator;
+use crate::code::shortlist::Shortlist;
+use crate::code::winners;
 use crate::event::Observer;
 use crate::measure::context::{MeasureContext, on_one_worker};
 use crate::measure::database::{TrialIds, reusable_trials};
@@ -51,12 +57,26 @@ pub fn tune(
     let baselines = options.compare.then(|| compare::baselines(workload)).transpose()?;
     let stored = if options.isolated { Vec::new() } else { reusable_trials(workload, environment)? };
     let stored_trials = stored.len();
-    let (trained, learned) = learn_before_search(workload, environment, options, &stored)?;
+    let is_cuda = workload.device.info.kind == DeviceKind::Cuda;
+    let code_model = options.model.and_then(Model::code);
+    let network = options.model.filter(|model| !(is_cuda && model.reads_only_code_of(workload.subject())));
+    let options = &TuneOptions { model: network, ..*options };
+    let (trained, mut learned) = learn_before_search(workload, environment, options, &stored)?;
+    let estimator =
+        (is_cuda && options.compiles != Some(0)).then(|| CodeEstimator::open(workload, environment, code_model));
+    let estimator = estimator.and_then(|opened| {
+        opened.inspect_err(|cause| learned.notes.push(format!("the compiled code is not analysed: {cause}"))).ok()
+    });
     observe(Event::Learned(&learned));
 
     let options = TuneOptions { model: trained.as_ref().or(options.model), ..*options };
     let context = MeasureContext::open(workload, environment, options.seed, TrialIds::PerRun)?;
-    let (mut history, stop_reason) = search_from(&context, &options, stored, INTERACTIVE_DISTURBANCES, &mut observe)?;
+    let settings_of = |config: &Config| workload.space().settings(config);
+    let mut shortlist = estimator
+        .map(|estimator| Shortlist::new(estimator, workload.subject(), options.model, settings_of, options.seed));
+    let strategy = screening::strategy(workload.subject(), &options, shortlist.as_mut());
+    let (mut history, stop_reason) =
+        search_from(&context, &options, strategy, stored, INTERACTIVE_DISTURBANCES, &mut observe)?;
     let search_time = started.elapsed();
     let suspects =
         suspects(history.outcomes.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
@@ -78,7 +98,16 @@ pub fn tune(
     let comparison = comparison?;
     let bound = bound?;
     let Verdict { default, best, speedup, general, disqualified, disturbance } = verdict?;
+    let profile = shortlist.as_mut().and_then(|shortlist| {
+        // A report shows the fastest trial, which need not be the winner.
+        if let Some((fastest, _)) = history.ranking().first() {
+            winners::explain(&mut shortlist.estimator, &settings_of(fastest), environment);
+        }
+        winners::explain(&mut shortlist.estimator, &best.config, environment)
+    });
     Ok(TuneReport {
+        screening: shortlist.map(|shortlist| shortlist.estimator.summary),
+        profile,
         default,
         best,
         speedup,
@@ -116,6 +145,7 @@ pub(crate) fn learn_before_search(
 pub(crate) fn search_from(
     context: &MeasureContext<'_>,
     options: &TuneOptions<'_>,
+    strategy: Box<dyn Strategy + '_>,
     stored: Vec<(Config, Trial)>,
     max_disturbances: usize,
     observe: &mut Observer<'_>,
@@ -130,7 +160,7 @@ pub(crate) fn search_from(
     let search = Search {
         limits: Limits { min_batch, max_disturbances, ..Limits::of(options) },
         first: Some(workload.default_config()),
-        strategy: options.strategy.start(workload.space(), options.seed),
+        strategy,
         model: surrogate(workload.subject(), options.model, uses_model),
     };
     let stop_reason = search.run(context.pipeline(), &mut history, observe)?;

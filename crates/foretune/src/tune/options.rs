@@ -21,6 +21,9 @@ pub struct TuneOptions<'a> {
     /// The search minimises the time of one preparation plus this many runs. The default is [`DEFAULT_CALLS`].
     pub calls: Option<NonZeroU64>,
     pub strategy: StrategyKind,
+    /// On CUDA, the most configurations that are compiled and analysed to choose what to measure. By default that
+    /// follows from the budget, or from what compiling and measuring cost. With 0, no code is analysed.
+    pub compiles: Option<usize>,
     /// The cost model. Without one, the search starts from the analytical estimate and learns during the run.
     pub model: Option<&'a Model>,
     /// Records to train a model on first, or to fine-tune the given one on.

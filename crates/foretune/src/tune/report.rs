@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use foretune_analysis::Profile;
 use foretune_core::{Failure, Settings, Trial};
 
 use super::compare::{Bound, Comparison};
 use super::limits::StopReason;
 use super::remeasure::{Finalist, Speedup};
-use crate::{Environment, Suspect, TransferSummary};
+use crate::{Environment, Screening, Suspect, TransferSummary};
 
 /// What [`tune`](crate::tune()) found.
 #[derive(Clone, Debug)]
@@ -32,6 +33,9 @@ pub struct TuneReport {
     /// The comparison, if it was asked for. An error means that none of the library's algorithms gave a verified result.
     pub comparison: Option<Result<Comparison, Failure>>,
     pub bound: Option<Bound>,
+    /// On CUDA, what the analysis of compiled code did for the search, and what it says bounds the winner.
+    pub screening: Option<Screening>,
+    pub profile: Option<Profile>,
     /// The parameters that wrong results follow, in stored trials too.
     pub suspects: Vec<Suspect>,
     /// The number of stored trials that the search reused.

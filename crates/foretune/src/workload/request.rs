@@ -63,6 +63,15 @@ impl Request {
         Ok(if self.is_handwritten() { HandWrittenKernel::language_of(Path::new(&self.kernel))? } else { None })
     }
 
+    /// Whether it names an expression or a CUDA kernel, and not a kernel in another language or a mere name.
+    pub fn compiles_as_cuda(&self) -> Result<bool, Error> {
+        Ok(if self.is_handwritten() {
+            self.language()? == Some(Language::Cuda)
+        } else {
+            expression::load(&self.kernel).is_ok()
+        })
+    }
+
     /// The folder that an expression's sparse operand is given as, if it is one.
     pub(crate) fn sparse_folder(&self) -> Result<Option<Source>, Error> {
         let named = (!self.is_handwritten()).then(|| expression::load(&self.kernel)).transpose()?;

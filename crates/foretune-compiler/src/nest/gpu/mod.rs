@@ -88,8 +88,8 @@ impl Backend for GpuBackend {
         let cost = &costs[0];
         let own = [
             (Features::ESTIMATE, log(microseconds(&costs) / control_us)),
-            ("log_traffic_share", log(cost.bounds_us[0] / control_us)),
-            ("log_issue_share", log(cost.bounds_us[1] / control_us)),
+            ("log_memory_share", log(cost.bounds_us[0] / control_us)),
+            ("log_instruction_share", log(cost.bounds_us[1] / control_us)),
             ("log_waiting_share", log(cost.bounds_us[2] / control_us)),
             Throughput::new(&machine, &cost.usage, cost.requests).feature(&machine),
             // The share of the threads' outputs that exist.

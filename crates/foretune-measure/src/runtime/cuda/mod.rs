@@ -5,6 +5,7 @@
 //! CUDA 13 have are used unconditionally.
 
 mod calibrate;
+mod compiled;
 mod cublas;
 mod cusparse;
 mod driver;
@@ -24,6 +25,7 @@ use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use foretune_core::{DeviceKind, Failure, Gpu, GpuLanguage};
 
 pub(crate) use self::calibrate::Calibration;
+pub(crate) use self::compiled::Compiled;
 pub(crate) use self::cublas::find_cublas;
 pub(crate) use self::cusparse::find_cusparse;
 use self::driver::Driver;
@@ -48,12 +50,18 @@ pub(crate) fn devices() -> Result<Vec<Result<Device, DeviceError>>, DeviceError>
     Ok((0..driver.device_count).map(|ordinal| describe(&driver, ordinal)).collect())
 }
 
+/// Names the NVRTC and the headers that code for this architecture is compiled with.
+pub(crate) fn describe_compiler(architecture: &str) -> Result<String, DeviceError> {
+    let version = Nvrtc::find(architecture)?.version;
+    Ok(format!("NVRTC {version}, {}", Headers::find(version)))
+}
+
 fn describe(driver: &Driver, ordinal: usize) -> Result<Device, DeviceError> {
     let failed = |failure: Failure| DeviceError::Driver(failure.message);
     let handle = driver.device(ordinal).map_err(failed)?;
     let get = |attribute| handle.attribute(attribute).map_err(failed);
     let architecture = handle.architecture().map_err(failed)?;
-    let nvrtc_version = Nvrtc::find(&architecture)?.version;
+    let software = format!("CUDA {} driver, {}", driver.version, describe_compiler(&architecture)?);
     let gpu = Gpu {
         max_block_threads: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         max_shared_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
@@ -74,7 +82,6 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<Device, DeviceError> {
             .filter(|mhz| *mhz > 0),
         ..Gpu::baseline(GpuLanguage::Cuda)
     };
-    let software = format!("CUDA {} driver, NVRTC {nvrtc_version}, {}", driver.version, Headers::find(nvrtc_version));
     Ok(Device::gpu(
         DeviceKind::Cuda,
         &handle.name().map_err(failed)?,
@@ -103,7 +110,7 @@ pub(crate) fn run_subcommand(arguments: &[OsString]) -> io::Result<()> {
                     nvrtc.compile_handwritten(&source, entry, flags, &standard_headers)
                 }
             };
-            fs::write(output, compiled.map_err(failed)?.to_bytes())
+            compiled.map_err(failed)?.write(Path::new(output))
         }
         [subcommand, ordinal, architecture] if subcommand == CALIBRATE => {
             let ordinal = ordinal.to_string_lossy().parse().map_err(io::Error::other)?;

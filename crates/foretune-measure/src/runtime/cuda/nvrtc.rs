@@ -1,4 +1,4 @@
-//! Compiles CUDA source to a cubin with NVRTC. This needs no driver and no GPU.
+//! Compiles CUDA source to PTX and a cubin with NVRTC. This needs no driver and no GPU.
 
 use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use foretune_core::{Failure, FailureKind};
 
+use super::compiled::Compiled;
 use super::driver::Version;
 use super::headers::{self, Headers};
 use super::library::{Library, LibrarySpec, Status, Target, call, checked};
@@ -63,25 +64,6 @@ impl Drop for Program<'_> {
     fn drop(&mut self) {
         // SAFETY: this library created it.
         _ = unsafe { call!(self.library, nvrtcDestroyProgram(&raw mut self.raw)) };
-    }
-}
-
-pub(super) struct Compiled {
-    /// The mangled name of the entry point, if one was asked for.
-    pub symbol: String,
-    pub cubin: Vec<u8>,
-}
-
-impl Compiled {
-    /// Serialises it as the symbol, a newline and the cubin.
-    pub fn to_bytes(&self) -> Vec<u8> {
-        [self.symbol.as_bytes(), b"\n", &self.cubin].concat()
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
-        let symbol = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-        Self { symbol, cubin: parts.next().unwrap_or_default().to_vec() }
     }
 }
 
@@ -148,8 +130,11 @@ impl Nvrtc {
         let header_texts = [cub.as_ptr()];
         let header_names = [headers::CUB_NAME.as_ptr()];
         let target = format!("--gpu-architecture={}", self.architecture);
+        // From 12.9 on, NVRTC may answer from a cache of its own, and then ptxas reports nothing.
+        let no_cache = ((self.version.major, self.version.minor) >= (12, 9)).then_some("--no-cache");
         let options =
-            [&target].into_iter().chain(flags).map(|option| c_string(option)).collect::<Result<Vec<_>, _>>()?;
+            [&target, "--ptxas-options=-v"].into_iter().chain(no_cache).chain(flags.iter().map(String::as_str));
+        let options = options.map(c_string).collect::<Result<Vec<_>, _>>()?;
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let mut raw = null_mut();
         let mut length = 0;
@@ -172,13 +157,15 @@ impl Nvrtc {
                 checked!(library, nvrtcAddNameExpression(program.raw, entry.as_ptr()))?;
             }
             let compiled = checked!(library, nvrtcCompileProgram(program.raw, options.len() as i32, options.as_ptr()));
-            if let Err(failure) = compiled {
-                checked!(library, nvrtcGetProgramLogSize(program.raw, &raw mut length))?;
-                let mut log = vec![0u8; length.max(1)];
-                checked!(library, nvrtcGetProgramLog(program.raw, log.as_mut_ptr().cast()))?;
-                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-                return Err(failure.kind.because(format!("{}\n{log}", failure.message)));
-            }
+            checked!(library, nvrtcGetProgramLogSize(program.raw, &raw mut length))?;
+            let mut log = vec![0u8; length.max(1)];
+            checked!(library, nvrtcGetProgramLog(program.raw, log.as_mut_ptr().cast()))?;
+            let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned();
+            compiled.map_err(|failure| failure.kind.because(format!("{}\n{log}", failure.message)))?;
+            checked!(library, nvrtcGetPTXSize(program.raw, &raw mut length))?;
+            let mut ptx = vec![0u8; length.max(1)];
+            checked!(library, nvrtcGetPTX(program.raw, ptx.as_mut_ptr().cast()))?;
+            let ptx = CStr::from_bytes_until_nul(&ptx).unwrap_or_default().to_bytes();
             checked!(library, nvrtcGetCUBINSize(program.raw, &raw mut length))?;
             let mut cubin = vec![0u8; length];
             checked!(library, nvrtcGetCUBIN(program.raw, cubin.as_mut_ptr().cast()))?;
@@ -186,7 +173,7 @@ impl Nvrtc {
             if let Some(entry) = &entry {
                 checked!(library, nvrtcGetLoweredName(program.raw, entry.as_ptr(), &raw mut symbol))?;
             }
-            Ok(Compiled { symbol: CStr::from_ptr(symbol).to_string_lossy().into_owned(), cubin })
+            Ok(Compiled::new(CStr::from_ptr(symbol).to_string_lossy().into_owned(), log, ptx, cubin))
         }
     }
 }

@@ -2,18 +2,17 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 use std::rc::Rc;
 
 use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, SparseCall, Timer};
 
+use super::compiled::Compiled;
 use super::cublas::DenseProduct;
 use super::cusparse::SparseProduct;
 use super::driver::{DeviceHandle, DeviceMemory, Graph, Kernel, LaunchConfig, Module, Stream};
 use super::guarded::GuardedMemory;
 use super::monitor::{Monitor, open_monitored};
-use super::nvrtc::Compiled;
 use crate::protocol::Runnable;
 use crate::runtime::failure::{input_written, output_overrun, wrong_device};
 use crate::runtime::{Buffer, Executable, Operands, POISON, Packed, Runtime, SLOW_CALL_MS};
@@ -119,9 +118,8 @@ impl CudaRuntime {
         operands: &Operands,
         packed: &Packed,
     ) -> Result<Work, Failure> {
-        let unreadable = |cause| FailureKind::RuntimeError.because(format!("cannot read {}: {cause}", file.display()));
-        let Compiled { symbol, cubin } = Compiled::from_bytes(&fs::read(file).map_err(unreadable)?);
-        let module = Module::load(&cubin)?;
+        let compiled = Compiled::read(file)?;
+        let module = Module::load(&compiled.cubin)?;
         let scalars = operands.scalars(packed);
         let mut arguments = Vec::new();
         let mut buffers = Vec::new();
@@ -140,11 +138,11 @@ impl CudaRuntime {
             });
         }
         let launches = scalars.launches(program)?.into_iter().map(|(launch, grid)| {
-            let kernel = module.kernel(if symbol.is_empty() { &launch.entry } else { &symbol })?;
+            let kernel = module.kernel(compiled.symbol_of(&launch.entry))?;
             if let Some(bytes) = launch.shared_bytes {
                 kernel.allow_dynamic_shared(bytes)?;
             }
-            let block = [0, 1, 2].map(|axis| launch.block.get(axis).copied().unwrap_or(1));
+            let block = launch.block_extents();
             Ok((kernel, LaunchConfig { grid, block, shared_bytes: launch.shared_bytes.unwrap_or(0) }))
         });
         Ok(Work::Kernels {

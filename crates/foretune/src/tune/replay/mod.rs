@@ -7,20 +7,24 @@ mod task;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use foretune_core::Trial;
+use foretune_analysis::Profile;
+use foretune_core::{Config, Trial};
 use foretune_data::{Direction, Goal, Ranking, import_ranked, pool_repeats};
-use foretune_model::Subject;
+use foretune_model::{Model, Subject};
 
 use self::recording::Recording;
 use self::space::recorded_space;
 use self::task::choose_task;
 use super::history::History;
 use super::limits::Limits;
+use super::screening;
 use super::search::Search;
 use super::transfer::{MeasurementSource, learn, surrogate};
+use crate::code::estimator::CodeEstimator;
+use crate::code::shortlist::Shortlist;
 use crate::{
-    DEFAULT_MAX_INTERFERENCE, Error, ImportOptions, Request, StopReason, TransferSummary, TuneOptions,
-    discard_disturbed,
+    CodeSource, DEFAULT_MAX_INTERFERENCE, Error, ImportOptions, Request, Screening, StopReason, TransferSummary,
+    TuneOptions, discard_disturbed,
 };
 
 /// Which of a file's records [`replay_selection`] searches, and for what.
@@ -33,6 +37,8 @@ pub struct ReplaySelection {
     /// Trials that lost more than this share of a sample to other processes are left out. The default is
     /// [`DEFAULT_MAX_INTERFERENCE`].
     pub max_interference: Option<f64>,
+    /// The CUDA kernel that was measured. With it, the search compiles and analyses candidates, as it would on the GPU.
+    pub source: Option<CodeSource>,
 }
 
 /// What [`replay`] found.
@@ -50,6 +56,13 @@ pub struct ReplayReport {
     pub recorded: usize,
     pub stop_reason: StopReason,
     pub learned: TransferSummary,
+    /// Whether the options' model guided the search by more than its view of compiled code.
+    pub uses_networks: bool,
+    /// Whether that model was trained on the replayed task, or on its kernel's code.
+    pub is_training_data: bool,
+    /// With a source, what the analysis of compiled code did, and what it says bounds the best configuration.
+    pub screening: Option<Screening>,
+    pub profile: Option<Profile>,
     /// What was assumed or left out in reading the file.
     pub notes: Vec<String>,
 }
@@ -89,11 +102,28 @@ pub fn replay_selection(
     let device = imported.records.devices.get(&task.device_id);
     let subject = Subject { task, space: &space, featurizer: &recording, input, device };
 
-    let (trained, learned) = learn(subject, options, &MeasurementSource::Replay(file), stop)?;
+    let source = selection.source.as_ref();
+    let workload = source.map(|source| source.workload(&Vec::from_iter(&trials), &imported.records)).transpose()?;
+    let code_model = options.model.and_then(Model::code);
+    let estimator = workload
+        .as_ref()
+        .zip(source)
+        .map(|(workload, source)| CodeEstimator::open(workload, &source.environment, code_model));
+    let estimator = estimator.transpose()?;
+    let knows_code =
+        workload.as_ref().zip(code_model).is_some_and(|(workload, code)| code.knows_kernel(&workload.task.kernel_id));
+    let network = options.model.filter(|model| !(source.is_some() && model.reads_only_code_of(subject)));
+    let (trained, learned) =
+        learn(subject, &TuneOptions { model: network, ..*options }, &MeasurementSource::Replay(file), stop)?;
+    let options = &TuneOptions { model: trained.as_ref().or(network), ..*options };
+    let settings_of = |config: &Config| recording.settings(config);
+    let mut shortlist =
+        estimator.map(|estimator| Shortlist::new(estimator, subject, options.model, settings_of, options.seed));
     let search = Search {
         first: None,
-        strategy: options.strategy.start(&space, options.seed),
-        model: surrogate(subject, trained.as_ref().or(options.model), options.strategy.uses_model()),
+        // The estimate is of a time, and says nothing of another objective.
+        strategy: screening::strategy(subject, options, shortlist.as_mut().filter(|_| ranking.is_none())),
+        model: surrogate(subject, options.model, options.strategy.uses_model()),
         limits: Limits::of(options),
     };
     let mut history = History::default();
@@ -110,6 +140,10 @@ pub fn replay_selection(
         return Err(history.no_winner_error());
     };
     Ok(ReplayReport {
+        profile: shortlist.as_mut().and_then(|shortlist| shortlist.estimator.profile(&best.settings)),
+        screening: shortlist.map(|shortlist| shortlist.estimator.summary),
+        uses_networks: network.is_some(),
+        is_training_data: network.is_some_and(|model| model.provenance().covers(task)) || knows_code,
         best: best.clone(),
         trials: history.trials,
         ranking,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use foretune_core::{Config, Features, Featurizer, Outcome, Trial, Verification};
+use foretune_core::{Config, Features, Featurizer, Outcome, Settings, Trial, Verification};
 use foretune_measure::{MeasureError, Runner, Ticket};
 use foretune_search::Proposal;
 
@@ -26,6 +26,11 @@ impl<'a> Recording<'a> {
 
     pub fn configurations(&self) -> usize {
         self.trials.len()
+    }
+
+    /// A configuration's settings as they were recorded, which says nothing of its outcome.
+    pub fn settings(&self, config: &Config) -> Settings {
+        self.trials[config].settings.clone()
     }
 
     pub fn pipeline<'b>(&'b self, stop: &'b AtomicBool) -> Pipeline<'b, Trial> {
