@@ -61,9 +61,10 @@ impl PriorUncertainty {
     };
     /// Other devices' timings of the same kernel are right about what is slow, and differ on what is fastest.
     pub const TRANSFERRED: Self = Self { proportional_deviation: 0.2, slope_deviation: 0.2, ..Self::TRAINED };
-    /// An estimate from compiled code is right about what is slow, and is off by about 15% among the fast ones.
+    /// An estimate from compiled code is right about what is slow, but may be off by a third for a whole family of
+    /// fast configurations. So a search tries one of each family.
     pub const COMPILED: Self =
-        Self { residual_deviation: 0.1, proportional_deviation: 0.1, slope_deviation: 0.2, max_error_factor: 3.0 };
+        Self { residual_deviation: 0.1, proportional_deviation: 0.5, slope_deviation: 0.2, max_error_factor: 3.0 };
     /// The analytical estimate is seldom wrong by more than 4 times. A configuration that it puts over 4 times
     /// slower than the incumbent is penalised by the excess factor.
     pub const ANALYTICAL: Self =

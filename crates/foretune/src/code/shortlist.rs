@@ -87,6 +87,13 @@ impl<'a> Shortlist<'a> {
         self.candidates.0.keys()
     }
 
+    /// The candidates whose machine code differs from that of these configurations, and from each other's.
+    pub fn distinct_from<'c>(&self, configs: impl Iterator<Item = &'c Config>) -> Vec<Config> {
+        let code_of = |config: &Config| Some(&self.outcomes.get(config)?.estimate()?.code_hash);
+        let mut seen = HashSet::<_>::from_iter(configs.map(code_of));
+        self.candidates().filter(|config| seen.insert(code_of(config))).cloned().collect()
+    }
+
     /// Whether the kernel's code has so far been of a kind that cannot be followed.
     pub fn is_fruitless(&self) -> bool {
         let unfollowed = self.outcomes.values().filter(|outcome| matches!(outcome, CodeOutcome::NoEstimate(_)));
@@ -135,13 +142,14 @@ impl<'a> Shortlist<'a> {
         model
     }
 
-    /// The cost that is expected of each shortlisted configuration. One that cannot be followed has none.
-    fn expected_costs(&self, trials: &[Measured]) -> Vec<Measured> {
+    /// The lower confidence bound of each shortlisted configuration's cost, so that compiles go where code is promising
+    /// and unlike that of the trials. One that cannot be followed has none.
+    fn optimistic_costs(&self, trials: &[Measured]) -> Vec<Measured> {
         let configs = Vec::from_iter(self.candidates().cloned());
         let scores = self.corrected(trials, Purpose::Predict).score(&configs);
         let measured = HashMap::<_, _>::from_iter(trials.iter().cloned());
         let expected = configs.into_iter().zip(scores).map(|(config, score)| {
-            let cost = measured.get(&config).copied().unwrap_or(Some(score.mean));
+            let cost = measured.get(&config).copied().unwrap_or(Some(score.mean - score.standard_deviation));
             (config, cost)
         });
         let failing = self.outcomes.iter().filter(|(_, outcome)| matches!(outcome, CodeOutcome::Fails(_)));
@@ -152,7 +160,7 @@ impl<'a> Shortlist<'a> {
         let mut search = Guided::for_collection(self.subject.space, self.rng.random());
         // While the surrogate has seen nothing, it is flat, and the search draws at random.
         if self.has_network() || self.outcomes.len() >= RANDOM_COMPILES {
-            let costs = self.expected_costs(trials);
+            let costs = self.optimistic_costs(trials);
             self.surrogate.forget_trials();
             for (config, cost) in &costs {
                 self.surrogate.observe(config, &outcome_of(*cost));

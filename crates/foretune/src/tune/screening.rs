@@ -19,7 +19,7 @@ const MAX_DEFAULT_COMPILES: usize = 150;
 /// The estimate alone guides this many trials.
 const SCREENED_TRIALS: usize = 25;
 /// This share of the compiles comes before the first trial. The rest follows what the trials show.
-const INITIAL_SHARE: f64 = 0.6;
+const INITIAL_SHARE: f64 = 0.4;
 /// A budget makes trials scarce. Each is then worth this many compiles, or the second number if a trained network has
 /// narrowed the space already.
 const COMPILES_PER_TRIAL: usize = 15;
@@ -108,7 +108,7 @@ impl<'s, 'a> Screened<'s, 'a> {
         let total = self.fixed_compiles.unwrap_or_else(|| self.affordable_compiles());
         let progress = (self.trials.len() + 1) as f64 / self.horizon as f64;
         let unspent = ((1.0 - INITIAL_SHARE) * (1.0 - progress).max(0.0) * total as f64) as usize;
-        total - unspent.next_multiple_of(COMPILE_BATCH).min(total / 2)
+        total - unspent.next_multiple_of(COMPILE_BATCH).min(total.saturating_sub(MIN_COMPILES))
     }
 
     /// Analyses the fastest trials that the shortlist lacks, such as the default and stored ones, and then new candidates.
@@ -134,8 +134,7 @@ impl<'s, 'a> Screened<'s, 'a> {
     }
 
     fn pick_from_shortlist(&mut self, context: &Context<'_>, size: usize) -> Vec<Config> {
-        let untried =
-            Vec::from_iter(self.shortlist.candidates().filter(|config| !context.tried.contains(*config)).cloned());
+        let untried = self.shortlist.distinct_from(context.tried.iter());
         let pending =
             Vec::from_iter(self.shortlist.candidates().filter(|config| self.pending.contains(config)).cloned());
         if untried.is_empty() {
