@@ -52,7 +52,7 @@ def train_on_code(folders: list[Path], model: Path) -> None:
 
 
 def score_space(cache_file: Path, tune_options: list[object], options: argparse.Namespace) -> list[float]:
-    """Returns the score of one space at each budget. Each budget has its own searches, since it spreads the compiles."""
+    """Returns the score of one space at each budget. Each has its own searches, since it spreads the compiles."""
     cache = read_cache(cache_file)
     fixed = [setting.split("=") for setting in options.fix if setting.split("=")[0] in cache["tune_params_keys"]]
     records = [record for record in cache["cache"].values() if all(str(record[name]) == value for name, value in fixed)]
@@ -67,7 +67,9 @@ def score_space(cache_file: Path, tune_options: list[object], options: argparse.
 
 
 def replay(options: argparse.Namespace) -> None:
-    print_header("Space", *(f"{title}, {budget}" for title in ("With the source", "Without") for budget in options.budgets))
+    print_header(
+        "Space", *(f"{title}, {budget}" for title in ("With the source", "Without") for budget in options.budgets)
+    )
     rows = []
     for folder in options.folders:
         with tempfile.TemporaryDirectory() as temporary:

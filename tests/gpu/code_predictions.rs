@@ -83,7 +83,9 @@ fn a_file_describes_a_gpu_that_the_catalogue_lacks() {
 fn what_cannot_be_predicted_is_refused_by_name() {
     let sandbox = with_compiler_only();
     sandbox.copy_example("matvec");
+    sandbox.write("doubles.toml", sandbox.read("gather.toml").replace("f32", "f64"));
     for (line, expected) in [
+        ("doubles.toml --gpu A100", "f64"),
         ("gather.toml --gpu A1OO", "The nearest names are NVIDIA A100"),
         ("gather.toml --gpu MI250X", "does not run CUDA"),
         ("gather.toml --gpu absent.toml", "absent.toml"),

@@ -100,17 +100,13 @@ fn the_default_is_the_smallest_coarsening_factor_that_saturates_memory() {
     // 10 multiprocessors x 64 warps x 128 bytes are 82 kB in flight for each load of a thread, which is 164 GB/s.
     // Coarser threads take more registers, which leave 48 warps or fewer.
     for (bandwidth_gbs, chosen) in [(150.0, 1), (200.0, 2), (400.0, 4)] {
-        let gpu = Gpu { bandwidth_gbs: Some(bandwidth_gbs), language: GpuLanguage::Wgsl, ..example_gpu() };
-        let task = built_in_task("reduce", &[("N", 1 << 26)], gpu);
+        let task =
+            built_in_task("reduce", &[("N", 1 << 26)], Gpu { bandwidth_gbs: Some(bandwidth_gbs), ..example_gpu() });
         let coarsening = task.coarsening().unwrap();
         assert_eq!(coarsening.factors[0].throughput.bytes_in_flight, 81_920.0);
         assert_eq!(coarsening.chosen, chosen, "{coarsening:#?}");
         assert_eq!(task.space().settings(&task.default_config()).count("coarsen"), Some(chosen));
     }
-    // NVRTC unrolls a plain sum by itself, which puts 16 loads of each thread in flight.
-    let on_cuda = built_in_task("reduce", &[("N", 1 << 26)], example_gpu());
-    let coarsening = on_cuda.coarsening().unwrap();
-    assert_eq!((coarsening.factors[0].throughput.bytes_in_flight, coarsening.chosen), (16.0 * 81_920.0, 1));
     // A small grid only gets smaller, so more loads in a thread do not help.
     assert_eq!(
         built_in_task("jacobi", &[("Z", 1), ("Y", 8), ("X", 1024)], example_gpu()).coarsening().unwrap().chosen,

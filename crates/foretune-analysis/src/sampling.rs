@@ -14,6 +14,10 @@ const MAX_STEPS: u64 = 20_000_000;
 /// Further blocks are sampled until there are this many more, or until this many steps have been taken.
 const REGULAR_EFFORT: Effort = Effort { samples: 3, steps: 100_000 };
 const IRREGULAR_EFFORT: Effort = Effort { samples: 96, steps: 400_000 };
+/// Where the work follows a shape in the grid, such as a mask or a fractal, many blocks may have none of it.
+const SHAPED_EFFORT: Effort = Effort { samples: 192, steps: 5_000_000 };
+/// Two blocks of one stratum show such a shape if their lengths differ by more than this factor.
+const SHAPE_FACTOR: f64 = 1.25;
 /// Each of the first strata is this many times as long as the one before, and together they stay within this share.
 const HEAD_GROWTH: u32 = 4;
 const HEAD_DIVISOR: u32 = 8;
@@ -80,9 +84,16 @@ pub(crate) fn sample_blocks(kernel: &Kernel<'_>, grid: [u32; 3]) -> Result<Vec<S
         steps += trace.steps;
         traces.push(vec![trace]);
     }
-    let effort = if is_irregular { IRREGULAR_EFFORT } else { REGULAR_EFFORT };
+    let mut effort = match (is_irregular, kernel.plan.has_floating_point_branches) {
+        (true, _) => IRREGULAR_EFFORT,
+        (false, true) => SHAPED_EFFORT,
+        (false, false) => REGULAR_EFFORT,
+    };
     // Each further sample goes to the stratum whose samples each stand for the most instructions.
-    for _ in 1..effort.samples {
+    for count in 1.. {
+        if count >= effort.samples {
+            break;
+        }
         let work = |index: &usize| {
             strata[*index].blocks() * u128::from(traces[*index][0].steps) / traces[*index].len() as u128
         };
@@ -92,6 +103,9 @@ pub(crate) fn sample_blocks(kernel: &Kernel<'_>, grid: [u32; 3]) -> Result<Vec<S
         };
         let trace = kernel.run_block(strata[index].block(traces[index].len()), MAX_STEPS - steps)?;
         steps += trace.steps;
+        if !is_irregular && (trace.steps as f64 / traces[index][0].steps as f64).ln().abs() > SHAPE_FACTOR.ln() {
+            effort = SHAPED_EFFORT;
+        }
         traces[index].push(trace);
     }
     let suspects = if is_irregular { suspected_blocks(kernel.program, &traces[0][0], grid[0]) } else { Vec::new() };

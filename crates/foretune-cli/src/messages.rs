@@ -71,7 +71,9 @@ pub fn describe_code_view(model: Option<&Model>) -> String {
 }
 
 /// Says how many configurations were compiled, and which of them gave no estimate.
-pub fn describe_screening(Screening { compiles, failing, no_estimate, abandoned }: &Screening) -> Vec<String> {
+pub fn describe_screening(
+    Screening { compiles, failing, first_failure, no_estimate, abandoned }: &Screening,
+) -> Vec<String> {
     let failing =
         if *failing > 0 { format!(", of which {failing} would not compile or launch") } else { String::new() };
     let total =
@@ -81,7 +83,13 @@ pub fn describe_screening(Screening { compiles, failing, no_estimate, abandoned 
         .take(MAX_LISTED_REASONS)
         .map(|(reason, count)| format!("  No estimate for {count}: {reason}"));
     let abandoned = abandoned.iter().map(|cause| format!("  The analysis was given up: {cause}"));
-    total.into_iter().chain(reasons).chain(abandoned).collect()
+    let failure = first_failure.iter().map(|failure| format!("  The first fails with {}", first_lines(failure)));
+    total.into_iter().chain(failure).chain(reasons).chain(abandoned).collect()
+}
+
+/// The start of a message that may hold a compiler's whole log, on one line.
+pub fn first_lines(message: &str) -> String {
+    Vec::from_iter(message.lines().take(2)).join(" ")
 }
 
 pub fn describe_winner(profile: &Profile) -> String {

@@ -66,17 +66,20 @@ impl<'a> Analyser<'a> {
         Ok(Device { software, ..Device::recorded(device.info.clone()) })
     }
 
-    /// `device` is one that [`Self::check_support`] has returned.
+    /// `device` is one that [`Self::check_support`] has returned. It fails if a kernel does not take its declared arguments.
     pub fn new(
         device: &Device,
         toolchain: &Toolchain,
         options: RunnerOptions,
         task: TaskData<'a>,
+        stop: &AtomicBool,
     ) -> Result<Self, MeasureError> {
+        let builder = Builder::new(device, toolchain, &options)?;
+        builder.check_signatures(task.problem, stop)?;
         let Problem { operands, scalars, .. } = task.problem;
         let revision = Analysis::REVISION.to_string();
         Ok(Self {
-            builder: Builder::new(device, toolchain, &options)?,
+            builder,
             cache: Cache::open(
                 &options.cache_folder,
                 &digest(["analyses", &revision, &device.software, &device.info.isa]),

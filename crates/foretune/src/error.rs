@@ -78,7 +78,7 @@ pub enum Error {
     SeveralGpus(Vec<String>),
     #[error("the timings are not of {kernel}: {cause}")]
     NotOfKernel { kernel: String, cause: String },
-    #[error("there is no estimate for any of {compiles} configurations of {kernel}. For the default, {reason}")]
+    #[error("no configuration of {kernel} has an estimate, among the {compiles} compiled. For the default, {reason}")]
     NoEstimate { kernel: String, compiles: usize, reason: String },
     #[error("--device-name needs a hand-written kernel, and a --model that was trained on its timings")]
     DeviceNameNeedsModel,

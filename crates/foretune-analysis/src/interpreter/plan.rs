@@ -33,6 +33,8 @@ pub(crate) struct Plan {
     pub(super) loops: Vec<LoopPlan>,
     /// Whether a branch depends on the contents of global memory, so that the blocks may differ widely.
     pub has_data_dependent_branches: bool,
+    /// Whether a branch depends on a comparison of floating-point numbers, as one on a point's coordinates does.
+    pub has_floating_point_branches: bool,
 }
 
 /// The instructions and the registers that are needed, as far as they are known.
@@ -140,8 +142,12 @@ impl Plan {
         });
         let slots = slots.collect();
         let followed_branches = (0..flow.blocks.len()).filter(|block| shortcuts[code.issued_with[*block]].is_none());
-        let has_data_dependent_branches =
-            !program.loads_behind(branch_predicates(program, followed_branches)).is_empty();
+        let predicates = Vec::from_iter(branch_predicates(program, followed_branches));
+        let has_data_dependent_branches = !program.loads_behind(predicates.iter().copied()).is_empty();
+        let has_floating_point_branches = program.backward_slice(predicates, |_| true).into_iter().any(|index| {
+            let instruction = &program.instructions[index];
+            matches!(instruction.operation, Operation::Compare(..)) && instruction.value_type.is_float()
+        });
         Ok(Self {
             steps: (0..flow.blocks.len()).map(steps_of).collect(),
             shortcuts,
@@ -149,6 +155,7 @@ impl Plan {
             slot_count,
             loops,
             has_data_dependent_branches,
+            has_floating_point_branches,
         })
     }
 }
@@ -183,16 +190,15 @@ fn counted_accesses(program: &Program<'_>, code: &MachineCode) -> Vec<Option<(Ac
                     && instruction.guard.is_none()
                     && !matches!(instruction.operation, Operation::Atomic(..))
             };
-            match code.accesses[index].filter(is_plain) {
-                Some(Access { space: Some(StateSpace::Shared | StateSpace::Const), bytes, offset, .. }) => {
-                    let first =
-                        *firsts.entry(instruction.source(0)).or_default().entry((bytes, offset & 3)).or_insert(index);
-                    if first != index {
-                        counted[index] = None;
-                        counted[first].iter_mut().for_each(|(_, repeats)| *repeats += 1.0);
-                    }
+            if let Some(Access { space: Some(StateSpace::Shared | StateSpace::Const), bytes, offset, .. }) =
+                code.accesses[index].filter(is_plain)
+            {
+                let first =
+                    *firsts.entry(instruction.source(0)).or_default().entry((bytes, offset & 3)).or_insert(index);
+                if first != index {
+                    counted[index] = None;
+                    counted[first].iter_mut().for_each(|(_, repeats)| *repeats += 1.0);
                 }
-                _ => {}
             }
             instruction.destinations.iter().for_each(|register| _ = firsts.remove(&Source::Register(*register)));
         }

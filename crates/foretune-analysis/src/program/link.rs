@@ -183,7 +183,9 @@ impl<'a> Linker<'a, '_> {
     }
 
     fn add_branch(&mut self, branch: Instruction<'a>, label: &'a str, frame: &mut Frame<'a>) {
-        frame.scopes.last_mut().map(|scope| scope.branches.push((self.linked.instructions.len(), label)));
+        if let Some(scope) = frame.scopes.last_mut() {
+            scope.branches.push((self.linked.instructions.len(), label))
+        }
         self.linked.instructions.push(branch);
     }
 

@@ -107,6 +107,15 @@ fn a_loop_that_stages_the_length_of_a_later_one_stores_every_element() {
 }
 
 #[test]
+fn work_that_fills_only_the_middle_of_the_grid_is_not_taken_for_all_of_it() {
+    let body = format!(
+        "sub.s32 %offset, %block, 5000; abs.s32 %distance, %offset; setp.ge.s32 %outside, %distance, 500; @%outside bra END;
+        mov.u32 %counter, 0; mov.u32 %end, 1000; {LOOP} END:"
+    );
+    assert_close(TestLaunch { blocks: 10_000, ..TestLaunch::of_one_warp(&body) }.totals()[Fp32], 999_000.0, 0.15);
+}
+
+#[test]
 fn the_last_block_counts_only_its_threads_that_are_in_range() {
     let body = format!(
         "mad.lo.s32 %element, %block, 256, %thread; setp.ge.u32 %outside, %element, 25633; @%outside bra END; {} END:",

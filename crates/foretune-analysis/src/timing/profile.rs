@@ -17,6 +17,8 @@ use crate::counts::{SECTOR_BYTES, WARP_THREADS};
 const UNBALANCED_FACTOR: f64 = 2.0;
 /// A summary mentions what wastes more than this share of a unit.
 const NOTABLE_WASTE: f64 = 0.2;
+/// If even the busiest unit is busy for less than this share of the time, a summary mentions a low occupancy.
+const MIN_SATURATION: f64 = 0.6;
 
 /// What takes most of a launch's time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
@@ -111,10 +113,13 @@ impl Profile {
     /// The findings that explain the bound, or that waste a notable share of a unit.
     fn findings(&self) -> Vec<String> {
         let percent = |share: f64| format!("{:.0}%", 100.0 * share);
-        let is_latency_bound = matches!(self.bound, Bottleneck::MemoryLatency | Bottleneck::InstructionLatency);
+        let waits_much = match self.bound {
+            Bottleneck::Throughput(unit) => self.utilisation[&unit] < MIN_SATURATION,
+            other => matches!(other, Bottleneck::MemoryLatency | Bottleneck::InstructionLatency),
+        };
         let is_uncoalesced = self.coalescing.is_some_and(|share| share < 1.0 - NOTABLE_WASTE);
         let findings = [
-            is_latency_bound
+            (waits_much && self.occupancy < 1.0 - NOTABLE_WASTE)
                 .then(|| format!("occupancy {}, limited by {}", percent(self.occupancy), self.occupancy_limit)),
             self.loads_in_flight
                 .filter(|_| self.bound == Bottleneck::MemoryLatency)

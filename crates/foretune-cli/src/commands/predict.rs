@@ -13,7 +13,8 @@ use crate::args::{ModelArgs, PredictArgs};
 use crate::error::Error;
 use crate::json::{merge, workload_json};
 use crate::messages::{
-    describe_code_view, describe_knowledge, describe_screening, headline, model_caveat, outside_data_warning,
+    describe_code_view, describe_knowledge, describe_screening, first_lines, headline, model_caveat,
+    outside_data_warning,
 };
 use crate::output::{counted, format_time, note, print, print_json, table};
 use crate::setup;
@@ -179,7 +180,7 @@ fn note_knowledge(report: &Predictions, workload: &Workload, model: Option<&Mode
         match workload.expression() {
             Some(_) => note("These times are only the analytical estimate. Give --model for better ones."),
             None => note(
-                "warning: nothing is known of this kernel, so all times are equal and mean nothing. Give --model, or collect trials.",
+                "warning: nothing is known of this kernel, so all times are equal and mean nothing. Give --model, or for a CUDA kernel --gpu, or collect trials.",
             ),
         }
     }
@@ -190,9 +191,7 @@ fn predictions_table(predictions: &[Predicted]) -> String {
     let rows = predictions.iter().map(|prediction| {
         let speedup = prediction.speedup_over_default;
         let bound = prediction.profile.as_ref().map(|profile| format!("\n  bound by {profile}"));
-        let remark = bound.or_else(|| {
-            Some(format!("\n  {}", prediction.no_estimate.as_ref()?.lines().take(2).collect::<Vec<_>>().join(" ")))
-        });
+        let remark = bound.or_else(|| Some(format!("\n  {}", first_lines(prediction.no_estimate.as_ref()?))));
         [
             if prediction.no_estimate.is_some() { "no estimate".to_owned() } else { format_time(prediction.time_ms) },
             format_interval(prediction.interval_ms),

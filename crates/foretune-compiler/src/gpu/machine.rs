@@ -1,6 +1,6 @@
 //! A simple model of a GPU, and the features that follow from how a launch uses it.
 
-use foretune_core::{Gpu, GpuLanguage};
+use foretune_core::Gpu;
 
 use crate::features::log;
 
@@ -34,7 +34,6 @@ pub(crate) struct Machine {
     cycles_per_us: f64,
     pub bytes_per_us: f64,
     pub latency_us: f64,
-    unrolls_loops: bool,
 }
 
 /// What one launch asks of the device.
@@ -75,7 +74,6 @@ impl Machine {
             cycles_per_us: or(gpu.clock_mhz, 1500),
             bytes_per_us: 1e3 * gpu.bandwidth_gbs.unwrap_or(400.0),
             latency_us: gpu.latency_ns.unwrap_or(500.0) / 1e3,
-            unrolls_loops: gpu.language == GpuLanguage::Cuda,
         }
     }
 
@@ -125,12 +123,6 @@ impl Machine {
         let load_store_us = (usage.global_transactions / SECTORS_PER_CYCLE + usage.shared_transactions) / cycles_per_us;
         let instructions = INSTRUCTION_OVERHEAD * usage.warp_instructions * if usage.spills { SPILLING } else { 1.0 };
         [memory_us.max(load_store_us), instructions / (ISSUE_WIDTH * cycles_per_us), waiting_us]
-    }
-
-    /// How many of a loop's iterations have their loads in flight together, if the schedule interleaves `interleaved` of
-    /// them. NVRTC unrolls a loop by itself, by up to `unrolled` iterations.
-    pub fn iterations_in_flight(&self, interleaved: f64, unrolled: f64) -> f64 {
-        if self.unrolls_loops { interleaved.max(unrolled) } else { interleaved }
     }
 
     pub fn microseconds(bounds_us: [f64; 3], launches: f64) -> f64 {

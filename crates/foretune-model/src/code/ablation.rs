@@ -99,13 +99,16 @@ fn network_alone(training: &[&CodeSample], tested: &[&CodeSample], seed: u64) ->
     tested.iter().zip(outputs).map(|(sample, output)| log_issue_ms(sample) + output).collect()
 }
 
+/// The predicted and the measured log time of each sample of each task.
+type PairsByTask<'a> = BTreeMap<&'a CodeSubject, Vec<(f64, f64)>>;
+
 fn summarise(predicted: &[(CodeMethod, &CodeSample, f64)]) -> Vec<CodeAccuracy> {
-    let mut groups: BTreeMap<(&str, CodeMethod), BTreeMap<&CodeSubject, Vec<(f64, f64)>>> = BTreeMap::new();
+    let mut groups: BTreeMap<(&str, CodeMethod), PairsByTask<'_>> = BTreeMap::new();
     for (method, sample, log_time_ms) in predicted {
         let tasks = groups.entry((&sample.subject.gpu, *method)).or_default();
         tasks.entry(&sample.subject).or_default().push((*log_time_ms, sample.log_time_ms));
     }
-    let accuracy = |((gpu, method), tasks): ((&str, CodeMethod), BTreeMap<_, Vec<(f64, f64)>>)| {
+    let accuracy = |((gpu, method), tasks): ((&str, CodeMethod), PairsByTask<'_>)| {
         let tasks = Vec::from_iter(tasks.into_values().filter(|pairs| pairs.len() >= MIN_TASK_SAMPLES));
         let median_error = |pairs: &Vec<(f64, f64)>| {
             stats::median(&Vec::from_iter(

@@ -43,6 +43,8 @@ pub struct Screening {
     pub compiles: usize,
     /// Those of them that do not compile, or that the GPU would not launch.
     pub failing: usize,
+    /// Why the first of those fails.
+    pub first_failure: Option<String>,
     /// The number of configurations that have no estimate, for each reason.
     pub no_estimate: BTreeMap<String, usize>,
     /// Why the analysis was given up, if it was.
@@ -112,7 +114,10 @@ impl<'a> CodeEstimator<'a> {
         for outcome in &outcomes {
             match outcome {
                 CodeOutcome::Estimated(_) => {}
-                CodeOutcome::Fails(_) => self.summary.failing += 1,
+                CodeOutcome::Fails(failure) => {
+                    self.summary.failing += 1;
+                    self.summary.first_failure.get_or_insert_with(|| failure.to_string());
+                }
                 CodeOutcome::NoEstimate(reason) => *self.summary.no_estimate.entry(reason.clone()).or_default() += 1,
             }
         }

@@ -78,7 +78,7 @@ impl Environment {
     /// Opens the analyser of a workload's CUDA code.
     pub(crate) fn open_analyser<'a>(&self, workload: &'a Workload) -> Result<Analyser<'a>, Error> {
         let device = Analyser::check_support(&workload.device)?;
-        Ok(Analyser::new(&device, &self.toolchain, self.runner_options(workload), workload.task_data()?)?)
+        Ok(Analyser::new(&device, &self.toolchain, self.runner_options(workload), workload.task_data()?, &self.stop)?)
     }
 
     fn runner_options(&self, workload: &Workload) -> RunnerOptions {

@@ -12,8 +12,6 @@ use crate::matrix::MatrixInstance;
 
 /// Shared memory moves in rows of banks of so many bytes.
 const BANK_ROW_BYTES: f64 = 128.0;
-/// NVRTC unrolls a loop of unknown length by this factor.
-const COMPILER_UNROLLING: f64 = 4.0;
 
 struct Counts {
     profile: Profile,
@@ -107,10 +105,9 @@ impl Counts {
     /// A lane interleaves entries only where it has as many as the unrolled loop takes, and else goes one by one.
     fn throughput(&self, instance: &MatrixInstance, machine: &Machine, schedule: &Schedule) -> Throughput {
         let Profile { lane_turns, items, lanes, .. } = self.profile;
-        let if_filled = |entries: f64| if lane_turns >= entries * lanes * items { entries } else { 1.0 };
-        let entries = machine.iterations_in_flight(if_filled(schedule.unroll as f64), if_filled(COMPILER_UNROLLING));
+        let entries = if lane_turns >= schedule.unroll as f64 * lanes * items { schedule.unroll } else { 1 };
         let bytes = machine.warp * (schedule.vector * instance.dtype.bytes()) as f64;
-        Throughput::new(machine, &self.usage, Requests { loads: entries * schedule.tile as f64, bytes })
+        Throughput::new(machine, &self.usage, Requests { loads: (entries * schedule.tile) as f64, bytes })
     }
 }
 

@@ -17,8 +17,6 @@ pub(super) const BASE_REGISTERS: f64 = 12.0;
 const LOOP_REGISTERS: f64 = 26.0;
 /// What it keeps to where a thread does not interleave: the most at which every thread of a multiprocessor fits.
 const THRIFTY_REGISTERS: f64 = 32.0;
-/// It unrolls a sum of known length until about this many loads are in flight.
-const UNROLLED_LOADS: f64 = 16.0;
 
 pub(super) struct Cost {
     pub usage: Usage,
@@ -269,13 +267,11 @@ impl Cost {
         let waiting =
             machine.load_us(&usage) * (machine.waves(&usage).ceil() * waits(turns)).max(waits(turns_for(longest)));
         let bounds_us = machine.bounds_us(&usage, waiting);
-        let is_plain_sum = schedule.shared_sum.is_some() && stages.is_empty();
-        let unrolled_turns = if is_plain_sum { turns.min(UNROLLED_LOADS / instructions.max(1.0)) } else { 1.0 };
         Self {
             usage,
             requests: Requests {
                 bytes: (requests.bytes / requests.loads.max(1e-9)).min(machine.warp * WIDEST_LOAD as f64),
-                loads: requests.loads * machine.iterations_in_flight(1.0, unrolled_turns),
+                ..requests
             },
             bounds_us,
             launches: 1.0 + f64::from(pieces > 1.0) + f64::from(!schedule.covers(nest) && (pieces > 1.0 || !nest.adds)),
