@@ -92,7 +92,7 @@ fn both_nvrtcs_compile_a_kernel_with_the_usual_headers() {
         for source in [format!("{c}{cuda}"), format!("{cuda}{c}")] {
             sandbox.write("kernel.cu", source);
             sandbox.run("measure-worker compile sm_90 module kernel.cu with_cuda");
-            assert!(fs::read(sandbox.path("module")).unwrap().starts_with(b"_Z9with_cuda"));
+            assert!(fs::read(sandbox.path("module")).unwrap().starts_with(br#"{"symbol":"_Z9with_cuda"#));
         }
     }
 }

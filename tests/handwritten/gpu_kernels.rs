@@ -40,7 +40,8 @@ fn nvrtc_compiles_the_cuda_example_and_gives_its_mangled_name() {
     sandbox.set("CUDA_HOME", nvidia_package("cu13"));
     sandbox.run("measure-worker compile sm_90 module fir.cu fir<4> -Iheaders -std=c++17");
     let module = String::from_utf8_lossy(&std::fs::read(sandbox.path("module")).unwrap()).into_owned();
-    assert!(module.starts_with("_Z3firILi4EEvPfPKfi\n\x7fELF") && module.contains("\0taps\0"));
+    assert!(module.starts_with(r#"{"symbol":"_Z3firILi4EEvPfPKfi","#));
+    assert!(module.contains("\x7fELF") && module.contains("\0taps\0"));
 }
 
 #[test]

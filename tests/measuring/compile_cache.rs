@@ -161,7 +161,7 @@ fn a_damaged_library_or_module_is_compiled_again() {
     sandbox.write("k.cu", "__global__ void k(int *y) { *y = 1; }");
     let manifest = with_kernel().read("kernel.toml").replace("k.c", "k.cu");
     sandbox.write("kernel.toml", manifest + "\nlaunch = { block = [1], grid = [1] }");
-    assert_rebuilt(&sandbox, "measure kernel.toml", "module");
+    assert_rebuilt(&sandbox, "measure kernel.toml", "cuda");
 }
 
 /// Creates a cached file with this size and time of last use. It is sparse, and so takes no disk space.
