@@ -9,21 +9,16 @@ kernel is scored by a model that was trained without it. The compile cache is th
 """
 
 import argparse
-import math
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
 from common import argument_parser, foretune_json, input_name, print_header, print_row
-from replay_search import read_cache
+from replay_search import best_ms, caches_in, optimum_ms, read_cache
 
 METHODS = ["estimate", "network", "both", "new_gpu", "new_trials"]
 BUDGETS = [10, 25]
-
-
-def caches_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob("*.json*"))
 
 
 def print_means(rows: list[list[float]]) -> None:
@@ -56,12 +51,11 @@ def score_space(cache_file: Path, tune_options: list[object], options: argparse.
     cache = read_cache(cache_file)
     fixed = [setting.split("=") for setting in options.fix if setting.split("=")[0] in cache["tune_params_keys"]]
     records = [record for record in cache["cache"].values() if all(str(record[name]) == value for name, value in fixed)]
-    optimum = min(record["time"] for record in records if isinstance(record.get("time"), float))
+    optimum = optimum_ms(records)
     tune = ["tune", "--replay", cache_file, *tune_options, *(f"--fix={name}={value}" for name, value in fixed)]
 
     def score(budget: int, seed: int) -> float:
-        trials = foretune_json(*tune, "--budget", budget, "--seed", seed)["trials"]
-        return float(optimum / min(trial.get("time_ms") or math.inf for trial in trials))
+        return optimum / best_ms(foretune_json(*tune, "--budget", budget, "--seed", seed)["trials"])
 
     return [mean(score(budget, seed) for seed in range(options.seeds)) for budget in options.budgets]
 

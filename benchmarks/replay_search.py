@@ -13,11 +13,12 @@ import json
 import math
 import random
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from common import argument_parser, foretune_json, input_name, print_header, print_row
+from common import Report, argument_parser, foretune_json, input_name, print_header, print_row
 
 
 def read_cache(path: Path) -> Any:
@@ -25,10 +26,19 @@ def read_cache(path: Path) -> Any:
     return json.loads(gzip.decompress(contents) if path.suffix == ".gz" else contents)
 
 
-def optimum_ms(cache_file: Path) -> float:
-    """Returns the shortest time in a cache. Kernel Tuner stores a failure as a string or as a huge time."""
-    times = (record.get("time") for record in read_cache(cache_file)["cache"].values())
+def caches_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.json*"))
+
+
+def optimum_ms(records: Iterable[Report]) -> float:
+    """Returns the shortest time among a cache's records. Kernel Tuner stores a failure as a string or a huge time."""
+    times = (record.get("time") for record in records)
     return min(time for time in times if isinstance(time, float | int) and time > 0)
+
+
+def best_ms(trials: list[Report]) -> float:
+    """Returns the shortest time among a search's trials. A failed trial has none."""
+    return float(min(trial.get("time_ms") or math.inf for trial in trials))
 
 
 def write_subsample(cache_file: Path, fraction: float, folder: Path) -> Path:
@@ -58,11 +68,8 @@ def score_space(target: Path, other_gpus: list[Path], options: argparse.Namespac
             foretune_json(*tune, "--budget", max(options.budgets), "--seed", seed)["trials"]
             for seed in range(options.seeds)
         ]
-    optimum = optimum_ms(target)
-    return [
-        mean(optimum / min(trial.get("time_ms") or math.inf for trial in trials[:budget]) for trials in searches)
-        for budget in options.budgets
-    ]
+    optimum = optimum_ms(read_cache(target)["cache"].values())
+    return [mean(optimum / best_ms(trials[:budget]) for trials in searches) for budget in options.budgets]
 
 
 def main() -> None:
@@ -79,7 +86,7 @@ def main() -> None:
     print_header("Space", *map(str, options.budgets))
     scores = []
     for folder in options.folders:
-        caches = sorted(folder.glob("*.json*"))
+        caches = caches_in(folder)
         for index, target in enumerate(caches):
             # The list is rotated, so that with --training-gpus every GPU supplies training data equally often.
             other_gpus = caches[index + 1 :] + caches[:index]
