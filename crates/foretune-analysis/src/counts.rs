@@ -161,7 +161,7 @@ pub struct Analysis {
 
 impl Analysis {
     /// This changes whenever the same kernel would give other counts, so that no stale analysis is taken from a cache.
-    pub const REVISION: u32 = 3;
+    pub const REVISION: u32 = 4;
 
     pub fn blocks(&self) -> f64 {
         self.grid.iter().map(|extent| f64::from(*extent)).product()

@@ -11,7 +11,7 @@ use crate::interpreter::{BlockTrace, Kernel};
 
 /// The analysis gives up after interpreting this many instructions, which takes about a second.
 const MAX_STEPS: u64 = 20_000_000;
-/// Further blocks are sampled until there are this many more, or until this many steps have been taken.
+/// After one block of each stratum, fewer than `samples` further ones are taken, and none beyond `steps` in all.
 const REGULAR_EFFORT: Effort = Effort { samples: 3, steps: 100_000 };
 const IRREGULAR_EFFORT: Effort = Effort { samples: 96, steps: 400_000 };
 /// Where the work follows a shape in the grid, such as a mask or a fractal, many blocks may have none of it.

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::extrapolation::LoopPlan;
 use crate::NoEstimate;
-use crate::program::{Access, AccessMode, Instruction, Kind, Operation, Program, Register, Source};
+use crate::program::{Access, AccessMode, Instruction, Kind, Operation, Program, Register, Source, SpecialRegister};
 use crate::ptx::StateSpace;
 use crate::ptxas::MachineCode;
 
@@ -33,7 +33,7 @@ pub(crate) struct Plan {
     pub(super) loops: Vec<LoopPlan>,
     /// Whether a branch depends on the contents of global memory, so that the blocks may differ widely.
     pub has_data_dependent_branches: bool,
-    /// Whether a branch depends on a comparison of floating-point numbers, as one on a point's coordinates does.
+    /// Whether a branch depends on a comparison of floating-point numbers that follow from the block's place.
     pub has_floating_point_branches: bool,
 }
 
@@ -146,7 +146,9 @@ impl Plan {
         let has_data_dependent_branches = !program.loads_behind(predicates.iter().copied()).is_empty();
         let has_floating_point_branches = program.backward_slice(predicates, |_| true).into_iter().any(|index| {
             let instruction = &program.instructions[index];
-            matches!(instruction.operation, Operation::Compare(..)) && instruction.value_type.is_float()
+            matches!(instruction.operation, Operation::Compare(..))
+                && instruction.value_type.is_float()
+                && depends_on_block(program, instruction)
         });
         Ok(Self {
             steps: (0..flow.blocks.len()).map(steps_of).collect(),
@@ -158,6 +160,16 @@ impl Plan {
             has_floating_point_branches,
         })
     }
+}
+
+/// Whether an instruction's inputs are computed from the block's index.
+fn depends_on_block(program: &Program<'_>, instruction: &Instruction<'_>) -> bool {
+    let block_indices = SpecialRegister::BlockX as Register..=SpecialRegister::BlockZ as Register;
+    let slice = program.backward_slice(instruction.inputs(), |_| true);
+    slice
+        .into_iter()
+        .flat_map(|index| program.instructions[index].inputs())
+        .any(|register| block_indices.contains(&register))
 }
 
 fn is_computable(instruction: &Instruction<'_>) -> bool {

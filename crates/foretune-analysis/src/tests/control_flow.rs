@@ -116,6 +116,18 @@ fn work_that_fills_only_the_middle_of_the_grid_is_not_taken_for_all_of_it() {
 }
 
 #[test]
+fn a_floating_point_branch_takes_many_samples_only_if_it_depends_on_the_block() {
+    let steps = |operand: &str| {
+        let body = format!(
+            "cvt.rn.f32.u32 %real, {operand}; setp.lt.f32 %skips, %real, 0f00000000; @%skips bra END; {} END:",
+            additions(20)
+        );
+        TestLaunch { blocks: 10_000, ..TestLaunch::of_one_warp(&body) }.analyse().unwrap().interpreted_steps
+    };
+    assert!(steps("%block") > 20 * steps("%thread"));
+}
+
+#[test]
 fn the_last_block_counts_only_its_threads_that_are_in_range() {
     let body = format!(
         "mad.lo.s32 %element, %block, 256, %thread; setp.ge.u32 %outside, %element, 25633; @%outside bra END; {} END:",
