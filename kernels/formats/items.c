@@ -8,20 +8,7 @@
  *            each split row: its row, and its first slot. The second element of the last pair is the number of slots.
  * runs       A triple for each block: its first item, the lanes for each of its items, and the length of its longest
  *            item. The number of items follows.
- * partial    The partial sums of split rows, which a second launch adds up. */
-
-/* The positions of the packer's options. */
-enum {
-    FT_TRANSPOSED,       /* Whether the transpose is packed. */
-    FT_INDEX_BITS,       /* The width of a column index: 16 or 32. */
-    FT_OFFSET_BITS,      /* The width of the kernel's offsets: 32 or 64. */
-    FT_ROW_OUTPUTS,      /* The elements in a row of the output. */
-    FT_MAX_ITEM_ENTRIES, /* Longer rows are split. 0 means no limit. */
-    FT_IS_BUCKETED,      /* Whether items are sorted into buckets by length. */
-    FT_RUN_CAPACITY,     /* The entries plus the items in a run, or 0 to give each block a fixed number of items. */
-    FT_BLOCK_LANES,      /* The lanes in a block, over all its items. */
-    FT_MAX_ITEM_LANES    /* The maximum number of lanes for one item. */
-};
+ * partial_at The start, in the workspace, of the partial sums of split rows. A second launch adds them up. */
 
 enum {
     FT_LANE_ENTRIES = 4,                         /* A bucketed item gets one lane for this many entries. */
@@ -59,9 +46,9 @@ static inline int ft_bucket_of(int64_t length) {
 
 /* Cuts the rows into items, and writes the pairs of `item_info` that describe split rows to `split_info`. It is a
  * counting sort by bucket: the first pass counts the items, and the second stores them. */
-static void ft_cut_rows(const ft_matrix *matrix, const int64_t *options, ft_item *items, int32_t *split_info) {
+static void ft_cut_rows(const ft_matrix *matrix, const ft_item_options *options, ft_item *items, int32_t *split_info) {
     int64_t cursors[FT_BUCKETS + 1] = {0};
-    int64_t max_length = options[FT_MAX_ITEM_ENTRIES];
+    int64_t max_length = options->max_item_entries;
     for (int is_storing = 0; is_storing < 2; is_storing++) {
         int32_t slot = 0;
         int32_t *split = split_info;
@@ -74,7 +61,7 @@ static void ft_cut_rows(const ft_matrix *matrix, const int64_t *options, ft_item
             }
             for (int64_t segment = 0; segment < segments; segment++) {
                 int64_t length = segment + 1 < segments ? max_length : row_length - segment * max_length;
-                int64_t bucket = options[FT_IS_BUCKETED] ? ft_bucket_of(length) : 0;
+                int64_t bucket = options->is_bucketed ? ft_bucket_of(length) : 0;
                 int32_t first = (int32_t)(matrix->ptr[row] + segment * max_length);
                 ft_item item = {first, (int32_t)length, (int32_t)row, segments > 1 ? slot++ : (int32_t)FT_WHOLE_ROW};
                 if (is_storing) {
@@ -93,29 +80,30 @@ static void ft_cut_rows(const ft_matrix *matrix, const int64_t *options, ft_item
 }
 
 /* Partitions the items among thread blocks, and returns the number of blocks. It fills `runs`, unless that is NULL. */
-static int64_t ft_partition_items(const ft_item *items, int64_t item_count, const int64_t *options, int32_t *runs) {
+static int64_t ft_partition_items(const ft_item *items, int64_t item_count, const ft_item_options *options,
+                                  int32_t *runs) {
     int64_t blocks = 0;
     int64_t first = 0;
     while (first < item_count) {
-        int64_t lanes = options[FT_MAX_ITEM_LANES];
+        int64_t lanes = options->max_item_lanes;
         int64_t end;
-        if (options[FT_RUN_CAPACITY]) {
+        if (options->run_capacity) {
             /* As on a merge path, an item costs as much as an entry. A block with few items gives each more lanes. */
             int64_t work = items[first].length + 1;
             for (end = first + 1; end < item_count; end++) {
                 work += items[end].length + 1;
-                if (work > options[FT_RUN_CAPACITY]) {
+                if (work > options->run_capacity) {
                     break;
                 }
             }
-            while (lanes > 1 && lanes * (end - first) > options[FT_BLOCK_LANES]) {
+            while (lanes > 1 && lanes * (end - first) > options->block_lanes) {
                 lanes /= 2;
             }
         } else {
-            while (options[FT_IS_BUCKETED] && lanes > 1 && lanes / 2 * FT_LANE_ENTRIES >= items[first].length) {
+            while (options->is_bucketed && lanes > 1 && lanes / 2 * FT_LANE_ENTRIES >= items[first].length) {
                 lanes /= 2;
             }
-            int64_t block_items = options[FT_BLOCK_LANES] / lanes;
+            int64_t block_items = options->block_lanes / lanes;
             end = first + block_items < item_count ? first + block_items : item_count;
         }
 
@@ -138,26 +126,27 @@ static int64_t ft_partition_items(const ft_item *items, int64_t item_count, cons
 }
 
 /* Allocates and writes all the buffers and scalars. Returns NULL, or the reason for a failure. */
-static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values, const int64_t *options,
+static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values, const ft_item_options *options,
                                   ft_packed *packed) {
     int64_t entries = matrix->ptr[matrix->rows];
-    int64_t index_bytes = options[FT_INDEX_BITS] / 8;
+    int64_t index_bytes = options->index_bits / 8;
     int64_t item_count = 0;
     int64_t split_rows = 0;
     int64_t partial_slots = 0;
     for (int64_t row = 0; row < matrix->rows; row++) {
-        int64_t segments = ft_count_row_items(matrix->ptr[row + 1] - matrix->ptr[row], options[FT_MAX_ITEM_ENTRIES]);
+        int64_t segments = ft_count_row_items(matrix->ptr[row + 1] - matrix->ptr[row], options->max_item_entries);
         item_count += segments;
         if (segments > 1) {
             split_rows++;
             partial_slots += segments;
         }
     }
-    int64_t partial_elements = partial_slots * options[FT_ROW_OUTPUTS];
+    int64_t partial_elements = partial_slots * options->row_outputs;
+    int64_t partial_at = ft_reserve_partial(packed, partial_elements);
     /* Neither `item_info` nor `runs` has more than four elements for each item. */
     int needs_wide_offsets = entries > FT_MAX_NARROW_OFFSET || 4 * item_count > FT_MAX_NARROW_OFFSET ||
-                             partial_elements > FT_MAX_NARROW_OFFSET;
-    if (item_count > INT32_MAX || (options[FT_OFFSET_BITS] == 32 && needs_wide_offsets)) {
+                             partial_at + partial_elements > FT_MAX_NARROW_OFFSET;
+    if (item_count > INT32_MAX || (options->has_narrow_offsets && needs_wide_offsets)) {
         return "the matrix is too large for 32-bit offsets";
     }
     if (index_bytes == 2 && matrix->cols > FT_16_BIT_COLS) {
@@ -167,14 +156,11 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     int failed = 0;
     const int64_t int_bytes = sizeof(int32_t);
     int64_t cells = entries + FT_LOAD_PADDING;
-    int64_t partial_bytes = (int64_t)sizeof(ft_real) * partial_elements;
-    int64_t *extent = (int64_t *)ft_allocate(packed, "extent", FT_EXTENT_LENGTH * sizeof *extent, &failed);
     int32_t *item_ptr = (int32_t *)ft_allocate(packed, "item_ptr", int_bytes * (item_count + 1), &failed);
     int32_t *item_info =
         (int32_t *)ft_allocate(packed, "item_info", int_bytes * 2 * (item_count + split_rows + 1), &failed);
     int32_t *slot = (int32_t *)ft_allocate(packed, "slot", int_bytes * entries, &failed);
     void *index = ft_allocate(packed, "index", index_bytes * cells, &failed);
-    void *partial = ft_allocate(packed, "partial", partial_bytes, &failed);
     ft_real *value = (ft_real *)ft_allocate(packed, "value", (int64_t)sizeof(ft_real) * cells, &failed);
     ft_item *items = failed ? NULL : (ft_item *)malloc((size_t)(item_count + 1) * sizeof *items);
     if (!items) {
@@ -182,12 +168,8 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     }
 
     ft_cut_rows(matrix, options, items, item_info + 2 * item_count);
-    extent[FT_EXTENT_ENTRIES] = entries;
-    extent[FT_EXTENT_CELLS] = cells;
     memset((char *)index + index_bytes * entries, 0, (size_t)index_bytes * FT_LOAD_PADDING);
     memset(value + entries, 0, sizeof(ft_real) * FT_LOAD_PADDING);
-    /* A partial sum that the kernel never writes stays NaN, and so fails verification. */
-    memset(partial, FT_NAN_BYTE, (size_t)partial_bytes);
 
     /* The entries are copied in the order of their items. */
     int32_t cell = 0;
@@ -215,25 +197,35 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
         ft_partition_items(items, item_count, options, runs);
     }
     free(items);
+    ft_put_scalar(packed, "partial_at", partial_at, &failed);
     ft_put_scalar(packed, "items", item_count, &failed);
     ft_put_scalar(packed, "splits", split_rows, &failed);
     ft_put_scalar(packed, "blocks", blocks, &failed);
-    int64_t finish_blocks = (split_rows * options[FT_ROW_OUTPUTS] + FT_FINISH_THREADS - 1) / FT_FINISH_THREADS;
+    int64_t finish_blocks = (split_rows * options->row_outputs + FT_FINISH_THREADS - 1) / FT_FINISH_THREADS;
     ft_put_scalar(packed, "finish_blocks", finish_blocks, &failed);
     return failed ? "out of memory" : NULL;
 }
 
-/* Packs a valid matrix. Returns NULL, or the reason why the options do not fit it, and `packed` is then empty. */
-static const char *ft_pack(const int64_t *options, ft_matrix matrix, const ft_real *values, ft_packed *packed) {
-    const char *error;
-    if (options[FT_TRANSPOSED] && !ft_transpose(&matrix)) {
-        error = "out of memory";
-    } else {
-        error = ft_store_items(&matrix, values, options, packed);
+/* Packs a valid matrix. Returns NULL, or the reason why the options do not fit it. */
+static const char *ft_pack_items(const ft_item_options *options, const ft_matrix *matrix, const ft_real *values,
+                                 ft_packed *packed) {
+    ft_matrix walked = *matrix;
+    if (options->is_transposed && !ft_transpose(&walked)) {
+        return "out of memory";
     }
-    if (error) {
-        ft_release(packed);
-    }
-    ft_free_matrix(&matrix);
+    int64_t first_allocation = packed->count;
+    const char *error = ft_store_items(&walked, values, options, packed);
+    ft_prefix_names(packed, first_allocation, options->request);
+    ft_free_matrix(&walked);
     return error;
+}
+
+/* Replaces the values of one request's items, and keeps their pattern. `slot` has the cell of each of the entries. */
+FT_HELPER void ft_update_items(const ft_packed *packed, int64_t request, const ft_real *values) {
+    const ft_allocation *slots = ft_find_in_request(packed, request, "slot");
+    const int32_t *slot = (const int32_t *)slots->data;
+    ft_real *value = (ft_real *)ft_find_in_request(packed, request, "value")->data;
+    for (int64_t entry = 0; entry < slots->bytes / (int64_t)sizeof *slot; entry++) {
+        value[slot[entry]] = values[entry];
+    }
 }

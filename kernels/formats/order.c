@@ -1,13 +1,6 @@
 /* Row orderings. Sorting by length gives neighbouring rows similar trip counts. Ordering by shared columns keeps the
  * dense operand in the cache. */
 
-/* A line is a range of consecutive entries of one row. */
-typedef struct {
-    int32_t row;    /* The row that the entries belong to. */
-    int32_t first;  /* The position of the first entry. */
-    int32_t length; /* The number of entries. */
-} ft_line;
-
 enum {
     FT_RADIX_BITS = 8,            /* The bits of a line's length that one pass of the radix sort handles. */
     FT_RADIX = 1 << FT_RADIX_BITS /* The number of buckets in a pass. */

@@ -1,50 +1,78 @@
-/* The workspace of a loop nest. This code is valid as C and as C++.
+/* The memory in which a plan's kernels work. This code is valid as C and as C++.
  *
- * parts    The number of parts that the CPU's threads divide among them. It is a multiple of FT_PART_MULTIPLE.
- * scratch  Memory for each part's copies of tiles.
- * partial  Copies of the output, which hold the partial sums of a split reduction. */
+ * threads         The number of parts that the CPU's threads divide among them. It is a multiple of `part_multiple`.
+ * thread_scratch  Memory for each of those parts' copies of tiles.
+ * partial         All the arrays that the kernels write and then read: temporaries, and the partial sums of split
+ *                 reductions. Array n starts at the scalar `array<n>_at`. */
 
 #ifdef _OPENMP
 #include <omp.h>
 #endif
-
-/* The positions of the options that every loop nest has. */
-enum {
-    FT_PART_MULTIPLE,    /* The number of parts must be a multiple of this. */
-    FT_SCRATCH_ELEMENTS, /* The elements of `scratch` for each part. */
-    FT_PARTIAL_COPIES,   /* The copies of the output in `partial`, or -1 for one for each part. */
-    FT_OFFSET_BITS,      /* The width of the kernel's offsets: 32 or 64. */
-    FT_TRAVERSALS,       /* The number of traversals of the sparse operand. */
-    FT_FIRST_TRAVERSAL   /* The options of each traversal follow from here on. */
-};
 
 /* The longest array that 32-bit offsets may address. The margin is for threads that step past its end. */
 enum {
     FT_MAX_NARROW_ELEMENTS = 1 << 30
 };
 
-/* Allocates the workspace for an output of `outputs` elements. Returns NULL, or the reason for a failure. */
-static const char *ft_allocate_workspace(const int64_t *options, int64_t outputs, ft_packed *packed) {
-    int64_t threads = 1;
-#ifdef _OPENMP
-    threads = omp_get_max_threads();
-#endif
-    int64_t multiple = options[FT_PART_MULTIPLE];
-    int64_t parts = threads < multiple ? multiple : threads - threads % multiple;
-    int64_t partial_elements = outputs * (options[FT_PARTIAL_COPIES] < 0 ? parts : options[FT_PARTIAL_COPIES]);
-    if (options[FT_OFFSET_BITS] == 32 && partial_elements > FT_MAX_NARROW_ELEMENTS) {
-        return "the partial sums are too many for 32-bit offsets";
-    }
+/* No memory holds an array of more elements, and a sum of such lengths cannot overflow. */
+#define FT_MAX_ELEMENTS 1e15
 
+/* Returns the number of threads that a parallel region will have. */
+static inline int64_t ft_count_threads(void) {
+#ifdef _OPENMP
+    return omp_get_max_threads();
+#else
+    return 1;
+#endif
+}
+
+/* Rounds a number of elements up to whole cache lines. */
+static inline int64_t ft_round_to_lines(int64_t elements) {
+    const int64_t line = FT_ALIGNMENT / sizeof(ft_real);
+    return (elements + line - 1) / line * line;
+}
+
+/* Reserves elements of `partial`, and returns the position of the first. */
+static inline int64_t ft_reserve_partial(ft_packed *packed, int64_t elements) {
+    int64_t *reserved = (int64_t *)ft_find(packed, "partial_elements");
+    int64_t start = ft_round_to_lines(*reserved);
+    *reserved = start + elements;
+    return start;
+}
+
+/* Begins a plan: it allocates the scratch, and reserves the arrays. `lengths` is computed in doubles, which cannot
+ * overflow. Returns NULL, or the reason for a failure. */
+static const char *ft_begin_workspace(const ft_workspace_options *options, const ft_array_options *arrays,
+                                      int64_t array_count, const double *lengths, ft_packed *packed) {
+    int64_t threads = ft_count_threads();
+    threads = threads < options->part_multiple ? options->part_multiple : threads - threads % options->part_multiple;
     int failed = 0;
-    ft_put_scalar(packed, "parts", parts, &failed);
-    ft_allocate(packed, "scratch", parts * options[FT_SCRATCH_ELEMENTS] * (int64_t)sizeof(ft_real), &failed);
-    void *partial = ft_allocate(packed, "partial", partial_elements * (int64_t)sizeof(ft_real), &failed);
-    if (failed) {
-        ft_release(packed);
+    ft_put_scalar(packed, "threads", threads, &failed);
+    ft_put_scalar(packed, "partial_elements", 0, &failed);
+    ft_allocate(packed, "thread_scratch", threads * options->scratch_elements * (int64_t)sizeof(ft_real), &failed);
+    for (int64_t array = 0; !failed && array < array_count; array++) {
+        int64_t copies = arrays[array].copies * (arrays[array].is_per_thread ? threads : 1);
+        double elements = lengths[arrays[array].length] * (double)copies;
+        if (elements < 0 || elements > FT_MAX_ELEMENTS) {
+            return "a temporary array has an impossible length";
+        }
+        ft_put_numbered_scalar(packed, "array", array, "_at", ft_reserve_partial(packed, (int64_t)elements), &failed);
+    }
+    return failed ? "out of memory" : NULL;
+}
+
+/* Ends a plan: it allocates all that has been reserved. Returns NULL, or the reason for a failure. */
+static const char *ft_allocate_partial(const ft_partial_options *options, ft_packed *packed) {
+    int64_t elements = ft_get_scalar(packed, "partial_elements");
+    if (options->has_narrow_offsets && elements > FT_MAX_NARROW_ELEMENTS) {
+        return "the workspace is too large for 32-bit offsets";
+    }
+    int failed = 0;
+    void *partial = ft_allocate(packed, "partial", elements * (int64_t)sizeof(ft_real), &failed);
+    if (!partial) {
         return "out of memory";
     }
-    /* A partial sum that the kernel never writes stays NaN, and so fails verification. */
-    memset(partial, FT_NAN_BYTE, (size_t)partial_elements * sizeof(ft_real));
+    /* An element that the kernel reads but never writes stays NaN, and so fails verification. */
+    memset(partial, FT_NAN_BYTE, (size_t)elements * sizeof(ft_real));
     return NULL;
 }

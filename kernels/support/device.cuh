@@ -36,7 +36,15 @@ typedef ft_vector<ft_real, 4> ft_v4;
         FT_LANEWISE(a[n] op b);                                                                             \
     }
 FT_DEFINE_OPERATOR(+)
+FT_DEFINE_OPERATOR(-)
 FT_DEFINE_OPERATOR(*)
+FT_DEFINE_OPERATOR(/)
+
+/* Negates a vector. */
+template <int N>
+__device__ inline ft_vector<ft_real, N> operator-(ft_vector<ft_real, N> a) {
+    FT_LANEWISE(-a[n]);
+}
 
 /* Adds a vector or a scalar to a vector. */
 template <int N, class T>
@@ -48,6 +56,50 @@ __device__ inline void operator+=(ft_vector<ft_real, N> &a, T b) {
 template <class T>
 __device__ inline T ft_min(T a, T b) {
     return a < b ? a : b;
+}
+
+/* Returns the remainder of `value` that is not negative. A modulus below 1 counts as 1. */
+template <class T>
+__device__ inline T ft_wrap(T value, T modulus) {
+    if (modulus < 1) {
+        return 0;
+    }
+    T nearer = value < 0 ? value + modulus : value >= modulus ? value - modulus : value;
+    if (nearer >= 0 && nearer < modulus) {
+        return nearer;
+    }
+    T remainder = value % modulus;
+    return remainder < 0 ? remainder + modulus : remainder;
+}
+
+/* Returns positive infinity. */
+template <class T = ft_real>
+__device__ inline T ft_infinity() {
+    union {
+        unsigned bits;
+        float real;
+    } punned = {0x7f800000u};
+    return punned.real;
+}
+
+/* Returns a quiet NaN. */
+template <class T = ft_real>
+__device__ inline T ft_nan() {
+    union {
+        unsigned bits;
+        float real;
+    } punned = {0x7fc00000u};
+    return punned.real;
+}
+
+/* Returns whether a stored value marks a cell that holds no entry. All the bits of such a value are ones. */
+template <class T>
+__device__ inline bool ft_is_fill(T value) {
+    union {
+        T real;
+        int words[sizeof(T) / sizeof(int)];
+    } punned = {value};
+    return (punned.words[0] & punned.words[sizeof(T) / sizeof(int) - 1]) == -1;
 }
 
 /* Returns the value of the thread whose number is this one's XOR `mask`. Every thread of the warp must call it. */

@@ -106,9 +106,10 @@ typedef long long ft_mask_element;
         FT_MASKED_STORE##bytes(n, suffix);                                                                   \
     }                                                                                                        \
                                                                                                              \
-    /* Keeps the lanes before `end`. It clears the bits of the others, so that even a NaN becomes zero. */   \
-    FT_HELPER##n ft_v##n ft_keep##n(ft_v##n vector, int64_t end) {                                           \
-        return (ft_v##n)((ft_mask##n)vector & ft_lane_mask##n(0, ft_clamp_lane(end, n)));                    \
+    /* Keeps the lanes before `end`, and replaces the others with `filler`, even if they are NaN. */         \
+    FT_HELPER##n ft_v##n ft_keep##n(ft_v##n vector, int64_t end, ft_real filler) {                           \
+        ft_mask##n kept = ft_lane_mask##n(0, ft_clamp_lane(end, n));                                         \
+        return (ft_v##n)(((ft_mask##n)vector & kept) | ((ft_mask##n)(filler - (ft_v##n){0}) & ~kept));       \
     }                                                                                                        \
                                                                                                              \
     /* Returns the even-numbered lanes of two concatenated vectors. */                                       \

@@ -63,6 +63,45 @@ FT_HELPER int64_t ft_min(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+/* Returns the remainder of `value` that is not negative. A modulus below 1 counts as 1. */
+FT_HELPER int64_t ft_wrap(int64_t value, int64_t modulus) {
+    if (modulus < 1) {
+        return 0;
+    }
+    int64_t nearer = value < 0 ? value + modulus : value >= modulus ? value - modulus : value;
+    if (__builtin_expect((uint64_t)nearer < (uint64_t)modulus, 1)) {
+        return nearer;
+    }
+    return (value % modulus + modulus) % modulus;
+}
+
+/* Returns positive infinity. */
+FT_HELPER ft_real ft_infinity(void) {
+    union {
+        uint32_t bits;
+        float real;
+    } punned = {0x7f800000u};
+    return punned.real;
+}
+
+/* Returns a quiet NaN. */
+FT_HELPER ft_real ft_nan(void) {
+    union {
+        uint32_t bits;
+        float real;
+    } punned = {0x7fc00000u};
+    return punned.real;
+}
+
+/* Returns whether a stored value marks a cell that holds no entry. All the bits of such a value are ones. */
+FT_HELPER int ft_is_fill(ft_real value) {
+    union {
+        ft_real real;
+        ft_bits bits;
+    } punned = {value};
+    return punned.bits == (ft_bits)-1;
+}
+
 /* FT_KERNEL begins a function that compiles alike for every caller, so that an export runs the measured code. */
 #ifdef __clang__
 #define FT_KERNEL static __attribute__((noinline))

@@ -1,6 +1,6 @@
 //! The parts of `--json` output that several commands share.
 
-use foretune::{Outcome, Trial, Workload};
+use foretune::{Declaration, Outcome, Trial, Workload};
 use serde_json::{Value, json};
 
 /// Puts a workload's description before a command's own fields.
@@ -17,6 +17,16 @@ pub fn workload_json(workload: &Workload, fields: Value) -> Value {
         "input": input.as_ref().map(|input| json!({"name": input.name, "rows": input.rows, "cols": input.cols, "nonzeros": input.nonzeros})),
     });
     merge(common, fields)
+}
+
+pub fn operand_json(operand: &Declaration) -> Value {
+    json!({"name": operand.name, "role": operand.role.to_string(), "is_linear": operand.is_linear})
+}
+
+/// Describes the arrays that an expression's `run` takes. It is null for a hand-written kernel.
+pub fn arrays_json(workload: &Workload) -> Value {
+    let Some(arrays) = workload.arrays() else { return Value::Null };
+    arrays.iter().map(|(operand, shape)| merge(operand_json(operand), json!({"shape": shape}))).collect()
 }
 
 pub fn trial_json(trial: &Trial) -> Value {

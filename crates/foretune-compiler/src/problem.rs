@@ -1,12 +1,12 @@
 //! Builds the [`Problem`] that all candidates of one input share: the operands, the reference and the control.
 
-use foretune_core::{AccessMode, Check, Content, Control, Element, Operand, Problem, digest};
+use foretune_core::{AccessMode, Content, Control, Element, Operand, Problem, digest};
 use foretune_tensor::Sparse;
 
-use crate::accuracy::Accuracy;
+use crate::compute::TensorKind;
 use crate::instance::Instance;
-use crate::names::argument_name;
-use crate::plain::{self, ALL_ROWS, CONTROL_ROWS};
+use crate::reference::{ALL_ROWS, CONTROL_ROWS, Verification};
+use crate::target::names::argument_name;
 
 /// The index arrays of the sparse operand, as a caller passes them: CSR for a matrix, and coordinates for a tensor.
 pub(crate) struct PatternArrays {
@@ -63,7 +63,7 @@ pub(crate) fn problem(
 ) -> Problem {
     let sparse = arrays.map(PatternArrays::sparse);
     let symbols = instance.symbols(sparse);
-    let accuracy = Accuracy::new(instance, sparse);
+    let verification = Verification::new(instance, sparse);
 
     let index_array = |(name, array): (&str, &[u32])| Operand {
         name: name.to_owned(),
@@ -82,7 +82,7 @@ pub(crate) fn problem(
     };
     let mut operands: Vec<Operand> = arrays.into_iter().flat_map(PatternArrays::named).map(index_array).collect();
     if let Some(sparse) = sparse {
-        let content = accuracy.content(0);
+        let content = verification.content(0);
         operands.push(Operand {
             name: "values".into(),
             element,
@@ -91,22 +91,19 @@ pub(crate) fn problem(
             access: AccessMode::In,
         });
     }
-    for (tensor, seed) in instance.kernel.dense.iter().zip(1..) {
-        operands.push(dense_operand(tensor, accuracy.content(seed), AccessMode::In));
+    for (tensor, seed) in instance.kernel.inputs().zip(1..) {
+        let access = if tensor.kind == TensorKind::InOut { AccessMode::InOut } else { AccessMode::In };
+        operands.push(dense_operand(tensor, verification.content(seed), access));
     }
-    operands.push(dense_operand(&instance.kernel.output, Content::Poison, AccessMode::Out));
+    let outputs = instance.kernel.tensors_of(TensorKind::Output);
+    operands.extend(outputs.map(|tensor| dense_operand(tensor, Content::Poison, AccessMode::Out)));
 
-    let check = Check::Generated {
-        reference: plain::reference(instance, &symbols),
-        tolerance: accuracy.tolerance,
-        exact: accuracy.exact.map(Box::new),
-    };
     let row_counts = [(CONTROL_ROWS, control_rows), (ALL_ROWS, i32::MAX as usize)];
     let scalars = symbols.iter().map(|(name, value)| (&**name, *value)).chain(row_counts);
     Problem {
         operands,
         scalars: scalars.map(|(name, value)| (name.to_owned(), value as i64)).collect(),
-        check,
+        check: verification.check,
         control,
         is_misaligned: false,
     }

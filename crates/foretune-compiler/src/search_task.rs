@@ -10,30 +10,31 @@ use foretune_core::{
 };
 use foretune_tensor::Sparse;
 
-use crate::backend::{Backend, CompileError, Control, MAX_WORK};
-use crate::features::expression_features;
-use crate::gpu::{self, Coarsening};
+use crate::compute::Plans;
+use crate::error::{CompileError, MAX_WORK};
+use crate::features::{self, Coarsening, Named};
+use crate::format;
 use crate::instance::Instance;
-use crate::matrix::MatrixInstance;
-use crate::packing::Packing;
 use crate::problem::{PatternArrays, problem};
-use crate::target::Target;
+use crate::reference;
+use crate::target::{Target, cpu, gpu};
+use crate::tuning_space::TuningSpace;
 use crate::variant::Variant;
-use crate::{cpu, matrix, nest, plain};
 
 /// The reference fills two arrays of doubles, which take at most this multiple of the output's bytes.
 const REFERENCE_BYTES_PER_OUTPUT_BYTE: u128 = 4;
 
 /// One tuning problem for a generated kernel: an instance, its sparse input if it has one, and a target.
 pub struct SearchTask {
-    instance: Instance,
     target: Target,
     arrays: Option<PatternArrays>,
-    backend: Box<dyn Backend>,
+    tuning: TuningSpace,
     space: Space,
     coarsening: Option<Coarsening>,
+    /// The names of the features that depend on the configuration. Some plans may lack some of them.
+    schedule_features: Vec<&'static str>,
     /// The features that are the same for every configuration.
-    task_features: Vec<(&'static str, f64)>,
+    task_features: Named,
     feature_names: Arc<[String]>,
     problem: Arc<Problem>,
 }
@@ -41,46 +42,37 @@ pub struct SearchTask {
 impl SearchTask {
     /// `input` is the sparse operand with its [`Sparse::id`], if the kernel has one. Its shape must be the instance's.
     pub fn new(instance: Instance, target: Target, input: Option<(&Sparse, &str)>) -> Result<Self, CompileError> {
-        if target.is_wgsl() && instance.dtype == DType::F64 {
+        if instance.dtype == DType::F64 && !target.capabilities().has_f64 {
             return Err(CompileError::NoDoubles);
         }
         let (sparse, input_id) = input.unzip();
-        let arrays = sparse.map(PatternArrays::new);
-        let symbols = instance.symbols(sparse);
-        let work = instance.total_work(&symbols);
-        let (backend, mut task_features) = match MatrixInstance::of(&instance).zip(sparse.and_then(Sparse::matrix)) {
-            Some((product, pattern)) => (matrix::backend(&product, pattern, target), product.features(pattern)),
-            None if work > MAX_WORK => return Err(CompileError::TooMuchWork(work)),
-            None => nest::backend(&instance, arrays.as_ref(), target),
-        };
-        task_features.push(("task_element_bytes", instance.dtype.bytes() as f64));
-        task_features.extend(expression_features(&instance, &symbols));
-
-        let mut space = backend.space()?;
-        let coarsening = choose_coarsening(&*backend, &space);
+        let (arrays, symbols) = (sparse.map(PatternArrays::new), instance.symbols(sparse));
+        let work = reference::work(&instance, &symbols);
+        if work > MAX_WORK {
+            return Err(CompileError::TooMuchWork(work));
+        }
+        let tuning = TuningSpace::new(Plans::new(&instance, symbols), target, sparse)?;
+        let mut space = tuning.space();
+        let coarsening = tuning.coarsening(&space);
         if let Some(coarsening) = &coarsening {
             space = space.with_default_at_most(coarsening.parameter, coarsening.chosen);
         }
-        let (control, control_rows) = match backend.control() {
-            Control::Plain { function, rows, share } => {
-                (core::Control { stages: Stages::new(None, Body::C(function)), share }, rows)
-            }
-            Control::Scheduled(settings) => {
-                let stages = stages(&instance, target, &backend.variant(&settings, false)?);
-                (core::Control { stages, share: 1.0 }, 0)
-            }
-        };
+
+        let (control, control_rows) = control(&tuning, target, arrays.as_ref())?;
         let problem = problem(&instance, arrays.as_ref(), input_id.unwrap_or_default(), control, control_rows).into();
-        let feature_names = Arc::default();
-        let mut task =
-            Self { instance, target, arrays, backend, space, coarsening, task_features, feature_names, problem };
-        let default_settings = task.space.settings(&task.default_config());
-        task.feature_names = task.named_features(&default_settings).map(|(name, _)| name.to_owned()).collect();
-        Ok(task)
+        let (schedule_features, task_features) =
+            (features::names(&tuning.plans, target), features::task(&tuning.plans));
+        let names = schedule_features.iter().chain(task_features.iter().map(|(name, _)| name));
+        let feature_names = names.map(|name| (*name).to_owned()).collect();
+        Ok(Self { target, arrays, tuning, space, coarsening, schedule_features, task_features, feature_names, problem })
+    }
+
+    pub(crate) fn plans(&self) -> &Plans {
+        &self.tuning.plans
     }
 
     pub fn instance(&self) -> &Instance {
-        &self.instance
+        &self.plans().instance
     }
 
     pub(crate) fn target(&self) -> Target {
@@ -111,20 +103,21 @@ impl SearchTask {
 
     /// An upper bound on the memory of the operands and their packed copies.
     pub fn kernel_bytes(&self) -> u128 {
-        self.problem.operands.iter().map(|operand| operand.bytes() as u128).sum::<u128>() + self.backend.packed_bytes()
+        self.problem.operands.iter().map(|operand| operand.bytes() as u128).sum::<u128>() + self.tuning.packed_bytes()
     }
 
     /// An upper bound on a worker's host memory, which is [`Self::kernel_bytes`] and the reference's results.
     pub fn worker_bytes(&self) -> u128 {
         let outputs = self.problem.operands.iter().filter(|operand| operand.access != core::AccessMode::In);
         self.kernel_bytes()
+            + reference::temporary_bytes(self.instance(), &self.symbols())
             + outputs.map(|output| REFERENCE_BYTES_PER_OUTPUT_BYTE * output.bytes() as u128).sum::<u128>()
     }
 
     /// An estimate of the reference's run time. No candidate can be verified, and so measured, until it has run.
     pub fn reference_time(&self, threads: usize) -> Duration {
-        let products = self.instance.total_work(&self.symbols());
-        Duration::from_secs_f64(products / (threads as f64 * plain::reference_products_per_second(self.instance.dtype)))
+        let products = reference::work(self.instance(), &self.symbols());
+        Duration::from_secs_f64(products / (threads as f64 * reference::products_per_second(self.instance().dtype)))
     }
 
     /// Lowers a configuration, and wraps it for a worker.
@@ -134,22 +127,22 @@ impl SearchTask {
 
     /// Lowers a configuration.
     pub fn variant(&self, config: &Config) -> Result<Variant, CompileError> {
-        self.backend.variant(&self.space.settings(config), false)
+        self.tuning.variant(&self.space.settings(config), false)
     }
 
     /// Lowers a configuration that [`Self::is_general`], with offsets that are wide enough for operands of any length.
     pub fn general_variant(&self, config: &Config) -> Result<Variant, CompileError> {
-        self.backend.variant(&self.space.settings(config), true)
+        self.tuning.variant(&self.space.settings(config), true)
     }
 
     /// Wraps a variant for a worker. It may come from a task with another input, or other values of the ranged sizes.
     pub fn job_for_variant(&self, variant: &Variant) -> Job {
-        let mut stages = stages(&self.instance, self.target, variant);
+        let mut stages = stages(self.instance(), self.target, variant);
         if let Check::Generated { exact: Some(exact), .. } = &self.problem.check
             && exact.unscaled_reference.is_some()
         {
             let unscaled = Variant { program: variant.program.unscaled(), ..variant.clone() };
-            stages.unscaled = Some(body(&self.instance, self.target, &unscaled));
+            stages.unscaled = Some(body(self.instance(), self.target, &unscaled));
         }
         Job { problem: self.problem.clone(), stages }
     }
@@ -157,35 +150,30 @@ impl SearchTask {
     /// Whether the variant's offsets are wide enough for this input's operands. Its packer may still refuse the input.
     pub fn fits_offsets(&self, variant: &Variant) -> bool {
         let symbols = self.symbols();
-        let lengths = self.instance.kernel.operands().map(|tensor| self.instance.length(tensor, &symbols));
+        let lengths = self.instance().kernel.operands().map(|tensor| self.instance().length(tensor, &symbols));
         variant.wide_offsets
-            || lengths.chain(self.instance.ranged.values().copied()).all(|length| length <= gpu::NARROW_ELEMENTS)
+            || lengths.chain(self.instance().ranged.values().copied()).all(|length| length <= gpu::NARROW_ELEMENTS)
     }
 
     /// The values of the run-time sizes, by their names in C.
     pub fn symbols(&self) -> BTreeMap<String, usize> {
-        self.instance.symbols(self.sparse())
+        self.instance().symbols(self.sparse())
     }
 
     /// If the sparse operand is a matrix, a `prepare` function that returns its statistics as scalars, in millionths.
     /// A selector computes the statistic `NAME` by calling `ft_NAME(a)`.
     pub fn statistics(&self) -> Option<CFunction> {
-        (self.instance.sparse_extent_symbols().len() == 2)
-            .then(|| Packing::statistics().prepare(&self.instance).function)
+        format::statistics(self.instance())
     }
 
     /// Whether the configuration's packer accepts every input.
     pub fn is_general(&self, config: &Config) -> bool {
-        self.backend.is_general(&self.space.settings(config))
+        self.tuning.is_general(&self.space.settings(config))
     }
 
     /// The default configuration, which is always general.
     pub fn default_config(&self) -> Config {
         self.space.starting_point().expect("no rule of a derived space excludes its default")
-    }
-
-    fn named_features(&self, settings: &Settings) -> impl Iterator<Item = (&'static str, f64)> {
-        self.backend.features(settings).into_iter().chain(self.task_features.iter().copied())
     }
 }
 
@@ -195,10 +183,22 @@ impl Featurizer for SearchTask {
     }
 
     fn features_with(&self, _: &Config, settings: &Settings) -> Features {
-        Features::new(
-            self.feature_names.clone(),
-            self.named_features(settings).map(|(_, value)| value as f32).collect(),
-        )
+        let named = self.tuning.features(settings);
+        let value_of = |(position, name): (usize, &&str)| {
+            // The features usually come in the order of their names.
+            let found = named
+                .get(position)
+                .filter(|(known, _)| known == name)
+                .or_else(|| named.iter().find(|(known, _)| known == name));
+            found.map_or(f64::NAN, |(_, value)| *value)
+        };
+        let values = self
+            .schedule_features
+            .iter()
+            .enumerate()
+            .map(value_of)
+            .chain(self.task_features.iter().map(|(_, value)| *value));
+        Features::new(self.feature_names.clone(), values.map(|value| value as f32).collect())
     }
 }
 
@@ -214,18 +214,21 @@ fn stages(instance: &Instance, target: Target, variant: &Variant) -> Stages {
     Stages::new(needs_prepare.then(|| variant.packing.prepare(instance)), body(instance, target, variant))
 }
 
-/// On a GPU, chooses the default's thread-coarsening factor, among those that need no other parameter to change.
-fn choose_coarsening(backend: &dyn Backend, space: &Space) -> Option<Coarsening> {
-    let default = space.settings(&space.starting_point()?);
-    let (name, _) = backend.throughput(&default)?;
-    let factors = &space.parameters().iter().find(|parameter| parameter.name == name)?.values;
-    let estimates = factors.iter().filter_map(|factor| {
-        let with_factor =
-            default.iter().map(|(other, value)| (other, if other == name { factor } else { value }.clone()));
-        let settings = Settings::from_iter(with_factor);
-        space.find(&settings)?;
-        let (_, throughput) = backend.throughput(&settings)?;
-        Some((settings.count(name)?, throughput))
-    });
-    Some(Coarsening::new(name, estimates))
+/// The fixed kernel that is timed beside the candidates, whose times are stored as ratios to its time. On a CPU it is
+/// plain loops, which run only the returned number of iterations of their outermost loop.
+fn control(
+    tuning: &TuningSpace,
+    target: Target,
+    arrays: Option<&PatternArrays>,
+) -> Result<(core::Control, usize), CompileError> {
+    Ok(match target {
+        Target::Cpu { threads, .. } => {
+            let plain = reference::control(&tuning.plans, arrays, threads);
+            (core::Control { stages: Stages::new(None, Body::C(plain.function)), share: plain.share }, plain.rows)
+        }
+        Target::Gpu(_) => {
+            let variant = tuning.variant(tuning.control().expect("a GPU's space has a control"), false)?;
+            (core::Control { stages: stages(&tuning.plans.instance, target, &variant), share: 1.0 }, 0)
+        }
+    })
 }

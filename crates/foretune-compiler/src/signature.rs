@@ -2,8 +2,8 @@
 
 use foretune_tensor::Sparse;
 
+use crate::compute::{Kernel, Tensor, TensorKind};
 use crate::instance::Instance;
-use crate::language::{Kernel, Tensor};
 
 /// What an export does with an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -13,6 +13,9 @@ pub enum Role {
     Sparse,
     /// `run` reads it.
     Dense,
+    /// `run` reads it, and then overwrites it.
+    #[strum(serialize = "inout")]
+    InOut,
     /// `run` overwrites it.
     Output,
     /// `run` overwrites it, and it has one element for each entry of the sparse operand.
@@ -26,26 +29,42 @@ pub struct Declaration {
     pub role: Role,
     /// The size of each mode, as a name or a formula.
     pub sizes: Vec<String>,
+    /// Whether it is an input in which all the results are linear.
+    pub is_linear: bool,
+}
+
+impl Role {
+    fn of(operand: &Tensor) -> Self {
+        match operand.kind {
+            TensorKind::Sparse => Self::Sparse,
+            TensorKind::Dense => Self::Dense,
+            TensorKind::InOut => Self::InOut,
+            TensorKind::Output if operand.pattern.is_some() => Self::SparseOutput,
+            TensorKind::Output => Self::Output,
+            TensorKind::Temporary | TensorKind::Summary(_) => unreachable!("`{operand}` is not an operand"),
+        }
+    }
 }
 
 impl Kernel {
     /// The sparse operand, and then the others in the order that `run` takes them.
     pub fn declarations(&self) -> Vec<Declaration> {
-        let declare = |role, tensor: &Tensor| Declaration {
-            name: tensor.name.clone(),
-            role,
-            sizes: tensor.sizes.iter().map(ToString::to_string).collect(),
+        let declare = |operand: &Tensor| Declaration {
+            name: operand.name.clone(),
+            role: Role::of(operand),
+            sizes: operand.sizes.iter().map(ToString::to_string).collect(),
+            is_linear: operand.kind != TensorKind::Output && self.is_linear_in(&operand.name),
         };
-        let output = declare(if self.has_sparse_output { Role::SparseOutput } else { Role::Output }, &self.output);
-        let sparse = self.sparse.iter().map(|tensor| declare(Role::Sparse, tensor));
-        sparse.chain(self.dense.iter().map(|tensor| declare(Role::Dense, tensor))).chain([output]).collect()
+        self.sparse().into_iter().chain(self.operands()).map(declare).collect()
     }
 }
 
 impl Instance {
-    /// The name and the extents of each array that `run` takes, in order, when the sparse operand is `sparse`.
-    pub fn array_shapes(&self, sparse: Option<&Sparse>) -> Vec<(String, Vec<usize>)> {
+    /// The name, the role and the extents of each array that `run` takes, in order, for this sparse operand.
+    pub fn array_shapes(&self, sparse: Option<&Sparse>) -> Vec<(String, Role, Vec<usize>)> {
         let symbols = self.symbols(sparse);
-        self.kernel.operands().map(|tensor| (tensor.name.clone(), self.extents(tensor, &symbols).collect())).collect()
+        let describe =
+            |operand: &Tensor| (operand.name.clone(), Role::of(operand), self.extents(operand, &symbols).collect());
+        self.kernel.operands().map(describe).collect()
     }
 }

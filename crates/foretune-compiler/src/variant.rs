@@ -2,8 +2,8 @@
 
 use foretune_core::Settings;
 
+use crate::format::Packing;
 use crate::ir::Validated;
-use crate::packing::Packing;
 
 /// One configuration's loops, and the packer that prepares their input. It serves every input that the packer accepts.
 #[derive(Clone)]

@@ -20,6 +20,8 @@ pub struct Parameter {
     /// A condition over earlier parameters. Where it does not hold, this parameter is inactive and has no effect.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_when: Option<String>,
+    #[serde(skip)]
+    pub(crate) is_selector: bool,
 }
 
 impl Parameter {
@@ -28,12 +30,35 @@ impl Parameter {
     pub fn new<V: Into<Value>>(name: &str, about: &str, values: impl IntoIterator<Item = V>) -> Self {
         let values: Vec<Value> = values.into_iter().map(Into::into).collect();
         assert!((1..=MAX_PARAMETER_VALUES).contains(&values.len()), "`{name}` has {} values", values.len());
-        Self { name: name.to_owned(), about: about.to_owned(), values, default: 0, active_when: None }
+        Self {
+            name: name.to_owned(),
+            about: about.to_owned(),
+            values,
+            default: 0,
+            active_when: None,
+            is_selector: false,
+        }
     }
 
     /// Makes the last value that does not exceed `preferred` the default.
     pub fn with_default_at_most(mut self, preferred: usize) -> Self {
         self.default = self.values.iter().rposition(|value| *value <= preferred.into()).unwrap_or(0);
+        self
+    }
+
+    /// Makes the value at this position the default. It panics if there is none.
+    pub fn with_default_position(mut self, position: usize) -> Self {
+        assert!(position < self.values.len(), "`{}` has no value at {position}", self.name);
+        self.default = position;
+        self
+    }
+
+    /// Marks a parameter that switches whole groups of later ones on and off.
+    ///
+    /// Selectors must come before all other parameters. They are drawn first, and then each group on its own, which is
+    /// far quicker than drawing all at once.
+    pub fn selector(mut self) -> Self {
+        self.is_selector = true;
         self
     }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::args::{Cli, EmitArgs, FormatArgs, Language, SpaceArgs, WorkloadArgs};
 use crate::error::Error;
-use crate::json::{merge, workload_json};
+use crate::json::{merge, operand_json, workload_json};
 use crate::messages::headline;
 use crate::output::{print, print_json, table};
 
@@ -90,8 +90,7 @@ pub fn space(SpaceArgs { workload_args, target }: SpaceArgs) -> Result<(), Error
 pub fn operands(kernel: &str, format: FormatArgs) -> Result<(), Error> {
     let operands = foretune::operands(kernel)?.into_iter();
     Ok(if format.json {
-        let described = operands
-            .map(|operand| json!({"name": operand.name, "role": operand.role.to_string(), "sizes": operand.sizes}));
+        let described = operands.map(|operand| merge(operand_json(&operand), json!({"sizes": operand.sizes})));
         print_json(&json!({"operands": described.collect::<Vec<_>>()}))
     } else {
         let rows = operands.map(|operand| [operand.name, operand.role.to_string(), operand.sizes.join(", ")]);

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::tune_summary::summary;
 use crate::args::TuneArgs;
 use crate::error::Error;
-use crate::json::{trial_json, workload_json};
+use crate::json::{arrays_json, trial_json, workload_json};
 use crate::messages::{
     describe_code_view, describe_knowledge, disturbance_warning, headline, model_caveat, model_gaps, note_backups,
 };
@@ -126,7 +126,7 @@ pub fn tune(
         "stop_reason": report.stop_reason,
         "search_s": report.search_time.as_secs_f64(),
         "finals_s": report.remeasurement_time.as_secs_f64(),
-        "arrays": workload.array_shapes().map(|arrays| Vec::from_iter(arrays.iter().map(|(name, shape)| json!({"name": name, "shape": shape})))),
+        "arrays": arrays_json(&workload),
         "exported": files.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>(),
     });
     print_json(&workload_json(&workload, fields))?;

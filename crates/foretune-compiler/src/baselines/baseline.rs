@@ -2,8 +2,8 @@
 
 use foretune_core::{BlasCall, CFunction, DType, Stages};
 
+use crate::format::sparse_arguments;
 use crate::instance::Instance;
-use crate::packing::sparse_arguments;
 
 /// C code that transposes a CSR matrix. Generated kernels transpose theirs before they are timed, so each library gets
 /// the same advantage: its own transposed product is slower.

@@ -7,11 +7,11 @@ use foretune_core::{BlasCall, BlasRoutine, Body, Prepare, Processor, Stages};
 
 use super::baseline::{Baseline, TRANSPOSE_SOURCE, blas_name, blas_prefix, c_function, sparse_argument_names};
 use super::recognise::{as_blas_call, as_sparse_product};
+use crate::format::PACKER_BASE;
 use crate::instance::Instance;
-use crate::matrix::MatrixInstance;
-use crate::names::argument_name;
-use crate::packing::PACKER_BASE;
-use crate::support::opening;
+use crate::reference::MatrixProduct;
+use crate::target::names::argument_name;
+use crate::target::support::opening;
 
 /// One of the instruction sets that MKL has kernels for.
 struct CodePath {
@@ -80,12 +80,12 @@ impl Mkl {
         self.widest_code_paths(BLAS_CODE_PATHS).map(baseline).collect()
     }
 
-    fn sparse_baselines(&self, instance: &Instance, product: &MatrixInstance) -> Vec<Baseline> {
-        let columns = product.lanes();
+    fn sparse_baselines(&self, instance: &Instance, product: &MatrixProduct) -> Vec<Baseline> {
+        let columns = product.dense_columns;
         let mut baselines = Vec::new();
         for path in self.widest_code_paths(if columns == 1 { SPMV_CODE_PATHS } else { SPMM_CODE_PATHS }) {
             for (is_optimised, label) in [(true, "optimised"), (false, "plain CSR")] {
-                let options = vec![path.id, is_optimised.into(), product.kernel.is_transposed().into(), columns as i64];
+                let options = vec![path.id, is_optimised.into(), product.is_transposed().into(), columns as i64];
                 let operands = instance.kernel.operands().map(argument_name).collect();
                 baselines.push(Baseline {
                     name: format!("MKL ({}, {label})", path.name),

@@ -1,13 +1,13 @@
 //! The baselines on CUDA: cuBLAS and cuSPARSE.
 
-use foretune_core::{Body, Prepare, SparseCall, Stages};
+use foretune_core::{Body, SparseCall, Stages};
 
-use super::baseline::{Baseline, TRANSPOSE_SOURCE, blas_name, sparse_argument_names};
+use super::baseline::{Baseline, blas_name, sparse_argument_names};
 use super::recognise::{as_blas_call, as_sparse_product};
+use crate::format::transposition;
 use crate::instance::Instance;
-use crate::matrix::MatrixInstance;
-use crate::names::argument_name;
-use crate::packing::Packing;
+use crate::reference::MatrixProduct;
+use crate::target::names::argument_name;
 
 /// The names of the transposed matrix's rows, columns, row offsets, column indices and values.
 const TRANSPOSED_ARGUMENTS: [&str; 5] = ["cols", "rows", "transposed_ptr", "transposed_idx", "transposed_value"];
@@ -22,15 +22,15 @@ pub fn nvidia(instance: &Instance) -> Vec<Baseline> {
     vec![Baseline { name, stages: Stages::new(None, Body::Blas(call)), needs_new_worker: false }]
 }
 
-fn cusparse(instance: &Instance, product: &MatrixInstance) -> Vec<Baseline> {
-    let prepare = product.kernel.is_transposed().then(|| transpose_stage(instance));
+fn cusparse(instance: &Instance, product: &MatrixProduct) -> Vec<Baseline> {
+    let prepare = product.is_transposed().then(|| transposition(instance));
     let matrix_arguments = match prepare {
         Some(_) => TRANSPOSED_ARGUMENTS.map(String::from).into(),
         None => sparse_argument_names(instance),
     };
     let mut names = matrix_arguments.into_iter().chain(instance.kernel.operands().map(argument_name));
     let arguments = std::array::from_fn(|_| names.next().unwrap_or_default());
-    let columns = product.lanes();
+    let columns = product.dense_columns;
     let (routine, algorithms) = if columns == 1 { ("SPMV", 1..=2) } else { ("SPMM", 1..=3) };
     let baseline = |algorithm| {
         let call = SparseCall { algorithm, dtype: instance.dtype, columns, arguments: arguments.clone() };
@@ -41,15 +41,4 @@ fn cusparse(instance: &Instance, product: &MatrixInstance) -> Vec<Baseline> {
         }
     };
     algorithms.map(baseline).collect()
-}
-
-fn transpose_stage(instance: &Instance) -> Prepare {
-    let packing = Packing {
-        name: "transposed",
-        sources: ["", TRANSPOSE_SOURCE],
-        call: "ft_store_transposed(a, values, packed)".to_owned(),
-        options: Vec::new(),
-        update_function: "",
-    };
-    packing.prepare(instance)
 }

@@ -2,27 +2,26 @@
 
 use foretune_core::BlasCall;
 
+use crate::compute::{Access, Formula};
 use crate::instance::Instance;
-use crate::language::{Access, Formula};
-use crate::matrix::{self, MatrixInstance, Role};
-use crate::names::argument_name;
+use crate::reference::{MatrixProduct, SumOfProducts};
+use crate::target::names::argument_name;
 
 /// Matches SpMV and SpMM: the sparse matrix times one row-major operand, with no coefficient and no other term.
-pub(super) fn as_sparse_product(instance: &Instance) -> Option<MatrixInstance> {
-    MatrixInstance::of(instance).filter(|MatrixInstance { kernel, .. }| {
-        let roles = |access: &matrix::Access| Vec::from_iter(access.indices.iter().map(|index| kernel.role(index)));
-        let is_product = match (&kernel.product.factors[..], &roles(&kernel.output)[..]) {
-            ([dense], [Role::Row, trailing @ ..]) => roles(dense) == [&[Role::Column], trailing].concat(),
-            _ => false,
-        };
-        is_product && kernel.product.coefficient == 1.0 && kernel.addends.is_empty()
-    })
+pub(super) fn as_sparse_product(instance: &Instance) -> Option<MatrixProduct> {
+    let product = MatrixProduct::of(instance)?;
+    let [term] = &product.kernel.terms[..] else { return None };
+    let [dense] = &term.factors[..] else { return None };
+    let (row, trailing) = product.kernel.indices.split_first()?;
+    let expected = term.summed.iter().map(|(index, _)| index).chain(trailing).map(Some);
+    let is_row_major = product.matrix_indices.contains(row) && dense.subscripts.iter().map(Formula::index).eq(expected);
+    (is_row_major && term.coefficient == 1.0).then_some(product)
 }
 
 /// Matches GEMM, GEMV and DOT: a constant times two dense operands, which share one reduction index and each have at
 /// most one of the output's indices.
 pub(super) fn as_blas_call(instance: &Instance) -> Option<BlasCall> {
-    let kernel = &instance.kernel;
+    let kernel = SumOfProducts::of(&instance.kernel)?;
     let [term] = &kernel.terms[..] else { return None };
     let [first, second] = &term.factors[..] else { return None };
     let [(reduction, _)] = &term.summed[..] else { return None };

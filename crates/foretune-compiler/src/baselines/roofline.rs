@@ -1,17 +1,15 @@
 //! Microbenchmarks for a roofline bound on a CPU: the compulsory memory traffic, and the compulsory arithmetic.
 
-use std::collections::BTreeSet;
-
 use foretune_core::{Body, Prepare, Processor, Stages};
 use foretune_tensor::Sparse;
 
 use super::baseline::c_function;
-use crate::instance::{ENTRIES, Instance};
-use crate::language::{Access, Formula, Symbols, Tensor, Term};
-use crate::nest::used_coordinates;
-use crate::packing::PACKER_BASE;
+use crate::compute::{Access, Entries, Expression, Formula, Operand, Plans, Tensor, TensorKind};
+use crate::features::used_coordinates;
+use crate::format::PACKER_BASE;
+use crate::instance::ENTRIES;
 use crate::search_task::SearchTask;
-use crate::support::opening;
+use crate::target::support::opening;
 
 /// The memory probe reads at most this multiple of the last-level cache. Its time is scaled up to the full traffic.
 const MAX_CACHE_MULTIPLE: usize = 8;
@@ -35,7 +33,7 @@ enum Resource {
 }
 
 /// Returns the memory probe, which reads each necessary element once, and the arithmetic probe, which does one
-/// multiply-add for each point of each term.
+/// multiply-add for each point of each term of the cheapest plan.
 pub fn probes(task: &SearchTask, processor: Processor) -> [Probe; 2] {
     let instance = task.instance();
     let lanes = processor.vector_bytes / instance.dtype.bytes();
@@ -60,48 +58,70 @@ pub fn probes(task: &SearchTask, processor: Processor) -> [Probe; 2] {
         }
         Probe { variants, scale: vectors as f64 / timed_vectors as f64 }
     };
+    let plans = task.plans();
+    let least_work = plans.plans.iter().map(|plan| plans.total_work(plan)).fold(f64::INFINITY, f64::min);
     let max_vectors_read = MAX_CACHE_MULTIPLE * processor.l3_bytes / processor.vector_bytes;
     [
-        probe(Resource::Memory, compulsory_elements(instance, task.sparse()), max_vectors_read),
-        probe(Resource::Arithmetic, instance.total_work(&task.symbols()) as usize, MAX_MULTIPLY_ADDS),
+        probe(Resource::Memory, compulsory_elements(plans, task.sparse()), max_vectors_read),
+        probe(Resource::Arithmetic, least_work as usize, MAX_MULTIPLY_ADDS),
     ]
 }
 
 /// The elements that any kernel must read or write. Sparse indices do not count, since a format may need hardly any.
-fn compulsory_elements(instance: &Instance, sparse: Option<&Sparse>) -> usize {
+fn compulsory_elements(plans: &Plans, sparse: Option<&Sparse>) -> usize {
+    let Plans { instance, symbols, .. } = plans;
     let kernel = &instance.kernel;
-    let symbols = instance.symbols(sparse);
     let distinct_coordinates = sparse.map_or(Vec::new(), used_coordinates);
+    let mut footprints = Footprints { plans, distinct_coordinates, reads: Vec::new() };
+    for statement in &kernel.statements {
+        footprints.add(&statement.value, &statement.extents(), statement.written().entries().as_ref());
+    }
     let largest_footprint = |tensor: &Tensor| {
-        let reads = kernel.terms.iter().flat_map(|term| term.factors.iter().map(move |access| (term, access)));
-        reads
-            .filter(|(_, access)| access.tensor == *tensor)
-            .map(|(term, access)| footprint(instance, &symbols, &distinct_coordinates, term, access))
-            .fold(0.0, f64::max)
+        let reads = footprints.reads.iter().filter(|(name, _)| **name == tensor.name);
+        reads.map(|(_, elements)| *elements).max().unwrap_or(0)
     };
-    kernel.dense.iter().map(largest_footprint).sum::<f64>() as usize
-        + sparse.map_or(0, Sparse::nonzeros)
-        + instance.length(&kernel.output, &symbols)
+    let read: usize = kernel.tensors_of(TensorKind::Dense).map(largest_footprint).sum();
+    let written: usize = kernel.results().map(|tensor| instance.length(tensor, symbols)).sum();
+    let reads_values = |access: &Access| access.tensor.kind == TensorKind::Sparse && !access.is_diagonal();
+    let values = sparse.filter(|_| kernel.accesses().any(reads_values)).map_or(0, Sparse::nonzeros);
+    read + written + values
 }
 
-/// The distinct elements that one access reads. `distinct_coordinates` has a count for each mode of the sparse operand.
-fn footprint(
-    instance: &Instance,
-    symbols: &Symbols,
-    distinct_coordinates: &[usize],
-    term: &Term,
-    access: &Access,
-) -> f64 {
-    let kernel = &instance.kernel;
-    let access_indices = BTreeSet::from_iter(access.subscripts.iter().flat_map(Formula::indices));
-    let mut sparse_points = 1.0;
-    let mut dense_points = 1.0;
-    for (index, extent) in kernel.extents(term).filter(|(index, _)| access_indices.contains(index)) {
-        match kernel.sparse_indices(term).iter().position(|sparse_index| sparse_index == index) {
-            Some(mode) => sparse_points *= distinct_coordinates[mode] as f64,
-            None => dense_points *= instance.evaluate(extent, symbols) as f64,
+/// Counts the distinct elements that each read touches.
+struct Footprints<'a> {
+    plans: &'a Plans,
+    /// This has a count for each mode of the sparse operand.
+    distinct_coordinates: Vec<usize>,
+    /// Each read has its tensor's name, and its number of elements.
+    reads: Vec<(&'a String, usize)>,
+}
+
+impl<'a> Footprints<'a> {
+    /// `extents` has the indices that are in scope, and `entries` those of them that visit only stored entries.
+    fn add(&mut self, expression: &'a Expression, extents: &[(String, Formula)], entries: Option<&Entries>) {
+        for operand in expression.leaves() {
+            match operand {
+                Operand::Read(access) => self.reads.push((&access.tensor.name, self.count(access, extents, entries))),
+                Operand::Size(_) => {}
+                Operand::Reduce(reduction) => {
+                    let extents = [extents, &reduction.indices].concat();
+                    self.add(&reduction.body, &extents, reduction.entries.as_ref().or(entries));
+                }
+            }
         }
     }
-    let entries = symbols.get(ENTRIES).map_or(1.0, |entries| (*entries).max(1) as f64);
-    (sparse_points.min(entries) * dense_points).min(instance.length(&access.tensor, symbols) as f64)
+
+    fn count(&self, access: &Access, extents: &[(String, Formula)], entries: Option<&Entries>) -> usize {
+        let Plans { instance, symbols, .. } = self.plans;
+        let mut sparse_points = 1.0;
+        let mut dense_points = 1.0;
+        for (index, extent) in extents.iter().filter(|(index, _)| access.indices().any(|used| used == index)) {
+            match entries.and_then(|entries| entries.indices.iter().position(|sparse_index| sparse_index == index)) {
+                Some(mode) => sparse_points *= self.distinct_coordinates[mode] as f64,
+                None => dense_points *= instance.evaluate(extent, symbols) as f64,
+            }
+        }
+        let stored = symbols.get(ENTRIES).map_or(1.0, |entries| (*entries).max(1) as f64);
+        ((sparse_points.min(stored) * dense_points) as usize).min(instance.length(&access.tensor, symbols))
+    }
 }

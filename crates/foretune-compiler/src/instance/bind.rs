@@ -6,7 +6,7 @@ use foretune_core::{DType, Selection};
 
 use super::Instance;
 use super::error::{MAX_SIZE, SizeError};
-use crate::language::{Access, Formula, Kernel, Symbols, Tensor, Term};
+use crate::compute::{Access, Formula, Kernel, Symbols, TensorKind};
 
 /// A value that an input's shape or the user gives to a size.
 struct GivenSize {
@@ -76,8 +76,14 @@ impl Instance {
         symbols.extend(instance.ranged.clone());
 
         instance.check_size_limits(&symbols)?;
-        for term in &kernel.terms {
-            term.factors.iter().try_for_each(|access| instance.check_subscript_limits(term, access, &symbols))?;
+        for statement in &kernel.statements {
+            let mut reads = Vec::new();
+            statement.value.visit_reads(&statement.extents(), &mut |access, extents| {
+                reads.push((access.clone(), extents.to_vec()))
+            });
+            reads
+                .iter()
+                .try_for_each(|(access, extents)| instance.check_subscript_limits(access, extents, &symbols))?;
         }
         for given_size in &given {
             if let Some(derived) = instance.bind(&given_size.size).value(&symbols)
@@ -102,7 +108,13 @@ impl Instance {
     }
 
     fn check_size_limits(&self, symbols: &Symbols) -> Result<(), SizeError> {
-        let extents = self.kernel.operands().flat_map(|tensor| &tensor.sizes).map(|size| (size.clone(), 1));
+        let extents = self.kernel.tensors.iter().flat_map(|tensor| &tensor.sizes);
+        let moduli = self
+            .kernel
+            .accesses()
+            .flat_map(|access| &access.subscripts)
+            .filter_map(|subscript| subscript.split_modulus().1);
+        let extents = extents.chain(moduli).map(|size| (size.clone(), 1));
         let named_sizes = self.bindings.keys().map(|name| (Formula::Size(name.clone()), 0));
         for (size, min_if_constant) in extents.chain(named_sizes) {
             let Some(value) = self.try_evaluate(&size, symbols)? else { continue };
@@ -116,10 +128,15 @@ impl Instance {
     }
 
     /// Checks that each subscript has constant strides, and that its magnitude stays within [`MAX_SIZE`].
-    fn check_subscript_limits(&self, term: &Term, access: &Access, symbols: &Symbols) -> Result<(), SizeError> {
-        for subscript in &access.subscripts {
+    fn check_subscript_limits(
+        &self,
+        access: &Access,
+        extents: &[(String, Formula)],
+        symbols: &Symbols,
+    ) -> Result<(), SizeError> {
+        for (subscript, _) in access.subscripts.iter().map(Formula::split_modulus) {
             let mut max_magnitude = i128::from(self.try_evaluate(subscript, symbols)?.unwrap_or(0)).abs();
-            for (index, extent) in self.kernel.extents(term) {
+            for (index, extent) in extents {
                 let stride = match self.bind(subscript).stride(index) {
                     None if !self.ranged.is_empty() => return Err(SizeError::RangedStride(access.to_string())),
                     stride => stride.unwrap_or(i64::MAX),
@@ -135,13 +152,10 @@ impl Instance {
     }
 }
 
-fn all_tensors(kernel: &Kernel) -> impl Iterator<Item = &Tensor> {
-    kernel.sparse.iter().chain(kernel.operands())
-}
-
 /// Lists the kernel's sizes so that each follows those that its `size` line depends on.
 fn declared_sizes(kernel: &Kernel) -> Vec<DeclaredSize<'_>> {
-    let in_tensors = BTreeSet::from_iter(all_tensors(kernel).flat_map(|tensor| &tensor.sizes).flat_map(Formula::sizes));
+    let in_tensors =
+        BTreeSet::from_iter(kernel.tensors.iter().flat_map(|tensor| &tensor.sizes).flat_map(Formula::sizes));
     let without_line = in_tensors
         .into_iter()
         .filter(|name| kernel.size_lines.iter().all(|line| line.name != **name))
@@ -157,10 +171,10 @@ fn given_sizes(
     sizes: &BTreeMap<String, u64>,
 ) -> Result<Vec<GivenSize>, SizeError> {
     let mut given = Vec::new();
-    for tensor in all_tensors(kernel) {
+    for tensor in &kernel.tensors {
         let Some(shape) = shapes.get(&tensor.name) else { continue };
         let shape_text = Vec::from_iter(shape.iter().map(usize::to_string)).join(" x ");
-        let is_dense = Some(tensor) != kernel.sparse.as_ref();
+        let is_dense = tensor.kind != TensorKind::Sparse;
         // A file may hold a vector as a matrix of one row or one column, and a scalar as a 1 x 1 matrix.
         let extents = match (tensor.sizes.len(), &shape[..]) {
             (rank, shape) if rank == shape.len() => shape,

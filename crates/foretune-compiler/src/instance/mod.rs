@@ -13,8 +13,8 @@ use foretune_core::{DType, Selection};
 use foretune_tensor::Sparse;
 
 pub use self::error::SizeError;
-use crate::language::{Formula, Kernel, Symbols, Tensor, Term};
-use crate::names::argument_name;
+use crate::compute::{Formula, Kernel, Symbols, Tensor};
+use crate::target::names::argument_name;
 
 /// The symbol for the sparse operand's number of entries.
 pub(crate) const ENTRIES: &str = "entries";
@@ -55,7 +55,7 @@ impl Instance {
 
     /// The symbol for the extent of each of the sparse operand's modes. A dense kernel has none.
     pub(crate) fn sparse_extent_symbols(&self) -> &'static [&'static str] {
-        match self.kernel.sparse.as_ref().map(|tensor| tensor.sizes.len()) {
+        match self.kernel.sparse().map(|tensor| tensor.sizes.len()) {
             None => &[],
             Some(2) => &["rows", "cols"],
             Some(_) => &["extent0", "extent1", "extent2"],
@@ -87,12 +87,11 @@ impl Instance {
         self.bind(size).value(symbols).unwrap_or(0)
     }
 
-    /// The extents of an operand as it is stored. An output that is `like` the sparse operand is a vector of entries.
+    /// The extents of a tensor as it is stored. The modes of a pattern become one, which runs over its entries.
     pub(crate) fn shape(&self, tensor: &Tensor) -> Vec<Formula> {
-        if self.kernel.has_sparse_output && *tensor == self.kernel.output {
-            return vec![Formula::Symbol(ENTRIES.to_owned())];
-        }
-        tensor.sizes.iter().map(|size| self.bind(size)).collect()
+        let entries = tensor.pattern.as_ref().map(|_| Formula::Symbol(ENTRIES.to_owned()));
+        let dense_sizes = &tensor.sizes[tensor.pattern.as_ref().map_or(0, |pattern| pattern.modes)..];
+        entries.into_iter().chain(dense_sizes.iter().map(|size| self.bind(size))).collect()
     }
 
     /// The values of [`Self::shape`] for these symbols.
@@ -110,25 +109,7 @@ impl Instance {
         self.shape(tensor).iter().fold(unit.to_owned(), |length, size| format!("{length} * {}", size.in_c()))
     }
 
-    /// The number of points in a term's iteration space.
-    pub(crate) fn work(&self, term: &Term, symbols: &Symbols) -> f64 {
-        let dense_extents = self.kernel.dense_extents(term).map(|(_, extent)| self.evaluate(extent, symbols) as f64);
-        let entries = if self.kernel.sparse_indices(term).is_empty() { 1 } else { symbols[ENTRIES] };
-        dense_extents.product::<f64>() * entries as f64
-    }
-
-    /// The sum of [`Self::work`] over all terms.
-    pub(crate) fn total_work(&self, symbols: &Symbols) -> f64 {
-        self.kernel.terms.iter().map(|term| self.work(term, symbols)).sum()
-    }
-
-    /// The term with the most [`Self::work`].
-    pub(crate) fn heaviest_term(&self, symbols: &Symbols) -> &Term {
-        let by_work = |left: &&Term, right: &&Term| self.work(left, symbols).total_cmp(&self.work(right, symbols));
-        self.kernel.terms.iter().max_by(by_work).expect("an expression has a term")
-    }
-
-    /// Whether an argument of the generated code is a dense input or the output, which the caller passes to each run.
+    /// Whether an argument of the generated code is an input or an output, which the caller passes to each run.
     pub(crate) fn is_operand(&self, argument: &str) -> bool {
         self.kernel.operands().any(|tensor| argument_name(tensor) == argument)
     }

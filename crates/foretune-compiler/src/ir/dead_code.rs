@@ -49,15 +49,18 @@ fn mark_used<'a>(vars: &[Var], exprs: impl IntoIterator<Item = &'a Expr>, is_use
             Expr::Int(_) | Expr::Real(_) | Expr::Zero(_) | Expr::Scalar(_) | Expr::Position(_) => continue,
             Expr::Var(var) | Expr::SumLanes(var) | Expr::Shuffle { var, .. } => (&[*var], Vec::new()),
             Expr::Deinterleave { pair, .. } => (pair, Vec::new()),
-            Expr::Lane { vector, lane: child } | Expr::KeepLanes { vector, count: child } => (&[*vector], vec![child]),
-            Expr::Load { offset: child, .. } | Expr::InWindow { offset: child, .. } | Expr::NonFinite(child) => {
-                (&[], vec![child])
+            Expr::Lane { vector, lane: child } | Expr::KeepLanes { vector, count: child, .. } => {
+                (&[*vector], vec![child])
             }
+            Expr::Load { offset: child, .. }
+            | Expr::InWindow { offset: child, .. }
+            | Expr::NonFinite(child)
+            | Expr::ToReal(child) => (&[], vec![child]),
             Expr::Binary(_, first, second)
             | Expr::Gather { start: first, offset: second, .. }
             | Expr::Permute { start: first, offset: second, .. } => (&[], vec![first, second]),
             Expr::MaskedLoad { offset, range, .. } => (&[], vec![offset, &range[0], &range[1]]),
-            Expr::Build(children) => (&[], children.iter().collect()),
+            Expr::Build(children) | Expr::Call { arguments: children, .. } => (&[], children.iter().collect()),
             Expr::Select(children) => (&[], children.iter().collect()),
         };
         mark_used(vars, children, is_used);

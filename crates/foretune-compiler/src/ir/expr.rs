@@ -5,7 +5,8 @@
 
 use std::ops::{Add, Div, Mul, Rem, Sub};
 
-use super::{Buffer, Var};
+use super::{Array, Buffer, Var};
+use crate::compute::Function;
 
 /// The narrowest vector that has a gather.
 pub(super) const MIN_GATHER_LANES: usize = 4;
@@ -17,9 +18,11 @@ pub(crate) enum Operator {
     Add,
     Subtract,
     Multiply,
-    /// Integer division. Neither operand may be negative.
+    /// Where it divides integers, neither may be negative.
     Divide,
     Remainder,
+    /// The non-negative remainder of any integer. A modulus under 1 counts as 1.
+    Wrap,
     Min,
     Less,
     And,
@@ -64,6 +67,8 @@ pub(crate) enum Expr {
         indices: Buffer,
         offset: Box<Expr>,
         lanes: usize,
+        /// Whether it uses the processor's gather instruction instead of scalar loads.
+        in_hardware: bool,
     },
     /// A gather whose indices are below `span`, which is one or two vectors. It loads the window and permutes it.
     Permute {
@@ -98,10 +103,11 @@ pub(crate) enum Expr {
         lanes: usize,
         range: Box<[Expr; 2]>,
     },
-    /// The first `count` lanes of `vector`, with zeros in the others.
+    /// The first `count` lanes of `vector`, with `filler` in the others.
     KeepLanes {
         vector: Var,
         count: Box<Expr>,
+        filler: f64,
     },
     /// The even or the odd lanes of the concatenation of two vectors.
     Deinterleave {
@@ -110,6 +116,14 @@ pub(crate) enum Expr {
     },
     /// Whether a real scalar is infinite or NaN.
     NonFinite(Box<Expr>),
+    /// A call of one of the language's functions. Every argument has this number of lanes.
+    Call {
+        function: &'static Function,
+        lanes: usize,
+        arguments: Vec<Expr>,
+    },
+    /// An index as a real scalar.
+    ToReal(Box<Expr>),
 }
 
 /// The operands of `start + InWindow { offset, span }`.
@@ -120,7 +134,8 @@ struct WindowOffset<'a> {
 }
 
 impl Expr {
-    fn binary(self, operator: Operator, other: Self) -> Self {
+    /// Applies an operator with no folding, as arithmetic on reals requires.
+    pub fn binary(self, operator: Operator, other: Self) -> Self {
         Self::Binary(operator, self.into(), other.into())
     }
 
@@ -144,6 +159,13 @@ impl Expr {
         Self::Select([self, then, otherwise].into())
     }
 
+    pub fn wrap(self, modulus: Self) -> Self {
+        match (&self, &modulus) {
+            (Self::Int(value), Self::Int(modulus)) => Self::Int(value.rem_euclid(*modulus.max(&1))),
+            _ => self.binary(Operator::Wrap, modulus),
+        }
+    }
+
     /// The remainder by a power of two, as a mask. Unlike `%`, it needs no correction for a negative operand.
     pub fn low_bits(self, divisor: usize) -> Self {
         self.binary(Operator::Mask, (divisor - 1).into())
@@ -151,21 +173,6 @@ impl Expr {
 
     pub fn div_ceil(self, divisor: usize) -> Self {
         (self + (divisor - 1)) / divisor
-    }
-
-    /// Adds pairwise, which keeps the chain of dependent additions short.
-    pub fn pairwise_sum(mut terms: Vec<Self>) -> Option<Self> {
-        if terms.len() <= 1 {
-            return terms.pop();
-        }
-        let second_half = terms.split_off(terms.len() / 2);
-        Some(Self::pairwise_sum(terms)? + Self::pairwise_sum(second_half)?)
-    }
-
-    /// Multiplies the coefficient and the factors from left to right. A coefficient of 1 is omitted.
-    pub fn product(coefficient: f64, factors: impl IntoIterator<Item = Self>) -> Self {
-        let constant = (coefficient != 1.0).then_some(Self::Real(coefficient));
-        constant.into_iter().chain(factors).reduce(Mul::mul).unwrap_or(Self::Real(1.0))
     }
 
     /// Splits an index into its variable base, if it has one, and the constant that is added to it.
@@ -227,37 +234,45 @@ impl Buffer {
         Expr::Load { buffer: self, offset: offset.into(), lanes: 1 }
     }
 
+    /// Loads consecutive elements.
+    pub fn load(self, offset: Expr, lanes: usize) -> Expr {
+        Expr::Load { buffer: self, offset: offset.into(), lanes }
+    }
+}
+
+impl Array {
     /// Loads one element into each lane, by the cheapest kind of load. If all offsets are equal, it gives a scalar.
-    pub fn gather(self, mut offsets: Vec<Expr>) -> Expr {
+    pub fn gather(&self, mut offsets: Vec<Expr>, in_hardware: bool) -> Expr {
+        let (buffer, start, lanes) = (self.buffer, self.start.clone(), offsets.len());
         if Expr::are_strided(&offsets, 0) {
-            self.at(offsets.swap_remove(0))
+            buffer.at(start + offsets.swap_remove(0))
         } else if Expr::are_strided(&offsets, 1) {
-            Expr::Load { buffer: self, lanes: offsets.len(), offset: offsets.swap_remove(0).into() }
-        } else if let Some(load) = self.gather_from_window(&offsets) {
+            buffer.load(start + offsets.swap_remove(0), lanes)
+        } else if let Some(load) = self.gather_from_window(&offsets, in_hardware) {
             load
         } else if let Some((indices, offset)) = consecutive_loads(offsets.iter())
-            && offsets.len() >= MIN_GATHER_LANES
+            && lanes >= MIN_GATHER_LANES
         {
-            Expr::Gather { buffer: self, start: Expr::Int(0).into(), indices, offset, lanes: offsets.len() }
+            Expr::Gather { buffer, start: start.into(), indices, offset, lanes, in_hardware }
         } else {
-            Expr::Build(offsets.into_iter().map(|offset| self.at(offset)).collect())
+            Expr::Build(offsets.into_iter().map(|offset| buffer.at(start.clone() + offset)).collect())
         }
     }
 
     /// Builds a permute or a gather, if all offsets lie in one window and their indices are stored consecutively.
-    fn gather_from_window(self, offsets: &[Expr]) -> Option<Expr> {
+    fn gather_from_window(&self, offsets: &[Expr], in_hardware: bool) -> Option<Expr> {
         let windows: Vec<_> = offsets.iter().map(Expr::as_window_offset).collect::<Option<_>>()?;
         let WindowOffset { start, span, .. } = windows[0];
         let (indices, offset) = consecutive_loads(windows.iter().map(|window| window.offset))?;
         if windows.iter().any(|window| window.start != start) {
             return None;
         }
-        let start = Box::new(start.clone());
+        let (buffer, start) = (self.buffer, Box::new(self.start.clone() + start.clone()));
         let lanes = offsets.len();
         if span == lanes || span == 2 * lanes {
-            Some(Expr::Permute { buffer: self, start, span, indices, offset, lanes })
+            Some(Expr::Permute { buffer, start, span, indices, offset, lanes })
         } else if span > MAX_BYTE_SPAN && lanes >= MIN_GATHER_LANES {
-            Some(Expr::Gather { buffer: self, start, indices, offset, lanes })
+            Some(Expr::Gather { buffer, start, indices, offset, lanes, in_hardware })
         } else {
             None
         }
@@ -371,7 +386,7 @@ mod tests {
     fn a_gather_becomes_the_cheapest_load() {
         let buffer = Buffer(0);
         let row = Expr::from(Var(0));
-        let gather = |offset: &dyn Fn(usize) -> Expr| buffer.gather((0..4).map(offset).collect());
+        let gather = |offset: &dyn Fn(usize) -> Expr| Array::from(buffer).gather((0..4).map(offset).collect(), false);
         assert_eq!(gather(&|_| row.clone()), buffer.at(row.clone()));
         assert!(matches!(gather(&|lane| (row.clone() + 1) * 8 + lane), Expr::Load { lanes: 4, .. }));
         assert!(matches!(gather(&|lane| (row.clone() + lane) * 8), Expr::Build(_)));

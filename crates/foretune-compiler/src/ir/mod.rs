@@ -8,8 +8,9 @@ mod expr;
 mod unscale;
 mod validate;
 
+use std::collections::BTreeMap;
+
 pub(crate) use self::expr::{Expr, Operator, Position};
-pub(crate) use self::unscale::sign;
 pub use self::validate::IrError;
 pub(crate) use self::validate::Validated;
 
@@ -47,6 +48,19 @@ pub(crate) struct VarInfo {
 /// The position of a buffer among the program's arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Buffer(pub usize);
+
+/// An array that starts somewhere in a buffer. Temporaries share one buffer, since a device can bind only a few.
+#[derive(Clone, Debug)]
+pub(crate) struct Array {
+    pub buffer: Buffer,
+    pub start: Expr,
+}
+
+impl From<Buffer> for Array {
+    fn from(buffer: Buffer) -> Self {
+        Self { buffer, start: Expr::Int(0) }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ArgumentKind {
@@ -153,8 +167,8 @@ pub(crate) struct Program {
     pub arguments: Vec<Argument>,
     pub vars: Vec<VarInfo>,
     pub launches: Vec<Launch>,
-    /// Whether an [`Expr::Gather`] uses the processor's gather instruction instead of scalar loads.
-    pub gathers_in_hardware: bool,
+    /// Where each array that a nest names lies, for the nest that is being lowered.
+    pub arrays: BTreeMap<String, Array>,
 }
 
 impl Program {
@@ -229,12 +243,6 @@ impl ArgumentKind {
 impl Stmt {
     pub fn store(buffer: Buffer, offset: Expr, value: Expr) -> Self {
         Self::Store { buffer, offset, value, streaming: false }
-    }
-
-    /// Builds the statement that adds the other partial sums to the first. It returns `None` if there is only one.
-    pub fn add_up(sums: &[Var]) -> Option<Self> {
-        let (first, others) = sums.split_first()?;
-        Some(Self::Accumulate(*first, Expr::pairwise_sum(others.iter().map(|&sum| sum.into()).collect())?))
     }
 
     /// Builds an `if` with no `else`.

@@ -3,7 +3,7 @@
 use super::{Expr, Program, Stmt};
 
 /// Returns 1, -1 or 0. Unlike [`f64::signum`], it maps zero to zero.
-pub(crate) fn sign(coefficient: f64) -> f64 {
+fn sign(coefficient: f64) -> f64 {
     if coefficient == 0.0 { 0.0 } else { coefficient.signum() }
 }
 
@@ -36,7 +36,7 @@ fn unscale_expr(expr: &mut Expr) {
             unscale_expr(left);
             unscale_expr(right);
         }
-        Expr::Build(children) => children.iter_mut().for_each(unscale_expr),
+        Expr::Build(children) | Expr::Call { arguments: children, .. } => children.iter_mut().for_each(unscale_expr),
         Expr::Select(children) => children.iter_mut().for_each(unscale_expr),
         Expr::NonFinite(value) => unscale_expr(value),
         // The remaining expressions hold only variables and index arithmetic.
@@ -54,6 +54,7 @@ fn unscale_expr(expr: &mut Expr) {
         | Expr::Shuffle { .. }
         | Expr::MaskedLoad { .. }
         | Expr::KeepLanes { .. }
+        | Expr::ToReal(_)
         | Expr::Deinterleave { .. } => {}
     }
 }

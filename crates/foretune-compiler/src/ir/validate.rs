@@ -2,6 +2,7 @@
 
 use super::expr::MIN_GATHER_LANES;
 use super::{Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Operator, Program, Stmt, Type, Var};
+use crate::compute::Function;
 
 /// The lanes of the widest vector, which is f32 in AVX-512.
 const MAX_LANES: usize = 16;
@@ -27,16 +28,23 @@ pub(crate) struct Validated {
     program: Program,
     /// `used[launch][argument]` tells whether the launch refers to the argument.
     used: Vec<Vec<bool>>,
+    /// The distinct functions that it calls, each with a number of lanes.
+    calls: Vec<(&'static Function, usize)>,
 }
 
 impl Validated {
     pub fn new(program: Program) -> Result<Self, IrError> {
-        let mut used = Vec::new();
+        let (mut used, mut calls) = (Vec::new(), Vec::new());
         for launch in &program.launches {
             let is_grid = matches!(launch.distribution, Distribution::Grid { .. });
             let device = if is_grid { Device::Gpu } else { Device::Cpu };
-            let mut checker =
-                Checker { program: &program, device, scope: Vec::new(), used: vec![false; program.arguments.len()] };
+            let mut checker = Checker {
+                program: &program,
+                device,
+                scope: Vec::new(),
+                used: vec![false; program.arguments.len()],
+                calls: &mut calls,
+            };
             checker.expect(&launch.parts, Type::Index)?;
             if let Distribution::Zigzag { call_parity, .. } = launch.distribution {
                 checker.argument(call_parity.0, |kind| kind == ArgumentKind::Counter)?;
@@ -44,7 +52,7 @@ impl Validated {
             checker.block(Some(launch.part), &launch.body)?;
             used.push(checker.used);
         }
-        Ok(Self { program, used })
+        Ok(Self { program, used, calls })
     }
 
     /// A copy with each coefficient replaced by its sign. That changes no type, so the copy is valid too.
@@ -56,6 +64,10 @@ impl Validated {
 
     pub fn program(&self) -> &Program {
         &self.program
+    }
+
+    pub fn calls(&self) -> &[(&'static Function, usize)] {
+        &self.calls
     }
 
     /// The arguments that the program uses. Only these are passed to it.
@@ -80,12 +92,57 @@ enum Device {
     Gpu,
 }
 
+impl Device {
+    /// The only kind of device that can run this statement, if not both can.
+    fn for_statement(stmt: &Stmt) -> Option<Self> {
+        match stmt {
+            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely => Some(Self::Cpu),
+            Stmt::Barrier => Some(Self::Gpu),
+            Stmt::Let(..)
+            | Stmt::Assign(..)
+            | Stmt::Accumulate(..)
+            | Stmt::Store { .. }
+            | Stmt::For { .. }
+            | Stmt::While { .. }
+            | Stmt::If { .. } => None,
+        }
+    }
+
+    /// The only kind of device that can evaluate this node, if not both can.
+    fn for_expression(expr: &Expr) -> Option<Self> {
+        match expr {
+            Expr::MaskedLoad { .. }
+            | Expr::KeepLanes { .. }
+            | Expr::Deinterleave { .. }
+            | Expr::Gather { .. }
+            | Expr::Permute { .. }
+            | Expr::SumLanes(_)
+            | Expr::NonFinite(_) => Some(Self::Cpu),
+            Expr::Position(_) | Expr::Shuffle { .. } => Some(Self::Gpu),
+            Expr::Int(_)
+            | Expr::Real(_)
+            | Expr::Zero(_)
+            | Expr::Var(_)
+            | Expr::Scalar(_)
+            | Expr::Load { .. }
+            | Expr::Binary(..)
+            | Expr::InWindow { .. }
+            | Expr::Build(_)
+            | Expr::Lane { .. }
+            | Expr::Select(_)
+            | Expr::Call { .. }
+            | Expr::ToReal(_) => None,
+        }
+    }
+}
+
 /// Checks one launch, and records the arguments that it uses.
 struct Checker<'a> {
     program: &'a Program,
     device: Device,
     scope: Vec<Var>,
     used: Vec<bool>,
+    calls: &'a mut Vec<(&'static Function, usize)>,
 }
 
 impl Checker<'_> {
@@ -112,12 +169,8 @@ impl Checker<'_> {
     }
 
     fn statement(&mut self, stmt: &Stmt) -> Result<(), IrError> {
-        match stmt {
-            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely => {
-                self.require_device(Device::Cpu, stmt)?
-            }
-            Stmt::Barrier => self.require_device(Device::Gpu, stmt)?,
-            _ => {}
+        if let Some(device) = Device::for_statement(stmt) {
+            self.require_device(device, stmt)?;
         }
         match stmt {
             Stmt::Let(var, value) => self.expect(value, self.program.type_of(*var)).and_then(|()| self.declare(*var)),
@@ -178,16 +231,8 @@ impl Checker<'_> {
     }
 
     fn type_of(&mut self, expr: &Expr) -> Result<Type, IrError> {
-        match expr {
-            Expr::MaskedLoad { .. }
-            | Expr::KeepLanes { .. }
-            | Expr::Deinterleave { .. }
-            | Expr::Gather { .. }
-            | Expr::Permute { .. }
-            | Expr::SumLanes(_)
-            | Expr::NonFinite(_) => self.require_device(Device::Cpu, expr)?,
-            Expr::Position(_) | Expr::Shuffle { .. } => self.require_device(Device::Gpu, expr)?,
-            _ => {}
+        if let Some(device) = Device::for_expression(expr) {
+            self.require_device(device, expr)?;
         }
         let found = match expr {
             Expr::Int(_) | Expr::Position(_) => Some(Type::Index),
@@ -210,14 +255,14 @@ impl Checker<'_> {
                 (Operator::Less, Type::Index, Type::Index) => Some(Type::Bool),
                 (Operator::And, left, right) => (left == Type::Bool && right == Type::Bool).then_some(Type::Bool),
                 (_, Type::Index, Type::Index) => Some(Type::Index),
-                (Operator::Less | Operator::Mask | Operator::Min | Operator::Divide | Operator::Remainder, ..) => None,
+                (Operator::Less | Operator::Mask | Operator::Min | Operator::Wrap | Operator::Remainder, ..) => None,
                 (_, Type::Real(left), Type::Real(right)) => {
                     (left == right || left.min(right) == 1).then_some(Type::Real(left.max(right)))
                 }
                 _ => None,
             },
             Expr::InWindow { offset, .. } => self.expect(offset, Type::Index).map(|()| Some(Type::Index))?,
-            Expr::Gather { buffer, start, indices, offset, lanes } => {
+            Expr::Gather { buffer, start, indices, offset, lanes, .. } => {
                 let elements = (self.load(*buffer, start)?, self.load(*indices, offset)?);
                 matches!((elements, lanes), ((Element::Real, Element::U16 | Element::I32), MIN_GATHER_LANES..))
                     .then_some(Type::Real(*lanes))
@@ -251,7 +296,7 @@ impl Checker<'_> {
                 range.iter().try_for_each(|bound| self.expect(bound, Type::Index))?;
                 (self.load(*buffer, offset)? == Element::Real && *lanes > 1).then_some(Type::Real(*lanes))
             }
-            Expr::KeepLanes { vector, count } => {
+            Expr::KeepLanes { vector, count, .. } => {
                 self.expect(count, Type::Index)?;
                 Some(self.type_of(&Expr::Var(*vector))?).filter(|found| matches!(found, Type::Real(2..)))
             }
@@ -260,6 +305,14 @@ impl Checker<'_> {
                 self.expect(&Expr::Var(*second), found).map(|()| matches!(found, Type::Real(2..)).then_some(found))?
             }
             Expr::NonFinite(value) => self.expect(value, Type::Real(1)).map(|()| Some(Type::Bool))?,
+            Expr::ToReal(index) => self.expect(index, Type::Index).map(|()| Some(Type::Real(1)))?,
+            Expr::Call { function, lanes, arguments } => {
+                arguments.iter().try_for_each(|argument| self.expect(argument, Type::Real(*lanes)))?;
+                if !self.calls.contains(&(function, *lanes)) {
+                    self.calls.push((function, *lanes));
+                }
+                (arguments.len() == function.arity).then_some(Type::Real(*lanes))
+            }
         };
         let is_vector_width = |lanes: usize| lanes.is_power_of_two() && lanes <= MAX_LANES;
         found

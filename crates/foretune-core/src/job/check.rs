@@ -7,10 +7,16 @@ use super::code::{CFunction, Stages};
 /// How a candidate's outputs are verified.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Check {
-    /// The check of a generated kernel. An output element is correct if its error is at most `tolerance` times the sum
-    /// of its products' magnitudes.
+    /// The check of a generated kernel. An output element is correct if its error is at most `tolerance` times its
+    /// magnitude, which for a sum of products is the sum of their absolute values. An expected NaN or infinity must be
+    /// matched. An infinite magnitude marks an element that cannot be checked, and admits anything.
     ///
-    /// After its named arguments the reference gets two zeroed arrays to fill: `double` values and summed magnitudes.
+    /// The reference reads an [`crate::AccessMode::InOut`] operand's initial content under that operand's name. After
+    /// its named arguments it gets two zeroed `double` arrays to fill: the values and the magnitudes. Each holds all the
+    /// operands that are written, one after another in the problem's order.
+    ///
+    /// Without an exact check, the worker gives the [`crate::Content::Random`] operands another distribution if too
+    /// few elements can be checked. They may then all be positive.
     Generated { reference: CFunction, tolerance: f64, exact: Option<Box<ExactCheck>> },
     /// The check of a hand-written kernel, with an expectation for each output, in order. On every device, the inputs
     /// and the guard zones around the arrays must also be unchanged.

@@ -118,15 +118,31 @@ impl Space {
 
         let all_indices: Vec<usize> = (0..parameters.len()).collect();
         // Recorded rows connect all the parameters.
-        let components =
-            if rows.is_some() { vec![all_indices.clone()] } else { connected_components(&constraints, &activations) };
+        let connected_by = |is_edge: &dyn Fn(usize, usize) -> bool| match rows {
+            Some(_) => vec![all_indices.clone()],
+            None => connected_components(&constraints, &activations, is_edge),
+        };
+        let components = connected_by(&|_, _| true);
+        let mut groups = connected_by(&|index, other| parameters[index].is_selector == parameters[other].is_selector);
+        groups.sort_by_key(|group| !parameters[group[0]].is_selector);
         let domains = parameters
             .iter()
             .zip(&constraints)
             .map(|(parameter, constraints)| domain(parameter, constraints))
             .collect();
         let names = parameters.iter().map(|parameter| parameter.name.as_str().into()).collect();
-        Ok(Self { domains, names, parameters, activations, constraints, constants, rows, components, all_indices })
+        Ok(Self {
+            domains,
+            names,
+            parameters,
+            activations,
+            constraints,
+            constants,
+            rows,
+            components,
+            groups,
+            all_indices,
+        })
     }
 }
 
@@ -140,12 +156,17 @@ fn domain(parameter: &Parameter, constraints: &[Constraint]) -> Vec<u16> {
     (0..parameter.values.len() as u16).filter(is_allowed).collect()
 }
 
-/// Partitions the parameters into the connected components of the graph whose edges are the conditions.
-fn connected_components(constraints: &[Vec<Constraint>], activations: &[Option<Expression>]) -> Vec<Vec<usize>> {
+/// Partitions the parameters into the connected components of the graph whose edges are the conditions, as far
+/// as `is_edge` accepts them.
+fn connected_components(
+    constraints: &[Vec<Constraint>],
+    activations: &[Option<Expression>],
+    is_edge: &dyn Fn(usize, usize) -> bool,
+) -> Vec<Vec<usize>> {
     let mut component_of: Vec<usize> = (0..constraints.len()).collect();
     for (index, (constraints, activation)) in constraints.iter().zip(activations).enumerate() {
         let conditions = constraints.iter().map(|constraint| &constraint.condition).chain(activation);
-        for &other in conditions.flat_map(Expression::parameters) {
+        for &other in conditions.flat_map(Expression::parameters).filter(|other| is_edge(index, **other)) {
             let from = component_of[index];
             let to = component_of[other];
             component_of.iter_mut().filter(|component| **component == from).for_each(|component| *component = to);

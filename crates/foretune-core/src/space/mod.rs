@@ -83,6 +83,8 @@ pub struct Space {
     domains: Vec<Vec<u16>>,
     /// The indices of the parameters in each component.
     components: Vec<Vec<usize>>,
+    /// The sets of parameters that are independent once the selectors have values. Those of the selectors come first.
+    groups: Vec<Vec<usize>>,
     /// The indices of all parameters, which a search over the whole space borrows.
     all_indices: Vec<usize>,
 }

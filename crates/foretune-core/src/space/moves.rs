@@ -50,14 +50,18 @@ impl Space {
     }
 
     /// Applies a move, and repairs the result by changing as few other parameters as it can. Parameters that become
-    /// active get random values. It returns `None` if it finds no valid configuration.
+    /// active get random values, or their defaults if a selector moved. It returns `None` if it finds no valid
+    /// configuration.
     pub fn apply_move(
         &self,
         origin: &Config,
         Move { parameter: moved, position: to }: Move,
         rng: &mut SeededRng,
     ) -> Option<Config> {
-        let component = self.components.iter().find(|component| component.contains(&moved))?;
+        let is_selector = self.parameters[moved].is_selector;
+        let component = if is_selector { &self.components } else { &self.groups }
+            .iter()
+            .find(|component| component.contains(&moved))?;
         let mut unrepaired = origin.0.clone();
         unrepaired[moved] = to;
         let needs_no_repair = component.iter().filter(|&&index| index >= moved).all(|&index| {
@@ -70,7 +74,7 @@ impl Space {
         let choices = |index| -> ValueOrder<'_> {
             if index == moved {
                 Box::new([to].into_iter())
-            } else if self.is_active(index, &origin.0) {
+            } else if is_selector || self.is_active(index, &origin.0) {
                 self.nearest_first(index, origin.0[index])
             } else {
                 self.shuffled(index, rng)

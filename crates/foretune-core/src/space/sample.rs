@@ -20,6 +20,9 @@ const INITIAL_STEPS: u64 = 500;
 
 impl Space {
     /// Draws a valid configuration uniformly, by rejection sampling. It returns `None` if they are too rare to hit.
+    ///
+    /// Where the space has [selectors](crate::Parameter::selector), their values are uniform instead, and the other
+    /// parameters are uniform given those.
     pub fn sample(&self, rng: &mut SeededRng) -> Option<Config> {
         if let Some(rows) = &self.rows {
             return rows.choose(rng).cloned();
@@ -31,17 +34,25 @@ impl Space {
             (usize::from(position) == self.parameters[index].default || self.is_active(index, &positions))
                 && self.is_consistent_at(index, &positions)
         };
-        let found =
-            self.components.iter().all(|component| (0..MAX_REJECTION_DRAWS).any(|_| component.iter().all(&mut draw)));
+        let mut draw_each = |sets: &[Vec<usize>]| {
+            sets.iter().all(|indices| (0..MAX_REJECTION_DRAWS).any(|_| indices.iter().all(&mut draw)))
+        };
+        let found = draw_each(&self.groups) || (self.has_selectors() && draw_each(&self.components));
         found.then_some(Config(positions))
     }
 
     /// Draws one parameter after another, with backtracking. A value that activates few parameters is then as likely as
     /// one that activates many. This also finds valid points where they are too rare for [`Self::sample`].
     pub fn sample_sequentially(&self, rng: &mut SeededRng) -> Option<Config> {
-        self.components
-            .iter()
-            .try_fold(Config(self.defaults()), |origin, component| self.sample_component(component, origin, rng))
+        let mut draw_each = |sets: &[Vec<usize>]| {
+            sets.iter().try_fold(Config(self.defaults()), |origin, indices| self.sample_component(indices, origin, rng))
+        };
+        draw_each(&self.groups).or_else(|| self.has_selectors().then(|| draw_each(&self.components))?)
+    }
+
+    /// With selectors, a group may have no valid values for those that were drawn. Whole components are drawn then.
+    fn has_selectors(&self) -> bool {
+        self.parameters[0].is_selector
     }
 
     pub(super) fn sample_component(

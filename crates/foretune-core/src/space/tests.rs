@@ -151,3 +151,28 @@ fn a_recorded_space_has_only_its_rows() {
     assert_eq!(space.find(&settings(&[("n", 1.into()), ("word", "b".into())])), None);
     assert_eq!(space.narrowed(&[], &["n == 4".to_owned()]).unwrap().count().valid, 2);
 }
+
+#[test]
+fn groups_behind_a_selector_are_drawn_one_at_a_time() {
+    // Each group has one valid point in a hundred, so all six together are too rare to hit.
+    let mut parameters = vec![Parameter::new("plan", "", ["short", "long"]).selector()];
+    let mut rules = Vec::new();
+    for group in 0..6 {
+        let names = ["left", "right"].map(|side| format!("{side}{group}"));
+        parameters.extend(names.iter().map(|name| Parameter::new(name, "", 1..=100).when(r#"plan == "long""#)));
+        rules.push(Rule::new(names.join(" == "), ""));
+    }
+    let space = Space::new(parameters, rules).unwrap();
+    let mut rng = SeededRng::seed_from_u64(0);
+    let draws = Vec::from_iter((0..40).map(|_| space.sample(&mut rng).unwrap()));
+    assert!((10..=30).contains(&draws.iter().filter(|config| space.settings(config).is("plan", "long")).count()));
+
+    let to_long = Move { parameter: 0, position: 1 };
+    let moved = space.apply_move(&space.starting_point().unwrap(), to_long, &mut rng).unwrap();
+    assert!(moved.positions()[1..].iter().all(|position| *position == 0));
+
+    let narrowed = space.narrowed(&[], &["left0 == 7".to_owned()]).unwrap();
+    for _ in 0..20 {
+        assert!(narrowed.settings(&narrowed.sample_sequentially(&mut rng).unwrap()).is("left0", 7));
+    }
+}

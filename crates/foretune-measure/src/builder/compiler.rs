@@ -95,13 +95,16 @@ impl Compiler {
         }
         command.arg(output).args(inputs);
         if let Some(BuildOptions { flags, include, .. }) = unit.recipe {
-            let (leading, trailing): (&[&str], &[&str]) = match self {
+            let leading: &[&str] = match self {
                 // A function that shares its name with one of the C library's must not resolve to that one.
-                Self::C(_) => (&["-fvisibility=hidden", "-Wl,--no-undefined"], &["-lm"]),
-                Self::Nvrtc { .. } => (&[unit.entry], &[]),
+                Self::C(_) => &["-fvisibility=hidden", "-Wl,--no-undefined"],
+                Self::Nvrtc { .. } => &[unit.entry],
             };
             let folders = include.iter().map(|folder| OsString::from_iter(["-I".as_ref(), folder.as_os_str()]));
-            command.args(leading).args(folders).args(flags).args(trailing);
+            command.args(leading).args(folders).args(flags);
+        }
+        if matches!(self, Self::C(_)) {
+            command.arg("-lm");
         }
         command
     }

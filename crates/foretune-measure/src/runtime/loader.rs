@@ -122,14 +122,18 @@ fn keep_openmp_loaded() {
     }
 }
 
-/// The capacity of [`RawPacked`], which must equal that of its C definition.
-const MAX_PACKED_ITEMS: usize = 96;
+/// The capacity of [`RawPacked`], which must be at least that of its C definition. Exports of earlier releases
+/// define a smaller one, and fill only the beginning.
+const MAX_PACKED_ITEMS: usize = 512;
+/// The room for a name that a `prepare` stage puts together, which must also equal that of the C definition.
+const NAME_BYTES: usize = 32;
 
 /// The layout of `ft_packed` in `kernels/formats/packed.c`.
 #[repr(C)]
 struct RawPacked {
     count: i64,
     items: [RawItem; MAX_PACKED_ITEMS],
+    names: [[c_char; NAME_BYTES]; MAX_PACKED_ITEMS],
 }
 
 #[repr(C)]
@@ -161,7 +165,8 @@ impl Packed {
     /// Runs a `prepare` stage, and returns its results with the milliseconds that it took.
     pub fn prepare(symbol: &Symbol, options: &[i64], bindings: &Bindings) -> Result<(Self, f64), Failure> {
         let empty = RawItem { name: std::ptr::null(), data: std::ptr::null_mut(), bytes: 0 };
-        let mut raw = RawPacked { count: 0, items: [empty; MAX_PACKED_ITEMS] };
+        let mut raw =
+            RawPacked { count: 0, items: [empty; MAX_PACKED_ITEMS], names: [[0; NAME_BYTES]; MAX_PACKED_ITEMS] };
         let trailing = [options.as_ptr().cast_mut().cast(), (&raw mut raw).cast()];
         let function = BoundFunction::new(symbol, bindings, &trailing, Residency::Permanent)?;
         let started = Instant::now();
@@ -170,7 +175,7 @@ impl Packed {
             .map_err(|failure| if failure.is_disturbance() { failure } else { Failure::refusal(&failure.message) })?;
         let prepare_ms = elapsed_ms(started);
         let take_ownership = |item: &RawItem| {
-            // SAFETY: `prepare` names each item with a string literal, in a library that stays loaded.
+            // SAFETY: `prepare` names each item with a string in `raw`, or in a library that stays loaded.
             let name = unsafe { CStr::from_ptr(item.name) }.to_string_lossy().into_owned();
             (name, Allocation { data: item.data, bytes: item.bytes as usize })
         };

@@ -18,7 +18,7 @@ pub use self::buffer::{Buffer, FINITE_POISON, POISON};
 pub use self::clock::{SLOW_CALL_MS, elapsed_ms};
 pub use self::host::HostRuntime;
 pub use self::loader::{BoundFunction, Packed, Residency};
-pub use self::operands::{Operands, Scalars};
+pub use self::operands::{Operands, Scalars, randomize};
 use crate::protocol::Runnable;
 
 /// A runtime that has its device open.
@@ -35,7 +35,7 @@ pub trait Runtime {
         None
     }
 
-    /// Copies an input to the device again, after it has changed on the host.
+    /// Copies an input, or an in-place operand's initial contents, to the device again after a change on the host.
     fn upload_again(&self, _name: &str, _operands: &Operands) -> Result<(), Failure> {
         Ok(())
     }

@@ -132,7 +132,7 @@ impl Scalars {
 }
 
 /// Fills an array with random elements. `from_uniform` maps a uniform draw from 0 to 1 to an element's value.
-fn randomize(bytes: &mut [u8], element: Element, seed: u64, from_uniform: impl Fn(f64) -> f64) {
+pub fn randomize(bytes: &mut [u8], element: Element, seed: u64, from_uniform: impl Fn(f64) -> f64) {
     let mut rng = SeededRng::seed_from_u64(seed);
     let mut draw = || from_uniform(rng.random());
     match element {

@@ -60,8 +60,11 @@ impl Session {
         let verifier: Box<dyn Verifier> = match &problem.check {
             Check::Generated { tolerance, exact, .. } => {
                 let reference = reference.ok_or_else(wrong_device).map_err(Reply::Failed)?;
-                let verifier = GeneratedVerifier::new(&mut harness, &reference, *tolerance, exact.as_deref());
-                Box::new(verifier.map_err(Reply::Failed)?)
+                let verifier =
+                    GeneratedVerifier::new(&mut harness, &problem.operands, &reference, *tolerance, exact.as_deref())
+                        .map_err(Reply::Failed)?;
+                verifier.ensure_informative().map_err(Reply::Unverifiable)?;
+                Box::new(verifier)
             }
             Check::HandWritten { reference: kind, outputs, random_inputs } => {
                 let named_outputs = harness.operands.outputs.iter().map(|output| &output.name).zip(&harness.outputs);

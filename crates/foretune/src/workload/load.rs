@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use foretune_compiler::Instance;
+use foretune_compiler::{Instance, Role};
 use foretune_core::{Hardware, InputInfo, Task, digest};
 use foretune_kernel::HandWrittenKernel;
 use foretune_measure::Device;
@@ -38,7 +38,7 @@ pub(crate) struct Resolved<'a> {
 
 struct Expression {
     named: NamedKernel,
-    /// The shapes of the dense operands that were given as inputs.
+    /// The shapes of the dense and `inout` operands that were given as inputs.
     dense_shapes: BTreeMap<String, Vec<usize>>,
 }
 
@@ -68,10 +68,12 @@ impl Request {
         NamedKernel { name, kernel, .. }: &NamedKernel,
     ) -> Result<BTreeMap<String, Vec<usize>>, Error> {
         let sparse = kernel.sparse_name();
+        let mut readable = kernel.declarations();
+        readable.retain(|operand| matches!(operand.role, Role::Sparse | Role::Dense | Role::InOut));
         let mut shapes = BTreeMap::new();
         for (operand, source) in self.inputs.iter().filter(|(operand, _)| Some(operand.as_str()) != sparse) {
-            if kernel.dense_names().all(|dense| dense != operand) {
-                let known = Vec::from_iter(sparse.into_iter().chain(kernel.dense_names())).join(", ");
+            if readable.iter().all(|declared| declared.name != *operand) {
+                let known = Vec::from_iter(readable.iter().map(|declared| declared.name.as_str())).join(", ");
                 return Err(Error::UnknownOperand { kernel: name.clone(), name: operand.clone(), known });
             }
             shapes.insert(operand.clone(), Source::parse(source)?.load()?.extents());

@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foretune_compiler::SearchTask;
+use foretune_compiler::{Declaration, Role, SearchTask};
 use foretune_core::{
     Config, Features, Featurizer, Gpu, Hardware, InputInfo, Job, Settings, Space, Stages, Task, Verification,
 };
@@ -65,9 +65,13 @@ impl Workload {
         Some(self.search_task()?.sparse()?.extents().to_vec())
     }
 
-    /// The name and the extents of each array that an expression's export takes in `run`, in that order.
-    pub fn array_shapes(&self) -> Option<Vec<(String, Vec<usize>)>> {
-        self.search_task().map(|search_task| search_task.instance().array_shapes(search_task.sparse()))
+    /// The declaration and the extents of each array that an expression's export takes in `run`, in that order.
+    pub fn arrays(&self) -> Option<Vec<(Declaration, Vec<usize>)>> {
+        let search_task = self.search_task()?;
+        let instance = search_task.instance();
+        let declarations = instance.kernel().declarations().into_iter().filter(|operand| operand.role != Role::Sparse);
+        let shapes = instance.array_shapes(search_task.sparse()).into_iter().map(|(_, _, shape)| shape);
+        Some(declarations.zip(shapes).collect())
     }
 
     /// What the user should know about how a kernel's file was read.

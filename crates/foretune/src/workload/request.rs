@@ -16,7 +16,7 @@ use crate::Error;
 pub struct Request {
     /// A built-in name, or the path of a `.ft` file, a `kernel.toml` or a T1 file.
     pub kernel: String,
-    /// A file or a generator, by operand. Of a dense operand only the shape is used.
+    /// A file or a generator, by operand. Of a dense or `inout` operand only the shape is used.
     pub inputs: BTreeMap<String, String>,
     /// The values of the kernel's sizes, by name.
     pub sizes: BTreeMap<String, u64>,

@@ -42,6 +42,7 @@ struct Shared {
 
 /// An operand that the kernel overwrites, and that is restored before each timed call.
 struct InPlaceOperand {
+    name: String,
     initial_contents: DeviceMemory,
     address: u64,
 }
@@ -58,7 +59,8 @@ impl CudaRuntime {
         for name in operands.in_place() {
             if let Some(index) = operands.output_position(name) {
                 let initial_contents = stream.upload(operands.input(name)?)?;
-                in_place_operands.push(InPlaceOperand { initial_contents, address: outputs[index].address() });
+                let address = outputs[index].address();
+                in_place_operands.push(InPlaceOperand { name: name.clone(), initial_contents, address });
             }
         }
         let eviction_buffer = eviction_bytes.map(DeviceMemory::new).transpose()?;
@@ -177,6 +179,9 @@ impl Runtime for CudaRuntime {
     }
 
     fn upload_again(&self, name: &str, operands: &Operands) -> Result<(), Failure> {
+        if let Some(operand) = self.shared.in_place_operands.iter().find(|operand| operand.name == name) {
+            return self.shared.stream.write(operand.initial_contents.address, operands.input(name)?);
+        }
         let inputs = self.shared.inputs.borrow();
         inputs.get(name).map_or(Ok(()), |input| input.reset(&self.shared.stream, POISON, Some(operands.input(name)?)))
     }

@@ -39,6 +39,7 @@ struct Shared {
 
 /// An operand that a kernel both reads and writes, and that is restored before each timed call.
 struct InPlaceOperand {
+    name: String,
     initial: wgpu::Buffer,
     output: wgpu::Buffer,
 }
@@ -76,7 +77,7 @@ impl WgpuRuntime {
             for name in operands.in_place() {
                 let Some(position) = operands.output_position(name) else { continue };
                 let initial = context.upload(operands.input(name)?, OPERAND_USAGE);
-                in_place.push(InPlaceOperand { initial, output: outputs[position].clone() });
+                in_place.push(InPlaceOperand { name: name.clone(), initial, output: outputs[position].clone() });
             }
             Ok((outputs, in_place, evicted_bytes.map(|bytes| context.buffer(bytes, OPERAND_USAGE))))
         })?;
@@ -208,7 +209,8 @@ impl Runtime for WgpuRuntime {
     }
 
     fn upload_again(&self, name: &str, operands: &Operands) -> Result<(), Failure> {
-        if let Some(buffer) = self.inputs.borrow().get(name) {
+        let in_place = self.shared.in_place.iter().find(|operand| operand.name == name);
+        if let Some(buffer) = self.inputs.borrow().get(name).or(in_place.map(|operand| &operand.initial)) {
             self.shared.context.queue.write_buffer(buffer, 0, operands.input(name)?);
         }
         Ok(())
@@ -264,7 +266,7 @@ impl Executable for WgpuExecutable {
         let calls =
             if is_single_call { 1 } else { ((span_ms / self.call_ms.get()) as usize).clamp(1, MAX_CALLS_PER_PASS) };
         let before = |encoder: &mut wgpu::CommandEncoder| {
-            for InPlaceOperand { initial, output } in in_place {
+            for InPlaceOperand { initial, output, .. } in in_place {
                 encoder.copy_buffer_to_buffer(initial, 0, output, 0, output.size());
             }
             if let Some(buffer) = eviction_buffer {

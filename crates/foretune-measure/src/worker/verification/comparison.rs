@@ -21,6 +21,18 @@ pub(super) struct Bound {
     pub tolerance: f64,
 }
 
+impl Bound {
+    /// An infinite tolerance admits anything. Otherwise an expected NaN or infinity must be matched, and NaN, which an
+    /// unwritten element holds, is close to no number.
+    fn admits(self, found: f64) -> bool {
+        let Self { expected, tolerance } = self;
+        (found - expected).abs() <= tolerance
+            || tolerance == f64::INFINITY
+            || found == expected
+            || (found.is_nan() && expected.is_nan())
+    }
+}
+
 /// The elements of an output that are wrong.
 #[derive(Debug, PartialEq)]
 struct Mismatches {
@@ -39,8 +51,9 @@ pub(super) struct ReferenceOutput<'a> {
 
 /// The expected contents of one output, with the tolerance that applies to them.
 pub(super) enum Expected {
-    /// Each element has a separate tolerance. NaN, which an unwritten element holds, is within none.
-    PerElement { values: Vec<f64>, tolerances: Vec<f64> },
+    /// Each element has a separate tolerance, which [`Bound::admits`] applies. Messages give the `name`, which the only
+    /// output of a program does not need.
+    PerElement { name: Option<String>, values: Vec<f64>, tolerances: Vec<f64> },
     /// The elements have the output's type, and share one tolerance. A non-finite element must be matched exactly.
     Uniform { bytes: Vec<u8>, relative: f64, absolute: f64 },
     /// The elements have the output's type, and their absolute errors may add up to `total`.
@@ -70,7 +83,9 @@ impl Expected {
     pub fn bound(&self, element: Element, index: usize) -> Bound {
         let read = |bytes: &[u8]| element.read(&bytes[index * element.bytes()..][..element.bytes()]);
         match self {
-            Self::PerElement { values, tolerances } => Bound { expected: values[index], tolerance: tolerances[index] },
+            Self::PerElement { values, tolerances, .. } => {
+                Bound { expected: values[index], tolerance: tolerances[index] }
+            }
             Self::Uniform { bytes, relative, absolute } => {
                 let expected = read(bytes);
                 Bound { expected, tolerance: absolute + relative * expected.abs() }
@@ -87,15 +102,15 @@ impl Expected {
             distance(element, &found[index * width..][..width], &expected[index * width..][..width])
         };
         let mismatches = match self {
-            Self::PerElement { values, tolerances } if element == Element::F32 => {
-                let found: &[f32] = bytemuck::cast_slice(found);
-                find_mismatches(found.len(), threads, |index| {
-                    (f64::from(found[index]) - values[index]).abs() <= tolerances[index]
-                })
-            }
-            Self::PerElement { values, tolerances } => {
-                let found: &[f64] = bytemuck::cast_slice(found);
-                find_mismatches(found.len(), threads, |index| (found[index] - values[index]).abs() <= tolerances[index])
+            Self::PerElement { values, tolerances, .. } => {
+                let bound = |index: usize| Bound { expected: values[index], tolerance: tolerances[index] };
+                if element == Element::F32 {
+                    let found: &[f32] = bytemuck::cast_slice(found);
+                    find_mismatches(found.len(), threads, |index| bound(index).admits(found[index].into()))
+                } else {
+                    let found: &[f64] = bytemuck::cast_slice(found);
+                    find_mismatches(found.len(), threads, |index| bound(index).admits(found[index]))
+                }
             }
             Self::Uniform { bytes, .. } | Self::TotalError { bytes, .. } if bytes == found => None,
             Self::Uniform { bytes, .. } => find_mismatches(output.length, threads, |index| {
@@ -121,9 +136,13 @@ impl Expected {
         let width = element.bytes();
         let read = |bytes: &[u8], index: usize| element.read(&bytes[index * width..][..width]);
         let Bound { expected, tolerance } = self.bound(element, first);
-        // Generated code has a single output, which needs no name.
-        let name =
-            if matches!(self, Self::PerElement { .. }) { String::new() } else { format!(" in `{}`", output.name) };
+        let name = match self {
+            Self::PerElement { name, .. } => name.as_ref(),
+            Self::Uniform { .. } | Self::TotalError { .. } => Some(&output.name),
+        };
+        let name = name.map_or(String::new(), |name| format!(" in `{name}`"));
+        let wanted =
+            if expected.is_finite() { format!("within {tolerance:.1e} of {expected:e}") } else { expected.to_string() };
         let value = read(found, first);
         let is_unwritten = is_filled_with(&found[first * width..][..width], POISON) && value.is_nan();
         let state = if is_unwritten { "was not written".to_owned() } else { format!("is {value:e}") };
@@ -138,7 +157,7 @@ impl Expected {
             _ => "",
         };
         FailureKind::WrongResult.because(format!(
-            "{count} of {length} outputs{name} are wrong; element {first} {state}, and should be within {tolerance:.1e} of {expected:e}{hint}"
+            "{count} of {length} outputs{name} are wrong; element {first} {state}, and should be {wanted}{hint}"
         ))
     }
 }
@@ -220,6 +239,19 @@ mod tests {
             find_mismatches(length, 16, |index| index != length - 1),
             Some(Mismatches { count: 1, first: length - 1 })
         );
+    }
+
+    #[test]
+    fn nan_and_infinity_must_be_matched_unless_the_tolerance_is_infinite() {
+        let values = [1.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+        for (row, expected) in values.into_iter().enumerate() {
+            for (column, found) in values.into_iter().enumerate() {
+                for tolerance in [0.0, 1e30, f64::NAN] {
+                    assert_eq!(Bound { expected, tolerance }.admits(found), row == column, "{found} for {expected}");
+                }
+                assert!(Bound { expected, tolerance: f64::INFINITY }.admits(found));
+            }
+        }
     }
 
     fn agree<T: bytemuck::Pod>(element: Element, relative: f64, expected: [T; 3], found: [T; 3]) -> bool {

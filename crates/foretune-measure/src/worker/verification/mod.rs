@@ -2,6 +2,7 @@
 //!
 //! `generated` verifies the code of an expression, whose arithmetic is known. `handwritten` verifies a hand-written
 //! kernel, which is a black box. Both use `comparison` to compare an output with its expected values.
+//! `informative` chooses operands on which generated code gives results that can be compared.
 //!
 //! No fixed tolerance suits a long floating-point sum: rounding may exceed it, and a missing term may stay within it.
 //! So `sums` runs a hand-written kernel on modified inputs, through a `probe`. `rounding` estimates the rounding error
@@ -11,6 +12,7 @@ mod comparison;
 mod extremes;
 mod generated;
 mod handwritten;
+mod informative;
 mod lost_terms;
 mod probe;
 mod rounding;

@@ -1,0 +1,138 @@
+//! What a layout makes of a pattern. It costs a pass over the matrix, so it is kept.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use foretune_tensor::Pattern;
+use rustc_hash::FxHashMap;
+
+use super::reuse::{Reuse, neighbours_first};
+use crate::format::{Format, Layout, Steps, Tally, most_cells};
+use crate::schedule::{Sections, Split};
+use crate::target::cpu::LINE_BYTES;
+
+/// A layout whose steps were only sampled must stay this far under the packer's limit.
+const SAMPLING_MARGIN: f64 = 0.85;
+/// As in the packer: writing a row's result costs about as much as two cells.
+const ROW_COST: f64 = 2.0;
+/// Reordering more entries than this only to count their misses would take seconds.
+const MAX_REORDERED_ENTRIES: usize = 8_000_000;
+/// An entry of the remainder costs this many steps.
+const REMAINDER_COST: f64 = 0.4;
+/// Under dynamic scheduling, the last thread finishes this share of a part later than the mean.
+const LAST_PART_SHARE: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Profile {
+    /// The packer will take it.
+    pub fits: bool,
+    pub groups: f64,
+    pub steps: f64,
+    pub cells: f64,
+    /// The entries that go to the remainder.
+    pub left_out: f64,
+    /// At `n`, the steps that are left over when the groups are walked 2^n at a time.
+    pub leftover_steps: [f64; 7],
+    /// Groups whose length differs from that of the one before: branches that are hard to predict.
+    pub length_changes: f64,
+    /// The busiest thread's work over the mean, with the rows split evenly and with the work split evenly.
+    imbalance_by_rows: f64,
+    imbalance_by_work: f64,
+    /// The heaviest group's share of the work.
+    heaviest: f64,
+}
+
+impl Profile {
+    /// The busiest thread's work over the mean.
+    pub fn imbalance(&self, sections: &Sections, threads: f64) -> f64 {
+        match sections.split {
+            Split::None => 1.0,
+            Split::Rows => self.imbalance_by_rows,
+            Split::Nonzeros | Split::RowBlocks => self.imbalance_by_work,
+            Split::Dynamic => (self.heaviest * threads).max(1.0 + LAST_PART_SHARE / sections.chunks as f64),
+        }
+    }
+}
+
+pub(crate) struct SectionProfiles {
+    /// The matrix as it is walked.
+    pattern: Arc<Pattern>,
+    threads: usize,
+    known: RefCell<FxHashMap<(&'static str, Layout), Profile>>,
+    /// Whether the rows are reordered, and the log2 of the columns that count as one.
+    reuses: RefCell<FxHashMap<(bool, u32), Reuse>>,
+}
+
+impl SectionProfiles {
+    pub fn new(pattern: Arc<Pattern>, threads: usize) -> Self {
+        Self { pattern, threads, known: RefCell::default(), reuses: RefCell::default() }
+    }
+
+    pub fn pattern(&self) -> &Pattern {
+        &self.pattern
+    }
+
+    pub fn of(&self, format: &dyn Format, layout: Layout) -> Profile {
+        *self.known.borrow_mut().entry((format.name(), layout)).or_insert_with(|| self.compute(format, layout))
+    }
+
+    /// The share of the entries that do not find their column in a cache, where a column takes so many bytes.
+    pub(super) fn misses(&self, is_reordered: bool, column_bytes: usize, cache_bytes: usize) -> f64 {
+        let pattern = &*self.pattern;
+        let shift = (LINE_BYTES / column_bytes).max(1).ilog2();
+        let is_reordered = is_reordered && pattern.nonzeros() <= MAX_REORDERED_ENTRIES;
+        let mut reuses = self.reuses.borrow_mut();
+        let reuse = reuses.entry((is_reordered, shift)).or_insert_with(|| match is_reordered {
+            true => Reuse::of(pattern, neighbours_first(pattern).into_iter(), shift),
+            false => Reuse::of(pattern, 0..pattern.rows(), shift),
+        });
+        reuse.misses(cache_bytes as f64 / (column_bytes << shift) as f64)
+    }
+
+    fn compute(&self, format: &dyn Format, layout: Layout) -> Profile {
+        let Steps { per_group, exact } = format.steps(layout, &self.pattern);
+        let sum_of = |count: &dyn Fn(u32) -> u32| {
+            per_group.iter().map(|tally| u64::from(count(tally.steps))).sum::<u64>() as f64
+        };
+        let groups = per_group.len() as f64;
+        let steps = sum_of(&|steps| steps);
+        let threads = self.threads as f64;
+        let work_of = |tally: &Tally| {
+            f64::from(tally.steps) * layout.width as f64 + f64::from(tally.left_out) * REMAINDER_COST + ROW_COST
+        };
+        let total_work = per_group.iter().map(work_of).sum::<f64>().max(1.0);
+        let cells = if format.has_fill() {
+            steps * (layout.height * layout.width) as f64
+        } else {
+            self.pattern.nonzeros() as f64
+        };
+
+        let mut by_rows = vec![0.0; self.threads];
+        let mut by_work = vec![0.0; self.threads];
+        let mut before = 0.0;
+        let mut heaviest = 0.0f64;
+        for (group, tally) in per_group.iter().enumerate() {
+            // A group goes to the thread whose share its middle lies in.
+            let work = work_of(tally) / total_work;
+            let thread = |middle: f64| ((middle * threads) as usize).min(self.threads - 1);
+            by_rows[thread((group as f64 + 0.5) / groups)] += work;
+            by_work[thread(before + work / 2.0)] += work;
+            before += work;
+            heaviest = heaviest.max(work);
+        }
+        let imbalance = |shares: Vec<f64>| shares.into_iter().fold(1.0, |most: f64, share| most.max(share * threads));
+        let most_cells = most_cells(self.pattern.nonzeros()) as f64 * if exact { 1.0 } else { SAMPLING_MARGIN };
+        Profile {
+            fits: cells <= most_cells,
+            cells,
+            left_out: per_group.iter().map(|tally| f64::from(tally.left_out)).sum(),
+            groups,
+            steps,
+            leftover_steps: std::array::from_fn(|power| sum_of(&|steps| steps & ((1 << power) - 1))),
+            length_changes: per_group.windows(2).filter(|pair| pair[0].steps != pair[1].steps).count() as f64,
+            imbalance_by_rows: imbalance(by_rows),
+            imbalance_by_work: imbalance(by_work),
+            heaviest,
+        }
+    }
+}

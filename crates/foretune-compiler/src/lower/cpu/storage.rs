@@ -1,0 +1,178 @@
+//! One section of a packed matrix as the loops see it. The buffers' names are those of `kernels/formats/section.c`.
+
+use crate::compute::Nest;
+use crate::format::Columns;
+use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt, Type};
+use crate::lower::address::lowered;
+use crate::lower::{Bindings, Range};
+use crate::schedule::Sections;
+
+pub(super) struct StoredSection {
+    pub sections: Sections,
+    /// The nest's indices over the rows and the columns of the matrix as it is stored.
+    pub row_index: usize,
+    pub column_index: usize,
+    cell_index: usize,
+    position_index: Option<usize>,
+    rows: Expr,
+    /// The lines that have cells in each of a group's runs.
+    runs: Vec<Vec<usize>>,
+    part_ptr: Buffer,
+    step_ptr: Buffer,
+    cell_ptr: Buffer,
+    index: Buffer,
+    pick: Buffer,
+    base: Buffer,
+    pub value: Buffer,
+    present: Buffer,
+    row_of: Buffer,
+    /// It is `None` where each entry's cell is its position.
+    position: Option<Buffer>,
+}
+
+/// A cell of a group. Inside an unrolled loop its place within its step is a constant.
+#[derive(Clone)]
+pub(super) struct Cell<Coordinate = usize> {
+    /// Its place among the section's values.
+    pub number: Expr,
+    pub step: Expr,
+    pub down: Coordinate,
+    pub across: Coordinate,
+}
+
+/// Gives the body of an inner loop over these cells. It may declare variables before the loop.
+pub(super) type Turn<'a> = &'a mut dyn FnMut(&mut Program, &mut Vec<Stmt>, &[Cell]) -> Vec<Stmt>;
+
+impl StoredSection {
+    pub fn new(program: &mut Program, nest: &Nest, prefix: &str, sections: Sections, keeps_entry_order: bool) -> Self {
+        let sparse = nest.sparse.as_ref().expect("only a sparse nest has sections");
+        let [row_index, column_index] = match nest.as_row_reduction() {
+            Some(roles) => [roles.row, roles.column],
+            None => [sparse.modes[0], sparse.modes[1]],
+        };
+        let rows = lowered(program, &nest.indices[row_index].extent);
+        let mut input = |name, element| program.buffer(&format!("{prefix}{name}"), ArgumentKind::Input(element));
+        Self {
+            sections,
+            row_index,
+            column_index,
+            cell_index: sparse.cell,
+            position_index: sparse.position,
+            rows,
+            runs: sections.format.runs(sections.layout),
+            part_ptr: input("part_ptr", Element::I32),
+            step_ptr: input("step_ptr", Element::I32),
+            cell_ptr: input("cell_ptr", Element::I32),
+            index: input("index", if sections.index_bits == 16 { Element::U16 } else { Element::I32 }),
+            pick: input("pick", Element::U8),
+            base: input("base", Element::I32),
+            value: input("value", Element::Real),
+            present: input("present", Element::U8),
+            row_of: input("row_of", Element::I32),
+            position: (!keeps_entry_order).then(|| input("position", Element::I32)),
+        }
+    }
+
+    /// Loops over the groups of one panel of one part. `slab` counts the panels of all parts.
+    pub fn over_groups(
+        &self,
+        program: &mut Program,
+        slab: &Expr,
+        body: impl FnOnce(&mut Program, Expr) -> Vec<Stmt>,
+    ) -> Vec<Stmt> {
+        let mut statements = Vec::new();
+        let groups = [0, 1].map(|edge| program.named(&mut statements, "edge", self.part_ptr.at(slab.clone() + edge)));
+        statements.push(program.repeat("group", groups, 1, body));
+        statements
+    }
+
+    /// Loops over a group's steps. Each run has one loop for each of the numbers of steps in `turns`, which fall to 1.
+    pub fn over_steps(&self, program: &mut Program, group: &Expr, turns: &[usize], turn: Turn<'_>) -> Vec<Stmt> {
+        let (mut block, width, unlooped) = (Vec::new(), self.sections.layout.width, self.sections.unlooped);
+        let step = program.define(&mut block, "step", Type::Index, self.steps(group, 0)[0].clone());
+        // Steps of different runs have different numbers of cells, so those are counted separately.
+        let cell = (self.runs.len() > 1)
+            .then(|| program.define(&mut block, "cell", Type::Index, self.cell_ptr.at(group.clone())));
+        for (run, downs) in self.runs.iter().enumerate() {
+            let end = program.named(&mut block, "end", self.steps(group, run)[1].clone());
+            let has_steps = |steps: usize| (Expr::from(step) + (steps - 1)).less(end.clone());
+            let mut body = |steps: usize| {
+                let first_cell = cell.map_or_else(|| self.cell(step.into(), 0.into(), 0.into()).number, Expr::from);
+                let cells = Vec::from_iter((0..steps * downs.len() * width).map(|number| Cell {
+                    number: first_cell.clone() + number,
+                    step: Expr::from(step) + number / (downs.len() * width),
+                    down: downs[number / width % downs.len()],
+                    across: number % width,
+                }));
+                let mut body = turn(program, &mut block, &cells);
+                body.push(Stmt::Accumulate(step, steps.into()));
+                body.extend(cell.map(|cell| Stmt::Accumulate(cell, cells.len().into())));
+                body
+            };
+            let mut code = Vec::from_iter(
+                turns.iter().map(|&steps| Stmt::While { condition: has_steps(steps), body: body(steps) }),
+            );
+            if unlooped > 0 {
+                let otherwise = (1..=unlooped).fold(Vec::new(), |otherwise, steps| {
+                    vec![Stmt::If { condition: has_steps(steps), then: body(steps), otherwise }]
+                });
+                code = vec![Stmt::If { condition: has_steps(unlooped + 1), then: code, otherwise }];
+            }
+            block.extend(code);
+        }
+        block
+    }
+
+    pub fn steps(&self, group: &Expr, run: usize) -> Range {
+        [0, 1].map(|edge| self.step_ptr.at(group.clone() * self.runs.len() + (run + edge)))
+    }
+
+    /// A cell of a format whose groups have one run.
+    pub fn cell(&self, step: Expr, down: Expr, across: Expr) -> Cell<Expr> {
+        let layout = self.sections.layout;
+        let number = step.clone() * (layout.height * layout.width) + down.clone() * layout.width + across.clone();
+        Cell { number, step, down, across }
+    }
+
+    /// The condition under which a cell holds an entry, unless every cell does.
+    pub fn holds_entry(&self, cell: &Expr) -> Option<Expr> {
+        self.sections.format.has_fill().then(|| Expr::Int(0).less(self.present.at(cell.clone())))
+    }
+
+    /// The values of the nest's sparse indices at a cell. They are safe to read at, even where the cell is fill.
+    pub fn bindings<Coordinate: Into<Expr> + Clone>(&self, group: &Expr, cell: &Cell<Coordinate>) -> Bindings {
+        let Sections { format, layout, delta, .. } = self.sections;
+        let (down, across): (Expr, Expr) = (cell.down.clone().into(), cell.across.clone().into());
+        let mut row = self.row(group, down.clone());
+        if down != Expr::Int(0) && !self.sections.has_row_of() {
+            row = row.min(self.rows.clone() - 1);
+        }
+        let columns = Columns { index: self.index, pick: self.pick, base: delta.then(|| self.base.at(group.clone())) };
+        let column = format.column(layout, &columns, cell.step.clone(), down, across);
+        let position = self.position.map_or(cell.number.clone(), |position| position.at(cell.number.clone()));
+        let mut bindings =
+            vec![(self.row_index, row), (self.column_index, column), (self.cell_index, cell.number.clone())];
+        bindings.extend(self.position_index.map(|index| (index, position)));
+        bindings
+    }
+
+    /// The rows from a group's first to the matrix's last, since the last group may have fewer than its height.
+    ///
+    /// It is `None` where each line names its row. An empty line then names that of a later line in its group.
+    pub fn rows_from(&self, group: &Expr) -> Option<Expr> {
+        (!self.sections.has_row_of()).then(|| self.rows.clone() - group.clone() * self.sections.layout.height)
+    }
+
+    /// The row of a line, which must exist.
+    pub fn row(&self, group: &Expr, down: Expr) -> Expr {
+        let line = group.clone() * self.sections.layout.height + down;
+        if self.sections.has_row_of() { self.row_of.at(line) } else { line }
+    }
+}
+
+impl Cell {
+    /// The cell that has the same place in a later step.
+    pub fn ahead(&self, steps: usize) -> Self {
+        Self { step: self.step.clone() + steps, ..self.clone() }
+    }
+}

@@ -1,0 +1,366 @@
+//! The launch of any nest as a grid: blocks take tiles of its outputs.
+//!
+//! No thread leaves early, and every loop around a barrier runs equally often for the whole block. A thread whose outputs
+//! do not exist reads zeros, or the last slice, and writes nothing.
+
+use super::THREAD;
+use super::loads::{self, Place};
+use super::reduce::Lanes;
+use super::staging::Stage;
+use crate::compute::{IndexKind, Nest, Read, Reducer, Scalar};
+use crate::instance::ENTRIES;
+use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Type, Var};
+use crate::lower::address::lowered;
+use crate::lower::emit::{Block, Value};
+use crate::lower::guard::Guard;
+use crate::lower::loops::over_indices;
+use crate::lower::walk::{StoredWalk, loaded};
+use crate::lower::{Bindings, Point, moved};
+use crate::schedule::{Axis, GridSchedule};
+
+type Turn<'e> = &'e mut dyn FnMut(&mut Program, &[Expr]) -> Vec<Stmt>;
+
+/// One thread. Its points count from the block's origin.
+#[derive(Clone)]
+struct Thread<'a> {
+    nest: &'a Nest,
+    schedule: &'a GridSchedule,
+    stages: Vec<Stage>,
+    /// For each index, where the block starts, and how far beyond the extent the last block reaches.
+    origin: Vec<Expr>,
+    overhang: Vec<usize>,
+    /// Its outputs, each with the condition that its slice exists.
+    outputs: Vec<(Point, Guard)>,
+    sums: Vec<Var>,
+    lane: Expr,
+    piece: Expr,
+}
+
+pub(super) fn launch(
+    program: &mut Program,
+    nest: &Nest,
+    schedule: &GridSchedule,
+    walk: Option<&StoredWalk<'_>>,
+) -> Launch {
+    let (part, mut block, count) = (program.var("block", Type::Index), Vec::new(), nest.indices.len());
+    let position = |axis| {
+        let [threads, apart] = schedule.spread(axis);
+        if threads > 1 && threads * apart == schedule.block_threads() {
+            THREAD / apart
+        } else {
+            THREAD / apart % threads
+        }
+    };
+    // Neighbouring blocks differ in the output's last index.
+    let (mut parts, mut left) = (Expr::Int(1), Expr::from(part));
+    let mut next_axis = |blocks: Expr| {
+        let own = left.clone() % blocks.clone();
+        (left, parts) = (left.clone() / blocks.clone(), parts.clone() * blocks);
+        own
+    };
+    let mut origin = vec![Expr::Int(0); count];
+    let mut overhang = vec![0; count];
+    let mut points = vec![vec![Expr::Int(0); count]];
+    for index in nest.dense(IndexKind::Output).into_iter().rev() {
+        let (span, extent) = (schedule.span(nest, index), lowered(program, &nest.indices[index].extent));
+        origin[index] = program.named(&mut block, "origin", next_axis(extent.div_ceil(span)) * span);
+        overhang[index] =
+            nest.indices[index].constant().map_or(span - 1, |extent| extent.next_multiple_of(span) - extent);
+        let first = program.named(&mut block, "own", position(Axis::Output(index)) * schedule.runs[index]);
+        let along =
+            |distance| Vec::from_iter(points.iter().map(|point| moved(point, &[(index, first.clone() + distance)])));
+        points = schedule.distances(index).flat_map(along).collect();
+    }
+    let mut heads = vec![(Vec::new(), Guard::default(), Expr::Int(0))];
+    if let Some(stored) = walk.filter(|stored| nest.has_sparse_output() || stored.walk.slice_modes > 0) {
+        let slices = if nest.has_sparse_output() { program.scalar(ENTRIES) } else { stored.scalar(program, "slices") };
+        let (threads, tile) = (schedule.spread(Axis::Slices)[0], schedule.slice_tile);
+        let first = next_axis(slices.clone().div_ceil(threads * tile)) * (threads * tile) + position(Axis::Slices);
+        let first = program.named(&mut block, "first", first);
+        let head = |copy: usize| {
+            let (own, mut exists) = (first.clone() + copy * threads, Guard::default());
+            exists.less(own.clone(), slices.clone());
+            let slice = program.named(&mut block, "slice", own.min(slices.clone() - 1));
+            let fixed = match nest.has_sparse_output() {
+                true => stored.entry(program, nest, &slice),
+                false => stored.coordinates(program, nest, 0..stored.walk.slice_modes, &slice),
+            };
+            (loaded(program, &mut block, fixed), exists, slice)
+        };
+        heads = (0..tile).map(head).collect();
+    }
+    let piece = program.named(&mut block, "piece", next_axis(schedule.pieces.into()));
+    if let Some(index) = nest.piece {
+        origin[index] = piece.clone();
+    }
+    let outputs = Vec::from_iter(
+        heads.iter().flat_map(|(fixed, exists, _)| points.iter().map(|point| (moved(point, fixed), exists.clone()))),
+    );
+    let sums =
+        outputs.iter().filter(|_| nest.body.is_some()).map(|_| nest.reducer.start(program, &mut block, 1)).collect();
+    let lane = program.named(&mut block, "lane", position(Axis::Lanes));
+    let thread = Thread { nest, schedule, stages: schedule.stages(nest), origin, overhang, outputs, sums, lane, piece };
+
+    block.extend(match (schedule.shared_sum, walk) {
+        (Some(index), _) => thread.dense_sum(program, index),
+        (None, Some(stored)) if nest.sums_entries() => thread.walk(program, stored, &heads[0].2),
+        (None, _) => [thread.stage(program), thread.add(program, &[Vec::new()])].concat(),
+    });
+    let [count, apart] = schedule.spread(Axis::Lanes);
+    let lanes = Lanes {
+        own: thread.lane.clone(),
+        count: count.into(),
+        max_count: count,
+        apart,
+        shuffled: schedule.shuffled_lanes(),
+        block_threads: schedule.block_threads(),
+    };
+    block.extend(lanes.reduce(program, nest.reducer, &thread.sums));
+    block.extend(lanes.in_first(thread.finish(program)));
+    Launch {
+        part,
+        parts,
+        distribution: Distribution::Grid {
+            threads: schedule.block_threads(),
+            tiles: 1,
+            interleaves: schedule.interleaves(),
+        },
+        body: block,
+    }
+}
+
+impl Thread<'_> {
+    fn place(&self, program: &mut Program, read: &Read, point: &Point) -> Place {
+        let (GridSchedule { vector, runs, .. }, last) = (self.schedule, read.subscripts.last());
+        let moves_aligned = last.is_some_and(|own| {
+            own.offset.number().is_some()
+                && own.modulus.is_none()
+                && own
+                    .steps
+                    .iter()
+                    .all(|(index, step)| (step * runs.get(*index).map_or(1, |run| *run as i64)) % *vector as i64 == 0)
+        });
+        if let Some(stage) = self.stages.iter().find(|stage| stage.read.buffer == read.buffer) {
+            return stage.place(program, read, point, moves_aligned && stage.has_aligned_rows(*vector));
+        }
+        let point = Vec::from_iter(self.origin.iter().zip(point).map(|(origin, own)| origin.clone() + own.clone()));
+        let (subscripts, mut guard) = (read.at(program, &point), Guard::default());
+        for (own, value) in read.subscripts.iter().zip(&subscripts) {
+            own.require(program, &mut guard, value, own.leaves(self.nest, &self.overhang));
+        }
+        let is_aligned =
+            moves_aligned && last.and_then(|own| own.size.number()).is_some_and(|size| size % *vector as i64 == 0);
+        let (buffer, offset) = read.address(program, &subscripts);
+        Place { buffer, offset, subscripts, guard, is_aligned }
+    }
+
+    /// The value of each tree at each point. All the loads are issued before the first is used.
+    fn evaluate(
+        &self,
+        program: &mut Program,
+        block: &mut Block,
+        trees: &[Scalar],
+        points: &[Point],
+        totals: &[Var],
+    ) -> Vec<Vec<Value>> {
+        let reads = Vec::from_iter(trees.iter().flat_map(Scalar::reads));
+        let all_reads = points.iter().flat_map(|point| reads.iter().map(move |read| (read, point)));
+        let places = Vec::from_iter(all_reads.map(|(read, point)| self.place(program, read, point)));
+        let loads = loads::load(program, &mut block.statements, &places, self.schedule.vector);
+        let at_point = |number: usize| {
+            let total = totals.get(number).map(|total| Value::scalar((*total).into()));
+            let mut load = |_: &mut Program, _: &mut Block, read: &Read| {
+                let position = reads.iter().position(|known| *known == read).expect("every read was loaded");
+                Value::scalar(loads[number * reads.len() + position].clone())
+            };
+            trees.iter().map(|tree| block.evaluate(program, tree, total.as_ref(), &mut load)).collect()
+        };
+        (0..points.len()).map(at_point).collect()
+    }
+
+    /// Reduces the terms with these values of the shared indices, for all values of the other dense reduced ones.
+    fn add(&self, program: &mut Program, shared: &[Bindings]) -> Vec<Stmt> {
+        let nest = self.nest;
+        let Some(body) = &nest.body else { return Vec::new() };
+        let trees = if nest.reducer == Reducer::Sum { body.terms() } else { std::slice::from_ref(body) };
+        let others = Vec::from_iter(
+            nest.dense(IndexKind::Reduced).into_iter().filter(|index| self.schedule.shared_sum != Some(*index)),
+        );
+        over_indices(program, nest, &others, &[], &mut |program, others| {
+            let bindings = shared.iter().map(|shared| [&shared[..], &others].concat());
+            let points = Vec::from_iter(
+                bindings.flat_map(|bindings| self.outputs.iter().map(move |(point, _)| moved(point, &bindings))),
+            );
+            let mut block = Block::default();
+            for (terms, sum) in
+                self.evaluate(program, &mut block, trees, &points, &[]).into_iter().zip(self.sums.iter().cycle())
+            {
+                terms.into_iter().for_each(|term| nest.reducer.accumulate(program, &mut block, *sum, term));
+            }
+            block.statements
+        })
+    }
+
+    /// This block's piece of a range. Every piece starts a multiple of `unit` into it.
+    fn own_piece(
+        &self,
+        program: &mut Program,
+        block: &mut Vec<Stmt>,
+        [start, end]: [Expr; 2],
+        unit: usize,
+    ) -> [Expr; 2] {
+        if self.schedule.pieces == 1 {
+            return [start, end];
+        }
+        let length =
+            program.named(block, "length", (end.clone() - start.clone()).div_ceil(unit * self.schedule.pieces) * unit);
+        let first = program.named(block, "from", start + self.piece.clone() * length.clone());
+        [first.clone(), program.named(block, "to", (first + length).min(end))]
+    }
+
+    /// A lane's turns over a range whose length is a multiple of `run`. It takes `copies` runs at a time while it can.
+    fn sweep(
+        &self,
+        program: &mut Program,
+        [start, end]: [Expr; 2],
+        [lanes, run, copies]: [usize; 3],
+        turn: Turn<'_>,
+    ) -> Vec<Stmt> {
+        let first = if lanes > 1 { self.lane.clone() * run } else { Expr::Int(0) };
+        let apart = lanes * run;
+        let mut block = Vec::new();
+        let values = |first: Expr, copies: usize| {
+            Vec::from_iter((0..copies * run).map(|own| first.clone() + (own / run * apart + own % run)))
+        };
+        if let (Expr::Int(0), &Expr::Int(length)) = (&start, &end)
+            && (length as usize).is_multiple_of(apart * copies)
+        {
+            // A compiler unrolls a loop whose turns it can count.
+            return vec![program.repeat("turn", [start, end], apart * copies, |program, own| {
+                turn(program, &values(own + first, copies))
+            })];
+        }
+        let next = program.define(&mut block, "at", Type::Index, start + first);
+        let mut counts = vec![copies, 1];
+        counts.dedup();
+        for count in counts {
+            let body =
+                [turn(program, &values(next.into(), count)), vec![Stmt::Accumulate(next, (apart * count).into())]]
+                    .concat();
+            block.push(Stmt::While { condition: (Expr::from(next) + apart * (count - 1)).less(end.clone()), body });
+        }
+        block
+    }
+
+    fn stage(&self, program: &mut Program) -> Vec<Stmt> {
+        let copies = self.stages.iter().map(|stage| stage.copy(program, self.nest, self.schedule, &self.origin));
+        Vec::from_iter(copies.chain((!self.stages.is_empty()).then_some(Stmt::Barrier)))
+    }
+
+    fn dense_sum(&self, program: &mut Program, index: usize) -> Vec<Stmt> {
+        let (Self { nest, schedule, stages, .. }, mut block) = (self, Vec::new());
+        let (extent, step) = (lowered(program, &nest.indices[index].extent), schedule.step);
+        let sweep = |thread: &Self, program: &mut Program, range| {
+            thread.sweep(
+                program,
+                range,
+                [schedule.lanes(), schedule.runs[index], schedule.coarsen],
+                &mut |program, values| {
+                    thread.add(program, &Vec::from_iter(values.iter().map(|own| vec![(index, own.clone())])))
+                },
+            )
+        };
+        let [start, end] = self.own_piece(
+            program,
+            &mut block,
+            [0.into(), extent],
+            if stages.is_empty() { schedule.runs[index] } else { step },
+        );
+        if stages.is_empty() {
+            return [block, sweep(self, program, [start, end])].concat();
+        }
+        let fetch = |program: &mut Program, stage: &Stage, first: Expr| {
+            let mut is_wanted = Guard::default();
+            is_wanted.less(first.clone(), end.clone());
+            stage.fetch(program, nest, schedule, &moved(&self.origin, &[(index, first)]), is_wanted)
+        };
+        let mut hold = |stage: &Stage| {
+            let loads = fetch(program, stage, start.clone()).into_iter();
+            Vec::from_iter(loads.map(|load| program.define(&mut block, "next", Type::Real(stage.width), load)))
+        };
+        let held = Vec::from_iter(stages.iter().filter(|_| schedule.prefetch).map(&mut hold));
+        block.push(program.repeat("step", [start, end.clone()], step, |program, first| {
+            let mut thread = Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() };
+            let mut body = Vec::new();
+            let turn = program.named(&mut body, "buffer", first.clone() / step % schedule.buffers);
+            thread.stages.iter_mut().for_each(|stage| stage.turn = turn.clone());
+            body.extend(thread.stages.iter().zip(&held).flat_map(|(stage, vars)| stage.put(program, schedule, vars)));
+            body.extend(if schedule.prefetch { vec![Stmt::Barrier] } else { thread.stage(program) });
+            for (stage, vars) in stages.iter().zip(&held) {
+                body.extend(
+                    vars.iter()
+                        .zip(fetch(program, stage, first.clone() + step))
+                        .map(|(var, load)| Stmt::Assign(*var, load)),
+                );
+            }
+            let is_whole = nest.indices[index].constant().is_some_and(|extent| extent.is_multiple_of(step));
+            let length = if is_whole {
+                step.into()
+            } else {
+                program.named(&mut body, "length", (end.clone() - first).min(step.into()))
+            };
+            body.extend(sweep(&thread, program, [0.into(), length]));
+            // With two copies, the next step's own barrier comes before this step's copy is overwritten.
+            body.extend((schedule.buffers == 1).then_some(Stmt::Barrier));
+            body
+        }));
+        block
+    }
+
+    /// Lanes share a slice's fibres, or its entries if it has none.
+    fn walk(&self, program: &mut Program, stored: &StoredWalk<'_>, slice: &Expr) -> Vec<Stmt> {
+        let (Self { nest, schedule, .. }, mut block) = (self, Vec::new());
+        let walk = stored.walk;
+        let entries = |program: &mut Program, range, lanes, fibre: &[(usize, Expr)]| {
+            self.sweep(program, range, [lanes, 1, schedule.coarsen], &mut |program, entries| {
+                let mut body = Vec::new();
+                let terms = Vec::from_iter(entries.iter().map(|entry| {
+                    let bindings = stored.entry(program, nest, entry);
+                    [fibre, &loaded(program, &mut body, bindings)].concat()
+                }));
+                [body, self.add(program, &terms)].concat()
+            })
+        };
+        let children = stored.children(program, &mut block, "slices_at", slice);
+        let range = self.own_piece(program, &mut block, children, 1);
+        block.extend(match walk.fibre_modes {
+            0 => entries(program, range, schedule.lanes(), &[]),
+            _ => self.sweep(program, range, [schedule.lanes(), 1, 1], &mut |program, fibres| {
+                let mut body = Vec::new();
+                let fibre = stored.coordinates(program, nest, walk.slice_modes..walk.fibre_modes, &fibres[0]);
+                let fibre = loaded(program, &mut body, fibre);
+                let range = stored.children(program, &mut body, "fibres_at", &fibres[0]);
+                [body, entries(program, range, 1, &fibre)].concat()
+            }),
+        });
+        block
+    }
+
+    /// Evaluates the epilogue at each of the thread's outputs, and writes them.
+    fn finish(&self, program: &mut Program) -> Vec<Stmt> {
+        let (nest, mut block) = (self.nest, Block::default());
+        let points = Vec::from_iter(self.outputs.iter().map(|(point, _)| point.clone()));
+        // What was staged for the reduction is gone by now.
+        let direct =
+            Self { stages: self.stages.iter().filter(|_| nest.body.is_none()).cloned().collect(), ..self.clone() };
+        let results = direct.evaluate(program, &mut block, std::slice::from_ref(&nest.epilogue), &points, &self.sums);
+        let results = Vec::from_iter(results.into_iter().flatten().map(|result| result.expr));
+        let unstaged = Self { stages: Vec::new(), ..direct };
+        let place = |(point, exists): &(Point, Guard)| {
+            let place = unstaged.place(program, &nest.output, point);
+            Place { guard: place.guard.and(exists), ..place }
+        };
+        let places = Vec::from_iter(self.outputs.iter().map(place));
+        [block.statements, loads::store(program, &places, &results, self.schedule.vector)].concat()
+    }
+}

@@ -1,0 +1,57 @@
+//! A plan's loops on a GPU, which are printed as CUDA or as WGSL.
+//!
+//! A matrix's row reduction runs as `items`, and any nest can run as a `grid`. Threads that share a reduction merge
+//! their results in `reduce`. There are no atomics, so results do not vary from run to run.
+
+mod grid;
+mod items;
+mod loads;
+mod reduce;
+mod staging;
+
+pub(crate) use self::staging::{Stage, offsets as staged_offsets};
+use super::Lowered;
+use super::memory::Memory;
+use super::passes::{Passes, Visits};
+use crate::compute::{Formula, Index, Plans};
+use crate::format::Copies;
+use crate::ir::{Expr, Position, Program};
+use crate::schedule::{GpuSchedule, GridSchedule, ItemSchedule, Scheduled};
+use crate::target::Capabilities;
+
+const THREAD: Expr = Expr::Position(Position::Thread);
+
+pub(crate) fn lower(
+    plans: &Plans,
+    scheduled: &Scheduled<'_, GpuSchedule>,
+    capabilities: Capabilities,
+    wide_offsets: bool,
+) -> Lowered {
+    let mut program = Program::default();
+    let mut memory = Memory::new(&mut program, plans, scheduled.plan);
+    memory.storage.workspace.has_narrow_offsets = !wide_offsets;
+    for (step, schedule) in scheduled.plan.steps.iter().zip(&scheduled.schedules) {
+        let nest = plans.nest(step);
+        match schedule {
+            GpuSchedule::Items(schedule) => {
+                items::launches(&mut program, &mut memory, nest, &ItemSchedule { wide_offsets, ..*schedule })
+            }
+            GpuSchedule::Grid(schedule) => {
+                let count = schedule.pieces;
+                let pieces =
+                    (count > 1).then(|| (Index::given(Formula::Number(count as i64), count), Copies::Fixed(count)));
+                let visits = Visits { pieces, covers: schedule.covers(nest), revisits: false };
+                let Passes { opening, main, closing } = Passes::new(&mut program, &mut memory, nest, visits);
+                let simple = |nest| (GridSchedule::simple(&nest, capabilities), nest);
+                for (schedule, nest) in
+                    [opening.map(simple), Some((schedule.clone(), main)), closing.map(simple)].into_iter().flatten()
+                {
+                    let walk = schedule.walk.as_ref().map(|walk| memory.walk(&mut program, walk));
+                    let launch = grid::launch(&mut program, &nest, &schedule, walk.as_ref());
+                    program.launches.push(launch);
+                }
+            }
+        }
+    }
+    memory.finish(program)
+}

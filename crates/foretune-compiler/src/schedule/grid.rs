@@ -1,0 +1,201 @@
+//! The schedule of any nest on a GPU.
+//!
+//! A block takes a tile of the outputs, and each thread a few of those. Where there are few outputs, *lanes* of a block
+//! share each reduction, and so do *pieces* in different blocks, which a second launch merges. There are no atomics.
+
+use super::Walk;
+use crate::compute::{IndexKind, Nest, Read};
+use crate::lower::Stage;
+use crate::target::Capabilities;
+use crate::target::gpu::CUDA_WARP;
+
+/// A block's threads where nothing says otherwise. Every device has so many.
+pub(crate) const USUAL_THREADS: usize = 256;
+
+/// What a block's threads are spread along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Axis {
+    Output(usize),
+    Lanes,
+    /// The slices of a walk. Where the output is like the sparse operand, each entry counts as a slice.
+    Slices,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct GridSchedule {
+    /// Each axis has its number of threads. Neighbouring threads differ in the first.
+    pub axes: Vec<(Axis, usize)>,
+    /// For each index, the outputs that a thread has along it, and how many of its values are neighbours.
+    pub tiles: Vec<usize>,
+    pub runs: Vec<usize>,
+    /// The slices that a thread has.
+    pub slice_tile: usize,
+    /// The dense summed index that lanes and pieces share. A walk's own entries take its place.
+    pub shared_sum: Option<usize>,
+    pub pieces: usize,
+    /// The iterations of the shared sum that a lane interleaves.
+    pub coarsen: usize,
+    /// The most elements in a load.
+    pub vector: usize,
+    /// The operands that a block copies to shared memory, for so many values of the shared sum at a time.
+    pub staged: Vec<String>,
+    pub step: usize,
+    pub pad: usize,
+    /// The next copy is loaded into registers while this one is used.
+    pub prefetch: bool,
+    /// Copies in shared memory, which steps use by turns.
+    pub buffers: usize,
+    pub has_shuffles: bool,
+    pub walk: Option<Walk>,
+}
+
+impl Nest {
+    /// The dense reduced index that lanes and pieces share, unless they share a walk's entries.
+    pub(crate) fn shared_sum(&self) -> Option<usize> {
+        let largest = self.largest_read();
+        let merit = |index: &usize| {
+            let length = self.indices[*index].length;
+            (length >= CUDA_WARP && largest.is_some_and(|read| read.is_consecutive(*index)), length)
+        };
+        self.dense(IndexKind::Reduced)
+            .into_iter()
+            .max_by_key(merit)
+            .filter(|_| self.sparse.is_none() || self.has_sparse_output())
+    }
+
+    /// Whether a walk's entries are what lanes share.
+    pub(crate) fn sums_entries(&self) -> bool {
+        self.sparse.is_some() && !self.has_sparse_output()
+    }
+
+    fn largest_read(&self) -> Option<&Read> {
+        self.reads()
+            .into_iter()
+            .filter(|read| self.looped().iter().any(|index| read.uses(*index)))
+            .max_by(|left, right| left.length().total_cmp(&right.length()))
+    }
+
+    /// Whether loads coalesce best where neighbouring threads are lanes: no operand then is strided that need not be.
+    pub(crate) fn lanes_lead(&self) -> bool {
+        let strided =
+            |index: usize| self.reads().iter().filter(|read| read.uses(index) && !read.is_consecutive(index)).count();
+        let last = self.dense(IndexKind::Output).into_iter().rfind(|index| self.indices[*index].length > 1);
+        self.shared_sum().is_some_and(|sum| last.is_none_or(|last| strided(sum) < strided(last)))
+    }
+
+    /// Whether wide loads or stores can run along an index.
+    pub(crate) fn takes_vectors(&self, index: usize, vector: usize) -> bool {
+        let is_consecutive = self.reads().into_iter().chain([&self.output]).any(|read| read.is_consecutive(index));
+        is_consecutive && self.indices[index].constant().is_some_and(|extent| extent.is_multiple_of(vector))
+    }
+
+    /// With no sum, a thread interleaves outputs along this.
+    pub(crate) fn coarsened_output(&self) -> Option<usize> {
+        let outputs = self.dense(IndexKind::Output).into_iter().filter(|_| self.body.is_none());
+        outputs.clone().rfind(|index| self.indices[*index].length > 1).or(outputs.clone().next_back())
+    }
+}
+
+impl GridSchedule {
+    /// A schedule with one thread in a block and no transformation. It lacks the walk of a sparse nest.
+    pub fn plain(nest: &Nest) -> Self {
+        let mut axes = Vec::from_iter(nest.dense(IndexKind::Output).into_iter().rev().map(Axis::Output));
+        axes.insert(if nest.lanes_lead() { 0 } else { axes.len() }, Axis::Lanes);
+        axes.extend(nest.sparse.as_ref().map(|_| Axis::Slices));
+        Self {
+            axes: axes.into_iter().map(|axis| (axis, 1)).collect(),
+            tiles: vec![1; nest.indices.len()],
+            runs: vec![1; nest.indices.len()],
+            slice_tile: 1,
+            shared_sum: nest.shared_sum(),
+            pieces: 1,
+            coarsen: 1,
+            vector: 1,
+            staged: Vec::new(),
+            step: 1,
+            pad: 0,
+            prefetch: false,
+            buffers: 1,
+            has_shuffles: false,
+            walk: None,
+        }
+    }
+
+    /// For a nest that only starts outputs, or merges pieces.
+    pub fn simple(nest: &Nest, capabilities: Capabilities) -> Self {
+        let mut schedule = Self::plain(nest);
+        let mut left = USUAL_THREADS;
+        for (axis, threads) in &mut schedule.axes {
+            let index = if let Axis::Output(index) = *axis { Some(index) } else { schedule.shared_sum };
+            *threads = index.map_or(1, |index| nest.indices[index].length.next_power_of_two().min(left));
+            left /= *threads;
+        }
+        schedule.with_shuffles(capabilities)
+    }
+
+    /// Uses shuffles if the device has them, and the block holds a whole warp.
+    pub fn with_shuffles(self, capabilities: Capabilities) -> Self {
+        Self { has_shuffles: capabilities.has_shuffles && self.block_threads() >= CUDA_WARP, ..self }
+    }
+
+    pub fn block_threads(&self) -> usize {
+        self.axes.iter().map(|(_, threads)| threads).product()
+    }
+
+    /// The threads along an axis, and how far apart their numbers are.
+    pub fn spread(&self, wanted: Axis) -> [usize; 2] {
+        let before = self.axes.iter().take_while(|(axis, _)| *axis != wanted).map(|(_, threads)| threads).product();
+        [self.axes.iter().find(|(axis, _)| *axis == wanted).map_or(1, |(_, threads)| *threads), before]
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.spread(Axis::Lanes)[0]
+    }
+
+    /// The values of an index that a block has at a time.
+    pub fn span(&self, nest: &Nest, index: usize) -> usize {
+        match nest.indices[index].kind {
+            IndexKind::Output => self.spread(Axis::Output(index))[0] * self.tiles[index],
+            _ if self.shared_sum == Some(index) => self.step,
+            _ => nest.indices[index].length,
+        }
+    }
+
+    /// A thread's outputs along an index, from its first. Runs lie a whole row of threads apart, so that loads coalesce.
+    pub fn distances(&self, index: usize) -> impl Iterator<Item = usize> {
+        let (run, [threads, _]) = (self.runs[index], self.spread(Axis::Output(index)));
+        (0..self.tiles[index]).map(move |output| output / run * run * threads + output % run)
+    }
+
+    pub fn sums(&self) -> usize {
+        self.tiles.iter().product::<usize>() * self.slice_tile
+    }
+
+    pub fn interleaves(&self) -> bool {
+        self.sums() * self.coarsen > 1
+    }
+
+    /// How many of the lanes are added up by shuffles. Shared memory does the rest.
+    pub fn shuffled_lanes(&self) -> usize {
+        let [lanes, apart] = self.spread(Axis::Lanes);
+        if self.has_shuffles { lanes.min(CUDA_WARP / apart).max(1) } else { 1 }
+    }
+
+    pub fn stages(&self, nest: &Nest) -> Vec<Stage> {
+        let mut reads = nest.reads();
+        reads.retain(|read| self.staged.contains(&read.buffer));
+        reads.sort_by_key(|read| &read.buffer);
+        reads.chunk_by(|left, right| left.buffer == right.buffer).map(|reads| Stage::new(nest, self, reads)).collect()
+    }
+
+    /// The elements that a block keeps in shared memory.
+    pub fn shared_memory(&self, nest: &Nest) -> usize {
+        let sums = if self.lanes() > self.shuffled_lanes() { self.block_threads() * self.sums() } else { 0 };
+        sums + self.stages(nest).iter().map(Stage::room).sum::<usize>()
+    }
+
+    /// Whether it writes every output.
+    pub fn covers(&self, nest: &Nest) -> bool {
+        self.walk.as_ref().is_none_or(|walk| walk.slice_modes == 0 || walk.has_every_slice || nest.has_sparse_output())
+    }
+}

@@ -1,0 +1,98 @@
+//! How a matrix is stored in one of the formats, and how the CPU's threads share it.
+
+use crate::format::{CSR, Format, Layout, SELL};
+
+/// The lines of the remainder that advance together, where a row has one output.
+const REMAINDER_HEIGHT: usize = 8;
+
+/// How the rows are shared among threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Split {
+    None,
+    Rows,
+    Nonzeros,
+    Dynamic,
+
+    /// The parts are the program's blocks of fused rows.
+    RowBlocks,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sections {
+    pub format: &'static dyn Format,
+    pub layout: Layout,
+    pub reorder: bool,
+    /// The columns in a panel, or 0 for one panel of all.
+    pub panel: usize,
+    pub tiles_outermost: bool,
+    /// Whether each part copies its tile of the dense operand.
+    pub pack: bool,
+    /// Groups of up to this many steps have code of their own, with no loop.
+    pub unlooped: usize,
+    pub gather: bool,
+    pub index_bits: usize,
+    pub delta: bool,
+    pub split: Split,
+    pub zigzag: bool,
+    /// The parts for each thread.
+    pub chunks: usize,
+}
+
+impl Sections {
+    /// CSR on one thread, with no transformation.
+    pub const PLAIN: Self = Self {
+        format: CSR,
+        layout: Layout::ONE_ENTRY,
+        reorder: false,
+        panel: 0,
+        tiles_outermost: false,
+        pack: false,
+        unlooped: 0,
+        gather: false,
+        index_bits: 32,
+        delta: false,
+        split: Split::None,
+        zigzag: false,
+        chunks: 1,
+    };
+
+    /// Whether the packer takes every matrix, in memory that does not grow with its number of columns.
+    pub fn is_general(&self) -> bool {
+        self.format.name() == CSR.name() && self.index_bits == 32 && !self.has_row_of() && !self.pack
+    }
+
+    /// Whether the packer says which row each line belongs to. Otherwise the lines are the rows.
+    pub fn has_row_of(&self) -> bool {
+        self.layout.sorted > 1 || self.reorder || self.panel > 0
+    }
+
+    pub fn has_remainder(&self) -> bool {
+        self.layout.least > 0 || self.layout.longest > 0
+    }
+
+    /// The section of the entries that the format leaves out, if it may leave any.
+    pub fn remainder(&self, has_wide_rows: bool) -> Option<Self> {
+        let (format, height) = if has_wide_rows { (CSR, 1) } else { (SELL, REMAINDER_HEIGHT) };
+        self.has_remainder().then_some(Self {
+            format,
+            layout: Layout { height, ..Layout::ONE_ENTRY },
+            reorder: true,
+            panel: 0,
+            pack: false,
+            unlooped: 0,
+            index_bits: if self.delta { 32 } else { self.index_bits },
+            delta: false,
+            ..*self
+        })
+    }
+
+    /// What an entry of the remainder costs, in cells of the format.
+    pub fn remainder_cost(&self, has_wide_rows: bool) -> usize {
+        if !has_wide_rows && !self.format.has_exact_columns() { 6 } else { 1 }
+    }
+
+    /// The steps that a vector of this many cells takes.
+    pub fn steps_per_vector(&self, lanes: usize) -> usize {
+        lanes.div_ceil(self.layout.height * self.layout.width)
+    }
+}

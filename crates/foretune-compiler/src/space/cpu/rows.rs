@@ -1,0 +1,201 @@
+//! The knobs of a nest that reduces each row of a matrix, as SpMV and SpMM do. The default is threaded CSR.
+
+use foretune_tensor::Pattern;
+
+use super::formats::FormatKnobs;
+use super::row_loop::RowLoop;
+use super::{Context, MAX_CHUNKS};
+use crate::compute::{IndexKind, Nest, Read, RowReduction};
+use crate::format::Limits;
+use crate::schedule::{CpuSchedule, Sections, Split, Traversal};
+use crate::space::knob::{Choice, Knob, Knobs};
+use crate::space::term::{Condition, Count, Values};
+use crate::space::{NARROW_COORDINATES, index_bits};
+use crate::target::cpu::LINE_BYTES;
+
+/// Each thread's rows are cut into this many pieces, whose order turns round at each call. It is a power of two.
+const ZIGZAG_PIECES: usize = 8;
+/// The bytes of the narrowest vector that can be gathered.
+const MIN_GATHERED_BYTES: usize = 32;
+/// With wide rows, a panel is sized for this many bytes of each column's dense row.
+const PANEL_COLUMN_BYTES: usize = 2 * LINE_BYTES;
+
+pub(super) struct RowKnobs {
+    roles: RowReduction,
+    formats: FormatKnobs,
+    panel: Count,
+    inner: RowLoop,
+    memory: MemoryKnobs,
+    index_bits: Count,
+    delta: Condition,
+    threads: Threads,
+}
+
+/// How the dense operands are loaded, and the output is stored.
+struct MemoryKnobs {
+    prefetch: Count,
+    prefetch_every: Count,
+    gather: Condition,
+    stream: Condition,
+}
+
+struct Threads {
+    split: Choice<Split>,
+    chunks: Count,
+    zigzag: Condition,
+}
+
+impl RowKnobs {
+    pub fn declare(knobs: &mut Knobs, context: &Context, roles: RowReduction) -> Self {
+        let profiles = context.inputs.sections(roles.is_transposed);
+        let formats = FormatKnobs::declare(knobs, context, profiles, roles.dense_columns(context.nest), &[]);
+        let panel = declare_panel(knobs, context, &formats);
+        formats.bound_layouts(knobs, context, profiles, &panel);
+        let inner = RowLoop::declare(knobs, context, roles, &formats, &panel);
+        let memory = MemoryKnobs::declare(knobs, context, roles, &formats, &inner, &panel);
+
+        let is_narrow = formats.limits.cols <= NARROW_COORDINATES;
+        let reach = if is_narrow { None } else { delta_reach(profiles.pattern()) };
+        let index_bits = knobs.count(index_bits("width of a stored column index", is_narrow || reach.is_some()));
+        let delta = Knob::flag("delta", "count each group's indices from its first column");
+        let delta = knobs.flag(delta.when(index_bits.equals(16) & reach.is_some()));
+        if let Some(reach) = reach {
+            let keeps_neighbours = formats.format_is(|format| format.has_exact_columns())
+                & formats.chosen_meets(|offered| {
+                    offered.layout_terms().sorted.at_most(reach) | !offered.format.has_exact_columns()
+                });
+            knobs.rule(
+                index_bits.equals(32) | (&delta & !&formats.reorder & panel.equals(0) & keeps_neighbours),
+                "a group's columns must lie within 65,536 of each other",
+            );
+        }
+        let threads = Threads::declare(knobs, context, &inner);
+        Self { roles, formats, panel, inner, memory, index_bits, delta, threads }
+    }
+
+    pub fn read(&self, nest: &Nest, values: &Values, is_fused: bool) -> CpuSchedule {
+        let Self { roles, inner, memory, threads, .. } = self;
+        let zigzag = threads.zigzag.holds(values);
+        let sections = Sections {
+            panel: self.panel.value(values),
+            tiles_outermost: inner.tiles_outermost.value(values) == Some(true),
+            pack: inner.pack.holds(values),
+            unlooped: inner.unlooped.value(values),
+            gather: memory.gather.holds(values),
+            index_bits: self.index_bits.value(values),
+            delta: self.delta.holds(values),
+            split: if is_fused { Split::RowBlocks } else { threads.split.value(values).unwrap_or(Split::None) },
+            zigzag,
+            chunks: if zigzag { ZIGZAG_PIECES } else { threads.chunks.value(values) },
+            ..self.formats.read(values).expect("every format of a row reduction has sections")
+        };
+        let (along, width) = (roles.dense_column.filter(|_| roles.has_wide_rows(nest)), inner.vector.value(values));
+        let unit = |index: usize| if along == Some(index) { width * inner.tile.value(values) } else { 1 };
+        CpuSchedule {
+            along,
+            width,
+            units: (0..nest.indices.len()).map(unit).collect(),
+            points: nest.dense(IndexKind::Output),
+            prefetch: memory.prefetch.value(values),
+            prefetch_lines: usize::MAX,
+            prefetch_every: memory.prefetch_every.value(values),
+            stream: memory.stream.holds(values),
+            traversal: Traversal::Sections(sections),
+            entries: inner.unroll.value(values),
+            ..CpuSchedule::default()
+        }
+    }
+}
+
+/// A panel's share of the dense operand takes from a quarter of the first-level cache to all of the second.
+fn declare_panel(knobs: &mut Knobs, context: &Context, formats: &FormatKnobs) -> Count {
+    let (Limits { rows, cols, entries, lanes, .. }, caches) = (formats.limits, context.processor.hardware);
+    let column_bytes = if lanes > 1 { PANEL_COLUMN_BYTES } else { context.processor.element_bytes };
+    let max_panels = (entries / rows.max(1)).max(2);
+    let sizes = (2..32).map(|power| 1usize << power).filter(|size| {
+        (caches.l1_bytes / 4..=caches.l2_bytes).contains(&(size * column_bytes))
+            && (2..=max_panels).contains(&cols.div_ceil(*size))
+    });
+    let may_cut = formats.format_is(|format| format.has_exact_columns()) & formats.has_bounded_fill();
+    knobs.count(
+        Knob::count("panel", "columns that all rows finish before the next, or 0", sizes.chain([0])).when(may_cut),
+    )
+}
+
+/// The most consecutive rows whose columns a 16-bit offset spans, wherever those rows start.
+fn delta_reach(pattern: &Pattern) -> Option<usize> {
+    let ends = |row| pattern.row(row).first().into_iter().chain(pattern.row(row).last());
+    let fits = |rows: &usize| {
+        (0..pattern.rows()).step_by(*rows).all(|first| {
+            let columns = || (first..pattern.rows()).take(2 * rows).flat_map(ends);
+            columns().max().zip(columns().min()).is_none_or(|(high, low)| ((high - low) as usize) < NARROW_COORDINATES)
+        })
+    };
+    [64, 256, 1024, 4096].into_iter().take_while(fits).last()
+}
+
+impl MemoryKnobs {
+    fn declare(
+        knobs: &mut Knobs,
+        context: &Context,
+        roles: RowReduction,
+        formats: &FormatKnobs,
+        inner: &RowLoop,
+        panel: &Count,
+    ) -> Self {
+        let Context { nest, processor, capabilities, .. } = *context;
+        let (lanes, vector) = (formats.limits.lanes, &inner.vector);
+        let has_gathered = |is_wanted: &dyn Fn(&Read) -> bool| {
+            nest.reads().iter().any(|read| read.uses(roles.column) && is_wanted(read))
+        };
+        let distances = if lanes > 1 { vec![0, 4, 16] } else { vec![0, 16] };
+        let prefetch = Knob::count("prefetch", "steps ahead that dense operands are fetched", distances);
+        let prefetch = knobs.count(prefetch.when(has_gathered(&|_| true)));
+
+        let (line, span) = (LINE_BYTES / processor.element_bytes, inner.span());
+        let has_long_rows =
+            lanes > 2 * line && has_gathered(&|read| roles.dense_column.is_some_and(|index| read.uses(index)));
+        let prefetch_every =
+            Knob::count("prefetch_every", "fetch only one in this many cache lines of a tile", [1, 4, 16]);
+        let prefetch_every = knobs.count(prefetch_every.when(prefetch.above(0) & span.above(line) & has_long_rows));
+        knobs.rule(prefetch_every.below(16) | span.above(4 * line), "the tile must have a second line to leave out");
+
+        let is_plain_vector = |read: &Read| {
+            read.subscripts.len() == 1 && read.subscripts[0].is_index(roles.column) && read.is_unconditional(nest)
+        };
+        let gather = Knob::flag("gather", "use the processor's gather instruction")
+            .when(lanes == 1 && capabilities.has_gather_instruction && has_gathered(&is_plain_vector))
+            .when(vector.at_least(MIN_GATHERED_BYTES / processor.element_bytes))
+            .when(formats.format_is(|format| format.has_exact_columns()) | formats.min_fill.above(0));
+        let gather = knobs.flag(gather);
+
+        // Each row of the output must start on a vector's boundary, and be written only once.
+        let stream = context
+            .stream(vector)
+            .when(
+                lanes > 1
+                    && !inner.is_ranged
+                    && roles.dense_column.is_some_and(|index| nest.output.is_consecutive(index)),
+            )
+            .when(vector.divides(lanes) & panel.equals(0) & formats.min_fill.equals(0));
+        Self { prefetch, prefetch_every, gather, stream: knobs.flag(stream) }
+    }
+}
+
+impl Threads {
+    fn declare(knobs: &mut Knobs, context: &Context, inner: &RowLoop) -> Self {
+        let (threads, is_alone) = (context.processor.threads, !&context.is_fused);
+        let by_rows = [("nonzeros", Split::Nonzeros), ("rows", Split::Rows), ("dynamic", Split::Dynamic)];
+
+        let options = by_rows.into_iter().filter(|_| threads > 1).chain([("none", Split::None)]);
+        let split =
+            knobs.choice(Knob::choice("split", "how the work is shared among threads").when(&is_alone), options);
+        let chunks = Knob::count("chunks", "pieces for each thread", [4, MAX_CHUNKS]).neutral(1);
+        let chunks = knobs.count(chunks.when(split.is(Split::Dynamic)));
+        knobs.rule(split.is(Split::Dynamic).implies(!&inner.pack), "each piece would make its own copy");
+
+        let has_fixed_rows = !split.is(Split::Dynamic);
+        let zigzag = Knob::flag("zigzag", "turn the order of each thread's rows round at every call");
+        Self { split, chunks, zigzag: knobs.flag(zigzag.when(has_fixed_rows & !&inner.pack & is_alone)) }
+    }
+}

@@ -1,0 +1,102 @@
+//! The knobs that stage operands in a block's shared memory, and the bound on all that the block keeps there.
+
+use super::Context;
+use super::block::Block;
+use crate::compute::{IndexKind, Nest, Read};
+use crate::lower::staged_offsets;
+use crate::schedule::Axis;
+use crate::space::knob::{Knob, Knobs, powers_of_two};
+use crate::space::term::{Condition, Count};
+use crate::target::gpu::CUDA_WARP;
+
+/// The most elements of a staged operand that a thread holds for the next step.
+const MAX_PREFETCHED: usize = 16;
+/// Aligning a copy, or one of its rows, for the widest load adds at most this many elements.
+const MAX_ALIGNMENT_PADDING: usize = 3;
+
+pub(super) struct SharedMemory {
+    /// For each buffer that can be staged, whether it is.
+    pub stages: Vec<(String, Condition)>,
+    pub step: Count,
+    pub pad: Count,
+    pub prefetch: Condition,
+    pub buffers: Count,
+}
+
+impl SharedMemory {
+    pub fn declare(knobs: &mut Knobs, context: Context, block: &Block) -> Self {
+        let nest = context.nest;
+        let mut operands = Vec::from_iter(nest.reads().into_iter().filter_map(|read| nest.stageable(&read.buffer)));
+        operands.sort_by_key(|reads| &reads[0].buffer);
+        operands.dedup_by_key(|reads| &reads[0].buffer);
+        let staged = Vec::from_iter(operands.into_iter().map(|reads| {
+            let about = "copy what a block reads of it to shared memory first";
+            (knobs.flag(Knob::flag(&format!("stage_{}", reads[0].operand()), about)), reads)
+        }));
+        let stages_any = |is_wanted: fn(&Read) -> bool| {
+            Condition::any(staged.iter().filter(|(_, reads)| is_wanted(reads[0])).map(|(stage, _)| stage.clone()))
+        };
+        let pad = Knob::count("pad", "elements after each staged row, which move the next to other banks", [0, 1, 4]);
+        let pad = knobs.count(pad.when(stages_any(|read| read.subscripts.len() > 1)));
+
+        let has_steps = stages_any(|_| true) & nest.shared_sum().is_some();
+        let terms = nest.shared_sum().map_or(1, |index| nest.indices[index].length);
+        let longest = terms.next_power_of_two().min(if nest.lanes_lead() { 1024 } else { 64 });
+        let steps = powers_of_two(longest).filter(|step| 16 * step >= longest.min(64));
+        let step = Knob::count("step", "values of the sum that are staged at a time", steps);
+        let step = knobs.count(step.default_at_most(16).neutral(1).when(&has_steps));
+        let iteration = block.threads_along(Axis::Lanes) * block.iteration(nest);
+        knobs.rule(has_steps.implies(iteration.at_most(&step)), "a step must hold an iteration of every lane");
+        let prefetch = Knob::flag("prefetch", "load the next step into registers while this one is used");
+        let prefetch = knobs.flag(prefetch.when(has_steps));
+        let about = "copies in shared memory, used by turns. A second saves a barrier in each step.";
+        let buffers = knobs.count(Knob::count("buffers", about, [1, 2]).when(&prefetch));
+
+        let mut elements = reduction_elements(context, block);
+        for (stage, reads) in &staged {
+            let fits = box_elements(nest, block, reads, &step, &0.into()).at_most(block.threads() * MAX_PREFETCHED);
+            knobs.rule((&prefetch & stage).implies(fits), "the next step must fit in registers");
+            let copy = box_elements(nest, block, reads, &step, &pad) + MAX_ALIGNMENT_PADDING;
+            elements = elements + stage.count() * &buffers * copy;
+        }
+        let max_elements = context.gpu.max_shared_bytes / context.element_bytes;
+        knobs.rule(elements.at_most(max_elements), "the device has no more shared memory for a block");
+        let stages = staged.into_iter().map(|(stage, reads)| (reads[0].buffer.clone(), stage)).collect();
+        Self { stages, step, pad, prefetch, buffers }
+    }
+}
+
+/// The elements through which lanes merge their results, unless shuffles do all of that.
+fn reduction_elements(Context { nest, capabilities, .. }: Context, block: &Block) -> Count {
+    let (lanes, threads) = (block.threads_along(Axis::Lanes), block.threads());
+    let earlier_axes = block.axes.iter().take_while(|(axis, _)| *axis != Axis::Lanes);
+    let lane_reach = earlier_axes.map(|(_, threads)| threads.clone()).product::<Count>() * &lanes;
+    let shuffles_suffice = lane_reach.at_most(CUDA_WARP) & threads.at_least(CUDA_WARP) & capabilities.has_shuffles;
+    (lanes.above(1) & !shuffles_suffice).count() * threads * block.sums(nest)
+}
+
+/// An upper bound on the elements of the box around an operand's reads, with `pad` more in each row.
+fn box_elements(nest: &Nest, block: &Block, reads: &[&Read], step: &Count, pad: &Count) -> Count {
+    let (subscripts, vector) = (&reads[0].subscripts, &block.vector);
+    let span = |index: usize| match nest.indices[index].kind {
+        IndexKind::Output => block.span(nest, index),
+        _ if nest.shared_sum() == Some(index) => step.clone(),
+        _ => nest.indices[index].length.into(),
+    };
+    let extent = |mode: usize| {
+        let (steps, [low, high]) = (&subscripts[mode].steps, staged_offsets(reads, mode));
+        let reach: Count = steps.iter().map(|(index, step)| (span(*index) - 1) * step.unsigned_abs() as usize).sum();
+        let extent = reach + (high - low + 1) as usize;
+        if mode + 1 < subscripts.len() {
+            return extent;
+        }
+        let is_plain = [low, high] == [0, 0] && matches!(steps[..], [(_, 1)]);
+        let row = if is_plain {
+            extent.max(vector) + &extent % vector * MAX_ALIGNMENT_PADDING
+        } else {
+            extent + (vector - 1) * 2
+        };
+        if mode > 0 { row + pad } else { row }
+    };
+    (0..subscripts.len()).map(extent).product()
+}

@@ -1,0 +1,49 @@
+//! Chooses which of a search task's variants an export holds, and which language it is written in.
+
+use foretune_core::{Config, Selection};
+
+use super::c::c;
+use super::cuda::cuda;
+use super::interface::Interface;
+use super::wgsl::wgsl;
+use super::{Export, ExportLabel};
+use crate::error::CompileError;
+use crate::search_task::SearchTask;
+use crate::target::Target;
+use crate::variant::Variant;
+
+impl SearchTask {
+    /// Exports one configuration. If its packer may refuse an input, the export falls back on `general` for that input.
+    pub fn export(
+        &self,
+        config: &Config,
+        general: Option<&Config>,
+        label: ExportLabel<'_>,
+    ) -> Result<Export, CompileError> {
+        let tuned = self.variant(config)?;
+        let fallback = if self.target().is_wgsl() {
+            // A WGSL export has one variant, and no WGSL buffer is large enough to need 64-bit offsets.
+            None
+        } else if self.is_general(config) {
+            // The same configuration with 64-bit offsets takes the inputs that are too large for 32-bit ones.
+            (!self.symbols().is_empty() && !tuned.wide_offsets).then_some(config)
+        } else {
+            general
+        };
+        let fallback = fallback.map(|config| self.general_variant(config)).transpose()?;
+        let sizes = self.instance().ranged_sizes().into_keys().collect();
+        let next = if fallback.is_some() { vec![1] } else { Vec::new() };
+        let variants = Vec::from_iter([tuned].into_iter().chain(fallback));
+        Ok(self.export_variants(&variants, &Selection { sizes, tree: None, next }, label))
+    }
+
+    /// Exports several variants, with the code that selects among them. A WGSL export holds only the first.
+    pub fn export_variants(&self, variants: &[Variant], selection: &Selection, label: ExportLabel<'_>) -> Export {
+        let interface = Interface { instance: self.instance(), selection, label };
+        match self.target() {
+            Target::Cpu { threads, .. } => c(&interface, variants, threads),
+            target if target.is_wgsl() => wgsl(&interface, &variants[0]),
+            Target::Gpu(_) => cuda(&interface, variants),
+        }
+    }
+}
