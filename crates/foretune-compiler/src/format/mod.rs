@@ -14,6 +14,7 @@ mod arguments;
 mod block;
 mod count;
 mod csr;
+mod diagonal;
 mod fibres;
 mod items;
 mod knobs;
@@ -46,7 +47,7 @@ pub(crate) const CSR: &dyn Format = &csr::Csr;
 pub(crate) const SELL: &dyn Format = &sell::Sell;
 /// The first is the default, and fits every matrix.
 pub(crate) const FORMATS: &[&dyn Format] =
-    &[CSR, SELL, &block::Block, &window::Window, &shared::Shared];
+    &[CSR, SELL, &block::Block, &window::Window, &diagonal::Diagonal, &shared::Shared];
 
 /// The packer's options that decide where each entry goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
