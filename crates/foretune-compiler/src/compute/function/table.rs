@@ -3,7 +3,7 @@
 use super::{CText, DIVISION_OPERATIONS, Function, Reference, ReferenceFormula};
 
 /// The functions that users call by name.
-pub(super) static CALLABLE: &[&Function] = &[&MIN, &MAX, &ABS, &SQRT, &EXP, &LOG, &RELU, &WHERE];
+pub(super) static CALLABLE: &[&Function] = &[&MIN, &MAX, &ABS, &SQRT, &EXP, &LOG, &TANH, &RELU, &WHERE];
 
 /// The fields that most rows share.
 const USUAL: Function = Function {
@@ -111,6 +111,25 @@ return ft_unless(result, ft_unsigned_bits(a) == 0u, FT_SIGN_BIT | FT_INFINITY_BI
     reference: Reference::Formula(ReferenceFormula {
         value: "log(a)",
         error: Some("(4 + 3 * fabs(result)) * FT_EPSILON"),
+        ..EXACT
+    }),
+    ..USUAL
+};
+
+static TANH: Function = Function {
+    name: "tanh",
+    operations: 32 + DIVISION_OPERATIONS,
+    c_callees: &[&ABS, &EXP],
+    c: CText::Definition(include_str!("tanh.h")),
+    cuda: "tanh(a)",
+    // A device may compute it from exponentials, which overflow, and which cancel near zero.
+    wgsl: "let square = a * a;
+let near_zero = a * (1.0 + square * (-0.33333334 + square * (0.13333334 - square * 0.053968254)));
+return select(select(tanh(clamp(a, -10.0, 10.0)), near_zero, abs(a) < 0.125), a, ft_is_nan(a));",
+    reference: Reference::Formula(ReferenceFormula {
+        value: "tanh(a)",
+        error: Some("(fabs(a) < 0.125 ? 4 : 48) * FT_EPSILON * fabs(result)"),
+        has_plateau: true,
         ..EXACT
     }),
     ..USUAL
