@@ -38,7 +38,7 @@ def host_toolchain() -> Toolchain:
     compiler = os.environ.get("CC", "").split() or ["cc"]
     predefined_macros = _run_compiler([*compiler, "-dM", "-E", "-x", "c", os.devnull], tempfile.gettempdir())
     is_clang = "__clang__" in predefined_macros
-    link_flags = [] if is_clang else ["-nodefaultlibs", "-Wl,--no-undefined", "-lpthread", "-lc", "-lgcc"]
+    link_flags = ["-lm"] if is_clang else ["-nodefaultlibs", "-Wl,--no-undefined", "-lm", "-lpthread", "-lc", "-lgcc"]
     return Toolchain([*compiler, "-O3", "-march=native", "-fopenmp", "-fPIC"], link_flags, "team.c")
 
 

@@ -17,25 +17,26 @@ from ._cuda_arrays import (
     view_array,
 )
 from ._cuda_plan import ArrayRetainer, CudaPlan
-from ._host import Parameter
+from ._signature import Parameter, Signature, pack_results
 from ._sparse import Entries
 
 
 class CudaCaller:
     """Checks the arrays of each call, orders their streams, and queues the plan's kernels."""
 
-    def __init__(self, plan: CudaPlan, parameters: Sequence[Parameter]) -> None:
+    def __init__(self, plan: CudaPlan, signature: Signature) -> None:
         self.plan = plan
         self.dtype = plan.dtype
-        self.inputs = parameters[:-1]
-        _, self.output_shape = parameters[-1]
-        self.output = ("out", self.output_shape)
-        bytes_per_run = sum(math.prod(shape) for _, shape in parameters) * self.dtype.itemsize
-        self.retainer = ArrayRetainer(plan, bytes_per_run)
+        self.signature = signature
+        self.parameters = signature.parameters
+        self.written = signature.written
+        self.array_bytes = [math.prod(shape) * self.dtype.itemsize for _, shape in self.parameters]
+        self.retainer = ArrayRetainer(plan, sum(self.array_bytes))
 
     def __call__(self, operands: Sequence[Any], out: Any, stream: Any) -> Any:
-        """Queues a run, and returns its output without waiting for it."""
-        for array, (name, _) in zip((*operands, out), (*self.inputs, self.output), strict=True):
+        """Queues a run, and returns its outputs without waiting for it."""
+        arrays = [*operands, *self.signature.unpack_out(out)]
+        for array, (name, _) in zip(arrays, self.parameters, strict=True):
             if records_gradient(array):
                 raise Error(
                     f"{name} requires a gradient, which an operator cannot record; give {name}.detach(), "
@@ -45,23 +46,21 @@ class CudaCaller:
             if device_type == DLPACK_CUDA and device_number != self.plan.device:
                 raise self.wrong_device_error(name)
         # The arrays' libraries export and allocate on the current GPU, so the whole launch runs with the plan's.
-        return self.plan.call(self.launch, operands, out, stream)
+        return self.plan.call(self.launch, arrays, stream)
 
-    def launch(self, operands: Sequence[Any], out: Any, stream: Any) -> Any:
-        """Does the part of a call that needs the plan's GPU to be current."""
+    def launch(self, arrays: list[Any], stream: Any) -> Any:
+        """Does the part of a call that needs the plan's GPU to be current. An output that is None is allocated."""
         plan = self.plan
-        first_array = operands[0] if operands else out
+        operand_count = len(self.signature.operands)
+        first_array = arrays[0] if operand_count else next((array for array in arrays if array is not None), None)
         stream = resolve_stream(stream, first_array)
-        inputs = [
-            self.checked_view(array, parameter, stream) for array, parameter in zip(operands, self.inputs, strict=True)
-        ]
-        if out is None:
-            out = allocate_like(first_array, self.output_shape, self.dtype)
-        output = self.checked_view(out, self.output, stream)
-        if output.is_read_only or any(self.overlap(output, view) for view in inputs):
-            raise ValueError("out must be writable, and must not overlap an operand")
+        views = []
+        for position, parameter in enumerate(self.parameters):
+            if position >= operand_count and arrays[position] is None:
+                arrays[position] = allocate_like(first_array, parameter[1], self.dtype)
+            views.append(self.checked_view(arrays[position], parameter, stream))
+        self.ensure_writable(views)
 
-        views = [*inputs, output]
         other_streams = {view.stream for view in views if view.stream and view.stream != stream}
         for other_stream in other_streams:
             plan.check(plan.library.ft_wait_for_stream(stream, other_stream))
@@ -74,7 +73,7 @@ class CudaCaller:
         # Later work on an array's stream must see the result, and must not overwrite an input that is being read.
         for other_stream in other_streams:
             plan.check(plan.library.ft_wait_for_stream(other_stream, stream))
-        return out
+        return pack_results(arrays[operand_count:])
 
     def update(self, entries: Entries, array_dtype: np.dtype[Any]) -> None:
         """Sets new values. `array_dtype` is ignored, since every operand and result on a GPU has the plan's type."""
@@ -101,7 +100,14 @@ class CudaCaller:
     def wrong_device_error(self, name: str) -> ValueError:
         return ValueError(f"{name} is not on cuda:{self.plan.device}, where the operator is")
 
-    def overlap(self, first: DeviceView, second: DeviceView) -> bool:
-        """Returns whether two contiguous arrays share any memory."""
-        ends = [view.address + math.prod(view.shape) * self.dtype.itemsize for view in (first, second)]
-        return max(first.address, second.address) < min(ends)
+    def ensure_writable(self, views: Sequence[DeviceView]) -> None:
+        """Raises an error if an array that the kernel writes is read-only, or shares memory with any other."""
+        for position in self.written:
+            name, _ = self.parameters[position]
+            if views[position].is_read_only:
+                raise ValueError(f"{name} must be writable")
+            start = views[position].address
+            end = start + self.array_bytes[position]
+            for other, view in enumerate(views):
+                if other != position and max(start, view.address) < min(end, view.address + self.array_bytes[other]):
+                    raise ValueError(f"{name} is written, and must not overlap {self.parameters[other][0]}")

@@ -10,7 +10,7 @@ from typing import Any, Literal, overload
 from ._build import ensure_buildable
 from ._command import Error, StrPath, run
 from ._frames import Frame, is_frame, write_csv
-from ._kernel import is_expression, read_kernel_text
+from ._kernel import is_expression, kernel_argument, read_kernel_text
 from ._operator import MatrixOperator, Operator, operator_of
 from ._plan import Code
 from ._request import request
@@ -38,24 +38,24 @@ def tune(
 def tune(
     kernel: StrPath, /, *, budget: int | None = None, device: str = "cpu", verbose: bool = False, **keywords: Any
 ) -> Operator:
-    """Tunes a built-in kernel or a `.ft` file, and returns the winner, ready to be called.
+    """Tunes a built-in kernel, a `.ft` file or the text of a program, and returns the winner, ready to be called.
 
     Name the sparse operand and the sizes, as in `tune("spmm", A=matrix, N=64)`. A dense array in the place of a size
     gives its shape. `device` is "cpu" or "cuda[:I]". Without a `budget` of new measurements, the search ends when
     further gain is unlikely. The type is float32 where every operand's fits that, and else float64, or `dtype`.
     A keyword that names one of the kernel's sizes or operands is that, even if an option has the same name.
     """
-    if not is_expression(kernel):
-        raise ValueError(f"{os.fspath(kernel)} is no expression, and so gives no operator; use foretune.tune_kernel")
     keywords |= {"budget": budget, "device": device, "verbose": verbose}
-    with tempfile.TemporaryDirectory() as folder:
-        parsed = request("tune", kernel, keywords, Path(folder), needs_values=True)
-        text = read_kernel_text(kernel)
+    with kernel_argument(kernel) as argument, tempfile.TemporaryDirectory() as folder:
+        if not is_expression(argument):
+            raise ValueError(f"{os.fspath(kernel)} is no expression, and so gives no operator; use foretune.tune_kernel")
+        parsed = request("tune", argument, keywords, Path(folder), needs_values=True)
+        text = read_kernel_text(argument)
         device = str(parsed.options.get("device", "cpu"))
         ensure_buildable(device)
         export_folder = parsed.options.get("export")
         options = parsed.options | {"device": device, "export": export_folder or folder}
-        tuning = run("tune", [kernel], options, parsed.verbose)
+        tuning = run("tune", [argument], options, parsed.verbose)
         code = Code.read(Path(tuning["exported"][0]))
     if not export_folder:
         # The files were in the temporary folder, which is gone.
@@ -64,7 +64,6 @@ def tune(
         "tuning": tuning,
         "text": text,
         "is_linear": kernel == "spmv",
-        "has_sparse_output": parsed.has_sparse_output,
         "dtype_is_given": parsed.dtype_is_given,
     }
     return operator_of(metadata, code, parsed.sparse, device)
@@ -72,9 +71,9 @@ def tune(
 
 def _run_on_kernel(command: str, kernel: StrPath, keywords: dict[str, Any], **fixed_options: Any) -> Any:
     """Runs a command on a kernel, with the options, sizes and operands that the keywords give."""
-    with tempfile.TemporaryDirectory() as folder:
-        parsed = request(command, kernel, keywords, Path(folder))
-        return run(command, [kernel], parsed.options | fixed_options, parsed.verbose)
+    with kernel_argument(kernel) as argument, tempfile.TemporaryDirectory() as folder:
+        parsed = request(command, argument, keywords, Path(folder))
+        return run(command, [argument], parsed.options | fixed_options, parsed.verbose)
 
 
 def tune_kernel(
@@ -109,7 +108,7 @@ def predict(kernel: StrPath, /, *, top: int | None = None, verbose: bool = False
 
 def _run_on_data(command: str, data: Iterable[StrPath | Frame], options: dict[str, Any], verbose: bool = False) -> Any:
     """Runs a command on datasets, files and data frames. Each frame is read as a table named `table` would be."""
-    with tempfile.TemporaryDirectory() as folder:
+    with kernel_argument(options.get("kernel")) as kernel, tempfile.TemporaryDirectory() as folder:
         paths = []
         for number, source in enumerate(data):
             if is_frame(source):
@@ -119,7 +118,7 @@ def _run_on_data(command: str, data: Iterable[StrPath | Frame], options: dict[st
                 source = path
             paths.append(source)
         try:
-            return run(command, paths, options, verbose)
+            return run(command, paths, options | {"kernel": kernel}, verbose)
         except Error as error:
             raise Error(re.sub(rf"{re.escape(folder)}/\d+/table\.csv", "the data frame", str(error))) from None
 

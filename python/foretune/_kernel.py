@@ -1,14 +1,17 @@
-"""Finds a kernel's declared names, its text, and the operands that it is linear in."""
+"""Finds a kernel's file, its text and its declared names, and reads what older saved operators do not record."""
 
+import contextlib
 import json
 import os
 import re
 import sys
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ._command import StrPath, run
+from ._command import Error, StrPath, run
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -16,7 +19,11 @@ else:
     import tomli as tomllib
 
 IDENTIFIER = re.compile(r"\b[^\W\d]\w*")
-# An export's opening comment begins with the expression, written out as a sum of products.
+# A line of a program has an assignment or begins with a declaration, unlike the name of a built-in kernel.
+PROGRAM_LINE = re.compile(r"=|^\s*(sparse|dense|inout|temp|output|size)\s")
+# A program that is given as a string has this name in datasets and exports.
+PROGRAM_NAME = "program"
+# In a saved operator of format 1 or 2, the export's opening comment begins with the expression, as a sum of products.
 EXPRESSION_LINE = re.compile(r"^/\* (\w+(?:\[.*?\])? = .*)$", re.MULTILINE)
 # In an export's comment these symbols stand for the sparse operand's extents. Each maps to the number of its mode.
 EXTENT_SYMBOLS = {"rows": 0, "cols": 1, "extent0": 0, "extent1": 1, "extent2": 2}
@@ -36,6 +43,30 @@ class Declarations:
         return next((name for name, operand in self.operands.items() if operand["role"] == role), None)
 
 
+def is_program_text(kernel: object) -> bool:
+    """Returns whether a kernel is given as the text of a program, and not as a name or a path."""
+    if not isinstance(kernel, str):
+        return False
+    is_file_name = kernel.lower().endswith((".ft", ".toml", ".json"))
+    return "\n" in kernel or (PROGRAM_LINE.search(kernel) is not None and not is_file_name)
+
+
+@contextlib.contextmanager
+def kernel_argument(kernel: Any) -> Iterator[Any]:
+    """Yields the kernel as the command takes it. A program's text becomes a file, which errors call `<program>`."""
+    if not is_program_text(kernel):
+        yield kernel
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{PROGRAM_NAME}.ft")
+        path.write_bytes(kernel.encode())
+        try:
+            yield path
+        except (Error, TypeError) as error:
+            error.args = (str(error).replace(str(path), f"<{PROGRAM_NAME}>"),)
+            raise
+
+
 def is_expression(kernel: StrPath) -> bool:
     """Returns whether this is a built-in kernel or a `.ft` file, as opposed to a hand-written kernel."""
     return Path(kernel).suffix.lower() not in (".toml", ".json")
@@ -47,9 +78,15 @@ def read_declarations(kernel: StrPath) -> Declarations:
         return Declarations({}, _read_handwritten_sizes(Path(kernel)))
     operands = {operand["name"]: operand for operand in run("operands", [kernel], {})["operands"]}
     extents = " ".join(size for operand in operands.values() for size in operand["sizes"])
-    text_without_comments = re.sub(r"#.*", "", read_kernel_text(kernel) or "")
-    defined_sizes = re.findall(r"\bsize\s+(\w+)\s*=", text_without_comments)
-    return Declarations(operands, frozenset(IDENTIFIER.findall(extents) + defined_sizes))
+    text = without_comments(read_kernel_text(kernel) or "")
+    temporaries_extents = " ".join(re.findall(r"\btemp\s+\w+\s*\[([^]]*)\]", text))
+    defined_sizes = re.findall(r"\bsize\s+(\w+)\s*=", text)
+    return Declarations(operands, frozenset(IDENTIFIER.findall(f"{extents} {temporaries_extents}") + defined_sizes))
+
+
+def without_comments(text: str) -> str:
+    """Returns a program's text without its comments."""
+    return re.sub(r"#.*", "", text)
 
 
 def _read_handwritten_sizes(path: Path) -> frozenset[str]:
@@ -98,7 +135,7 @@ def rebuild_kernel_text(source: str) -> str:
 
 
 def linear_operands(source: str) -> set[str]:
-    """Returns the operands that stand exactly once in every term of an export's expression."""
+    """Returns the operands that stand exactly once in every term, for a saved operator of format 1 or 2."""
     expression, _ = _split_opening_comment(source)
     right_side = expression.partition(" = ")[2]
     terms = re.split(r" [+-] ", re.sub(r"\[.*?\]", "", right_side).removeprefix("- "))

@@ -17,12 +17,14 @@ from ._command import Error, StrPath
 from ._cuda import CudaCaller
 from ._cuda_plan import CudaPlan
 from ._kernel import rebuild_kernel_text
-from ._promotion import PromotingCaller
+from ._promotion import ProgramCaller, SingleOutputCaller
 from ._request import FLOAT_TYPES
 from ._results import Tuning
+from ._signature import Signature
 
 # This is the version of the files that `save` writes. From 2 on, their values may be wider than the kernel's type.
-FORMAT_VERSION = 2
+# From 3 on, each array has a role, and the last need not be the only one that is written.
+FORMAT_VERSION = 3
 
 
 class Operator:
@@ -35,7 +37,7 @@ class Operator:
     dtype: np.dtype[Any]
     """The narrowest type of a result. On the CPU a wider operand gives a wider result, as in SciPy."""
     shapes: dict[str, tuple[int, ...]]
-    """The shapes of the dense operands, in their order."""
+    """The shapes of the dense and `inout` operands, in their order."""
 
     def __init__(self, metadata: dict[str, Any], code: _plan.Code, sparse: _sparse.Entries | None, device: str) -> None:
         self._metadata = metadata
@@ -43,21 +45,25 @@ class Operator:
         self._sparse = sparse
         self.tuning = Tuning(metadata["tuning"])
         self.device = device
-        report = self.tuning.report
-        parameters = [(array["name"], tuple(array["shape"])) for array in report["arrays"]]
-        self.shapes = dict(parameters[:-1])
-        self._caller: PromotingCaller | CudaCaller
-        if device == "cpu":
-            self._caller = PromotingCaller(metadata, code, sparse, parameters)
-        else:
+        self._signature = signature = Signature.of(metadata, code.source)
+        self.shapes = dict(signature.operands)
+        self._caller: SingleOutputCaller | ProgramCaller | CudaCaller
+        if device != "cpu":
             device_number = int(device.partition(":")[2] or 0)
-            plan = CudaPlan(code, sparse, FLOAT_TYPES[report["dtype"]], len(parameters), device_number)
-            self._caller = CudaCaller(plan, parameters)
+            dtype = FLOAT_TYPES[self.tuning.report["dtype"]]
+            self._caller = CudaCaller(CudaPlan(code, sparse, dtype, len(signature.parameters), device_number), signature)
+        elif signature.inouts or len(signature.outputs) != 1:
+            self._caller = ProgramCaller(metadata, code, sparse, signature)
+        else:
+            self._caller = SingleOutputCaller(metadata, code, sparse, signature)
         self.dtype = self._caller.dtype
-        self._returns_sparse_array = metadata["has_sparse_output"] and device == "cpu"
+        self._returns_sparse_array = bool(signature.sparse_outputs) and device == "cpu"
 
     def __call__(self, /, *operands: Any, out: Any = None, stream: Any = None, **keywords: Any) -> Any:
-        """Takes the dense operands in the order declared, or by name, and returns the result, which `out` may hold.
+        """Takes the dense and `inout` operands in the order declared, or by name, and updates the latter in place.
+
+        It returns the output, which `out` may hold. Several outputs are a tuple in the order declared, and so is `out`,
+        which may have None for some. With no output it returns None.
 
         An output that is `like` the sparse operand is a SciPy array. In `out`, and on CUDA, it is only the values.
         An operand that is called `out` or `stream` takes that keyword, unless it is given by position.
@@ -74,9 +80,15 @@ class Operator:
                 raise TypeError(f"this operator takes {', '.join(self.shapes) or 'no operand'}")
             operands += tuple(keywords[name] for name in missing_names)
         result = self._caller(operands, out, stream)
-        if self._returns_sparse_array and out is None and self._sparse is not None:
-            return self._sparse.with_values(result, copies_pattern=True)
-        return result
+        if not self._returns_sparse_array or self._sparse is None:
+            return result
+        if type(result) is not tuple:
+            return self._sparse.with_values(result, copies_pattern=True) if out is None else result
+        results = list(result)
+        for position in self._signature.sparse_outputs:
+            if out is None or out[position] is None:
+                results[position] = self._sparse.with_values(results[position], copies_pattern=True)
+        return tuple(results)
 
     def __matmul__(self, operand: Any) -> Any:
         """Runs a kernel that has one dense operand."""
@@ -170,9 +182,9 @@ class MatrixOperator(Operator, LinearOperator):  # type: ignore[misc, type-arg, 
 def operator_of(metadata: dict[str, Any], code: _plan.Code, sparse: _sparse.Entries | None, device: str) -> Operator:
     """Compiles an export into an operator. Pickles refer to this function by name.
 
-    `metadata` is saved with the operator, so its keys are fixed. It holds the command's JSON as `tuning`, the `.ft`
-    file's `text` or None for a built-in kernel, the flags `is_linear`, `has_sparse_output` and `dtype_is_given`, and
-    what `PromotingCaller` adds.
+    `metadata` is saved with the operator, so its keys are fixed. It holds the command's JSON as `tuning`, the program's
+    `text` or None for a built-in kernel, the flags `is_linear` and `dtype_is_given`, and what `PromotingCaller` adds.
+    Before format 3 it also has the flag `has_sparse_output`.
     """
     metadata = dict(metadata)
     if "text" not in metadata:

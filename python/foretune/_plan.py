@@ -117,7 +117,7 @@ def usable_threads(tuned_threads: int) -> int:
 
 
 class HostPlan(Plan):
-    """The plan of a C export. `array_count` is the number of arrays that `run` takes, the output included."""
+    """The plan of a C export. `array_count` is the number of arrays that `run` takes, the outputs included."""
 
     def __init__(
         self, code: Code, sparse: Entries | None, dtype: np.dtype[Any], array_count: int, tuned_threads: int

@@ -27,8 +27,6 @@ class Request:
     """Whether the command's notes are printed."""
     sparse: _sparse.Entries | None
     """The sparse operand, if it was given as an array or its values were needed."""
-    has_sparse_output: bool
-    """Whether the output has the sparse operand's pattern."""
     dtype_is_given: bool
     """Whether the caller chose the type. Otherwise it was inferred from the operands."""
 
@@ -60,13 +58,8 @@ def request(
     if sparse_name in arrays:
         entries = _sparse.Entries.from_array(sparse_name, arrays[sparse_name], FLOAT_TYPES[dtype])
         inputs[sparse_name] = entries.write_pattern(folder, sparse_name)
-    return Request(
-        options | {"size": sizes, "input": inputs, "dtype": dtype},
-        verbose,
-        entries,
-        has_sparse_output=declarations.operand_with_role("sparse_output") is not None,
-        dtype_is_given=options.get("dtype") is not None,
-    )
+    dtype_is_given = options.get("dtype") is not None
+    return Request(options | {"size": sizes, "input": inputs, "dtype": dtype}, verbose, entries, dtype_is_given)
 
 
 def _classify_keywords(

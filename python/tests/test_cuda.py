@@ -303,3 +303,20 @@ def test_the_real_nvcc_builds_an_operator_and_the_runtime_says_that_there_is_no_
     # In this process NVIDIA's runtime would take the stand-in for its driver.
     loading = subprocess.run([sys.executable, "-c", "import foretune; foretune.load('saved')"], capture_output=True)
     assert re.search(rb"Error: CUDA: .*(driver|device)", loading.stderr)
+
+
+def test_a_program_updates_its_inout_and_returns_a_tuple(gpus, torch):
+    text = "inout u[N]\ndense x[N]\noutput y[N]\noutput s\nu[i] += x[i]\ny[i] = relu(u[i])\ns = max[i](u[i])"
+    op = foretune.tune(text, N=9, device="cuda", budget=1)
+    u, x = dense(2, 9, dtype=np.float32)
+    expected = u + x
+    out = Tensor(np.empty((), np.float32))
+    y, s = op(Tensor(u), Tensor(x), out=(None, out))
+    gpus.emulated_finish()
+    assert s is out
+    for actual, wanted in [(u, expected), (y.array, np.maximum(expected, 0)), (s.array, expected.max())]:
+        assert_close(actual, wanted)
+    with pytest.raises(ValueError, match="u is written, and must not overlap x"):
+        op(Tensor(u), Tensor(u))
+    with pytest.raises(ValueError, match="u must be writable"):
+        op(CudaInterfaceArray(np.broadcast_to(u, 9)), CudaInterfaceArray(x), out=(y, s))

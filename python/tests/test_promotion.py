@@ -129,14 +129,17 @@ def test_an_operand_is_linear_if_each_term_has_it_once(expression, linear):
 
 
 def reload_in_format_1(op):
-    """Saves and loads an operator in the released format, which lacks the kernel's text."""
+    """Saves and loads an operator in the released format, which lacks the kernel's text and the arrays' roles."""
     op.save("saved")
     with np.load("saved") as saved:
         arrays = dict(saved)
     fields = json.loads(arrays["operator"].tobytes())
+    tuning = fields["about"]["tuning"]
+    has_sparse_output = tuning["arrays"][-1]["role"] == "sparse_output"
+    tuning["arrays"] = [{"name": array["name"], "shape": array["shape"]} for array in tuning["arrays"]]
     fields |= {
         "format": 1,
-        "about": {key: fields["about"][key] for key in ("tuning", "is_linear", "has_sparse_output")},
+        "about": {"tuning": tuning, "is_linear": fields["about"]["is_linear"], "has_sparse_output": has_sparse_output},
     }
     np.savez("old.npz", **arrays | {"operator": np.frombuffer(json.dumps(fields).encode(), np.uint8)})
     return foretune.load("old.npz")
