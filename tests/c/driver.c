@@ -4,7 +4,7 @@
  *   REAL      the export's element type
  *   MODES     the number of modes of its sparse operand, or 0
  *   RANGED    the number of sizes that its prepare takes
- *   OPERANDS  the dense arguments of its run, each followed by a comma
+ *   ARRAYS    the array arguments of its run, each after a comma
  *   STREAM    for CUDA, a comma and the stream */
 
 #include <assert.h>
@@ -32,11 +32,15 @@
 #define PREPARE_WITHOUT_FIRST(first, ...) op_prepare(__VA_ARGS__)
 #define EXPAND_AND_CALL(macro, ...) macro(__VA_ARGS__)
 
-enum { MAX_MODES = 3, MAX_RANGED = 3, MAX_OPERANDS = 32, WIDEST_VECTOR_BYTES = 64 };
+enum { MAX_MODES = 3, MAX_RANGED = 3, MAX_ARRAYS = 64, WIDEST_VECTOR_BYTES = 64 };
 enum { EXIT_TRUNCATED_INPUT = 2, EXIT_OUT_OF_MEMORY = 3 };
 
-/* Outputs start with this value. Zero and NaN would not do, because either may be a correct result. */
-static const double POISON = 1e30;
+/* An argument of the export's run. If the run writes it, `initial` has the values that it starts each run with. */
+typedef struct {
+    REAL *values;
+    REAL *initial;
+    size_t length;
+} array;
 
 static int64_t sizes[MAX_RANGED] = {1, 1, 1};
 static FILE *input;
@@ -62,9 +66,17 @@ static REAL *read_reals(size_t length, int misalignment) {
     return reals;
 }
 
-static void poison_and_free(void *array, size_t bytes) {
-    memset(array, -1, bytes);
-    free(array);
+static array read_array(int misalignment) {
+    int is_written = read_number();
+    size_t length = read_number();
+    REAL *given = read_reals(length, misalignment);
+    if (is_written) return (array){allocate(length, misalignment), given, length};
+    return (array){given, NULL, length};
+}
+
+static void poison_and_free(void *memory, size_t bytes) {
+    memset(memory, -1, bytes);
+    free(memory);
 }
 
 static void assert_invalid_inputs_are_refused(void) {
@@ -114,37 +126,42 @@ static op_plan *read_and_prepare(int64_t entries) {
     return plan;
 }
 
-static void run_and_write(op_plan *plan, REAL **dense, REAL *result, int64_t result_length) {
-    for (int64_t i = 0; i < result_length; i++) result[i] = POISON;
-    op_run(plan, OPERANDS result STREAM);
-    for (int64_t i = 0; i < result_length; i++) {
-        double number = result[i];
-        fwrite(&number, sizeof number, 1, output);
+static void run_and_write(op_plan *plan, const array *arrays, int count) {
+    for (const array *written = arrays; written < arrays + count; written++) {
+        if (written->initial) memcpy(written->values, written->initial, written->length * sizeof(REAL));
+    }
+    op_run(plan ARRAYS STREAM);
+    for (const array *written = arrays; written < arrays + count; written++) {
+        for (size_t i = 0; written->initial && i < written->length; i++) {
+            double number = written->values[i];
+            fwrite(&number, sizeof number, 1, output);
+        }
     }
 }
 
 /* Runs one case twice, before and after an update of the sparse values, and prints the name of its variant. */
 static void run_case(int64_t entries, int misalignment) {
-    int64_t operands = read_number();
-    int64_t result_length = read_number();
+    int count = read_number();
+    assert(count <= MAX_ARRAYS);
     op_plan *plan = read_and_prepare(entries);
     REAL *new_values = read_reals(entries, 0);
-    REAL *result = allocate(result_length, misalignment);
-    REAL *dense[MAX_OPERANDS];
-    for (int64_t operand = 0; operand < operands; operand++) dense[operand] = read_reals(read_number(), misalignment);
+    array arrays[MAX_ARRAYS];
+    for (int number = 0; number < count; number++) arrays[number] = read_array(misalignment);
     assert(plan);
     puts(op_variant(plan));
 
-    run_and_write(plan, dense, result, result_length);
+    run_and_write(plan, arrays, count);
 #if MODES
     op_update(plan, new_values);
 #endif
     free(new_values);
-    run_and_write(plan, dense, result, result_length);
+    run_and_write(plan, arrays, count);
 
     op_free(plan);
-    free(result - misalignment);
-    for (int64_t operand = 0; operand < operands; operand++) free(dense[operand] - misalignment);
+    for (int number = 0; number < count; number++) {
+        free(arrays[number].values - misalignment);
+        if (arrays[number].initial) free(arrays[number].initial - misalignment);
+    }
 }
 
 int main(void) {

@@ -41,7 +41,7 @@ fn each_mistake_on_the_command_line_is_named_and_stores_nothing() {
         ("tune spmv --input A=mine", "mine is a folder"),
         ("tune spmv --size N=4", "no size `N`; its sizes are K, M"),
         ("tune spmm --size N=0", "must be between 1 and"),
-        ("tune spmm --size N=2000000000", "GB of memory"),
+        ("tune spmm --size N=20000000", "GB of memory"),
         ("tune spmv --device cuda:99", "cannot use --device cuda:99: "),
         ("tune spmv --model wrong.ft", "wrong.ft: it is not a Foretune model"),
         ("tune spmv --export mine", "mine/spmv.c was not written by Foretune"),

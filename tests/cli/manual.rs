@@ -213,7 +213,9 @@ fn every_link_in_the_manual_leads_to_a_file_and_a_heading() {
     for name in manual_pages().into_iter().chain(["CHANGELOG.md".to_owned()]) {
         let text = read_page(&name);
         let path = fixture("..").join(&name);
-        let links = text.split("](").skip(1).map(|after_label| after_label.split(')').next().unwrap());
+        // Code such as `sum[k](x[k])` looks like a link.
+        let prose = String::from_iter(text.split("```").step_by(2).flat_map(|part| part.split('`').step_by(2)));
+        let links = prose.split("](").skip(1).map(|after_label| after_label.split(')').next().unwrap());
         for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };

@@ -6,6 +6,7 @@ use foretune_core::{Config, DType, Featurizer, Move, SeededRng};
 use foretune_tensor::Pattern;
 use rand::{RngExt, SeedableRng};
 
+use crate::support::driver::Build;
 use crate::support::exported_program::*;
 use crate::support::random_expression::Expression;
 use crate::support::random_input::Input;

@@ -7,6 +7,7 @@ use foretune_core::{Featurizer, Gpu, GpuLanguage, SeededRng, Value};
 use foretune_measure::Built;
 use rand::{RngExt, SeedableRng};
 
+use crate::support::driver::Build;
 use crate::support::exported_program::*;
 use crate::support::gpu::{compile_with_nvrtc, with_software_adapter};
 use crate::support::random_expression::Expression;

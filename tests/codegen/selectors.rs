@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use foretune_core::{DType, SeededRng, Selection};
 use rand::{RngExt, SeedableRng};
 
+use crate::support::driver::Build;
 use crate::support::exported_program::*;
 use crate::support::random_dispatch::{LEAVES, RandomDispatch};
 use crate::support::random_expression::Expression;

@@ -5,6 +5,8 @@
 
 #pragma once
 
+/* CUDA's mathematical functions have the names of the host's. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -132,8 +134,22 @@ template <class... Parameters> bool launch(void (*kernel)(Parameters...), dim3 g
     return true;
 }
 
+template <class To, class From> To with_same_bits(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
 } // namespace
 } // namespace emulator
+
+static inline float __int_as_float(int bits) { return emulator::with_same_bits<float>(bits); }
+static inline float __uint_as_float(unsigned bits) { return emulator::with_same_bits<float>(bits); }
+static inline double __longlong_as_double(long long bits) { return emulator::with_same_bits<double>(bits); }
+static inline int __float_as_int(float value) { return emulator::with_same_bits<int>(value); }
+static inline unsigned __float_as_uint(float value) { return emulator::with_same_bits<unsigned>(value); }
+static inline long long __double_as_longlong(double value) { return emulator::with_same_bits<long long>(value); }
 
 static inline void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
 

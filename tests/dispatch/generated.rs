@@ -6,8 +6,9 @@ use foretune_core::{DType, SeededRng};
 use rand::SeedableRng;
 use serde_json::Value;
 
+use crate::support::driver::Build;
 use crate::support::exported_program::{
-    Build, EMULATOR_FLAGS, ExportedProgram, SANITIZER_FLAGS, selected_variant, variant_number,
+    EMULATOR_FLAGS, ExportedProgram, SANITIZER_FLAGS, selected_variant, variant_number,
 };
 use crate::support::gpu::with_cuda;
 use crate::support::random_expression::Expression;

@@ -6,7 +6,7 @@ use crate::support::files::{DISPATCH_SCALE, with_scale_kernel};
 use crate::support::gpu::{TINY, with_cuda, with_software_adapter};
 use crate::support::sandbox::*;
 
-const UPDATE_DOES_NOTHING: &str = "/^void spm._update/ s/ft_update_matrix_values/(void)/";
+const UPDATE_DOES_NOTHING: &str = "/^void spm._update/ s/ft_update_values/(void)/";
 
 /// Checks that the command fails for these causes and exports nothing, and returns its standard output.
 fn assert_export_is_refused(sandbox: &Sandbox, command: &str, causes: &[&str]) -> Vec<u8> {

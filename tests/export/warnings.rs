@@ -8,6 +8,7 @@ use foretune_compiler::Target;
 use foretune_core::{DType, Gpu, GpuLanguage, Processor, SeededRng};
 use rand::SeedableRng;
 
+use crate::support::driver::ccache;
 use crate::support::exported_program::*;
 use crate::support::files::{DISPATCH_SCALE, with_scale_kernel};
 use crate::support::random_dispatch::RandomDispatch;

@@ -9,6 +9,7 @@ use foretune_measure::Built;
 use foretune_tensor::{Pattern, Sparse};
 use rand::SeedableRng;
 
+use crate::support::driver::{Build, Case};
 use crate::support::exported_program::*;
 use crate::support::gpu::*;
 use crate::support::random_expression::Expression;

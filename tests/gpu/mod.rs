@@ -7,4 +7,5 @@ mod cuda_code;
 mod cuda_installations;
 mod gpu_check;
 mod gpu_model;
+mod programs;
 mod wgpu_back_end;

@@ -42,12 +42,13 @@ fn an_expression_with_more_buffers_than_every_adapter_binds_is_exported_only_on_
     let sandbox = with_software_adapter();
     sandbox.write(
         "op.ft",
-        "sparse A[M, K]\ndense d[M]\ndense x[K]\ndense b[M]\noutput y[M]\ny[i] = d[i] * A[i, k] * x[k] + b[i]",
+        "sparse A[M, K]\ndense d[M]\ndense x[K]\ndense b[M]\ndense c[M]\ndense e[M]\noutput y[M]\n\
+         y[i] = d[i] * A[i, k] * x[k] + b[i] + c[i] + e[i]",
     );
     let tune = "tune op.ft --input A=uniform:rows=9,degree=2 --device wgpu --budget 1 --export out";
     assert!(sandbox.error(tune).contains("needs 9 buffers") && sandbox.trials().is_empty());
     sandbox.run(&format!("{tune} --adapter-limits"));
-    assert!(sandbox.read("out/op.json").contains("\"maxStorageBuffersPerShaderStage\": 9"));
+    assert!(sandbox.read("out/op.json").contains("\"maxStorageBuffersPerShaderStage\": 11"));
 }
 
 #[test]

@@ -174,7 +174,7 @@ fn a_packers_lack_of_memory_is_waited_out_and_never_stored() {
     let mut sandbox = Sandbox::new();
     // The control has no packer. A file named `short` causes one failure, and a folder of that name a lasting one.
     let shortage = r#"extern int access(const char *, int), unlink(const char *); if (!access("short", 0)) { unlink("short"); return "out of memory"; }"#;
-    sandbox.inject_fault(&format!(r"/^const char \*ft_[a-z]+_entry\(/ s/\{{$/{{ {shortage}/"));
+    sandbox.inject_fault(&format!(r"/^const char \*ft_pack_[0-9a-f]+\(/ s/\{{$/{{ {shortage}/"));
     let measure = format!("measure spmv --input {SMALL_MATRIX}");
 
     std::fs::create_dir(sandbox.path("short")).unwrap();
@@ -202,7 +202,8 @@ fn an_input_beyond_the_address_space_limit_is_refused() {
 fn a_reference_that_cannot_end_in_time_is_refused_with_its_estimate() {
     let sandbox = Sandbox::new();
     for option in ["--time", "--timeout"] {
-        let error = sandbox.error(&format!("tune {} --threads 2 {option} 5s", fixture("cases/chain.ft").display()));
+        let error =
+            sandbox.error(&format!("tune {} --threads 2 {option} 5s", fixture("cases/unfactorable.ft").display()));
         assert!(error.contains("takes about") && error.contains(&format!("which {option} does not allow")), "{error}");
     }
 }

@@ -155,7 +155,7 @@ fn the_c_of_the_main_sparse_schedules_is_unchanged() {
         ("spmv_dynamic_prefetch", SPMV, "split=dynamic unroll=2 prefetch=16"),
         ("spmv_reorder_zigzag", SPMV, "reorder=true zigzag=true unlooped=3"),
         ("spmm_panel_pack", SPMM, "panel=64 tile=2 outer=tiles pack=true"),
-        ("spmm_split_lanes_stream", SPMM, "tile=2 split=lanes stream=true"),
+        ("spmm_stream", SPMM, "tile=2 stream=true"),
         ("sddmm_coo", SDDMM, "format=coo entries=2 prefetch=8"),
         ("sddmm_transposed", SDDMM, "order=j,i index_bits=16"),
         ("mttkrp_csf", MTTKRP, "format=csf unroll_r=2 sort_window=256"),

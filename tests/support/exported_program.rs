@@ -1,7 +1,6 @@
-//! Compiles an export with `c/driver.c`, runs it on test cases, and checks every output against the tests' evaluator.
+//! Writes exports, and checks every output of a sum of products against the tests' evaluator.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
 
 use foretune_compiler::{Export, ExportLabel, SearchTask};
@@ -10,6 +9,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 
+use crate::support::driver::{Array, Build, Case, Driver, Interface};
 use crate::support::random_expression::{ExpectedOutput, Expression};
 use crate::support::random_input::Input;
 use crate::support::sandbox::*;
@@ -20,7 +20,6 @@ pub const SANITIZER_FLAGS: &str =
     "-O1 -g -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all";
 /// The flags for CUDA code on the emulator, where the sanitizer also catches a misaligned vector load.
 pub const EMULATOR_FLAGS: &str = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all";
-const ARM_FLAGS: &str = "-O3 -fopenmp -Wall -Wextra -Werror";
 /// An output may be off by this many machine epsilons of the summed magnitudes of its terms.
 const TOLERANCE_EPSILONS: f64 = 16.0;
 
@@ -71,41 +70,15 @@ pub fn build_and_run(sandbox: &Sandbox, exported_file: &str) -> String {
     succeeds(Command::new("sh").args(["-c", &line]).current_dir(sandbox.path("out")))
 }
 
-/// Wraps a compiler in ccache. The seeds are fixed, so a second test run compiles only the programs that have changed.
-pub fn ccache(compiler: &str) -> Command {
-    let mut command = Command::new("ccache");
-    command.arg(compiler).env("CCACHE_DIR", persistent_cache("objects")).env("CCACHE_NOHASHDIR", "1");
-    command.env("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime");
-    command
-}
-
-/// How an export is built and run.
-#[derive(Clone, Copy, Debug)]
-pub enum Build<'a> {
-    /// The host's compiler builds it with these flags.
-    Host(&'a str),
-    /// A cross compiler builds it, and QEMU runs it.
-    Arm,
-}
-
-/// An export that has been linked with the driver.
+/// The export of an expression, linked with the driver.
 pub struct ExportedProgram {
-    sandbox: Sandbox,
+    driver: Driver,
     expression: Expression,
     dtype: DType,
-    needs_qemu: bool,
     /// The kernel may add terms before it multiplies them by an infinity, which can turn a NaN into an infinity.
     may_factor_sums: bool,
     /// The expression, the schedule and the flags, for the message of a failed assertion.
     pub description: String,
-}
-
-/// The operands of one call of `prepare`, and of the runs before and after an `update`.
-pub struct Case {
-    input: Input,
-    /// The sparse operand's values for `prepare`, and then those for `update`.
-    sparse_values: [Vec<f64>; 2],
-    dense_operands: Vec<Vec<f64>>,
 }
 
 impl ExportedProgram {
@@ -118,40 +91,11 @@ impl ExportedProgram {
 
     /// Builds the export that is already in the sandbox under the name `op`.
     pub fn from_files(sandbox: Sandbox, expression: Expression, dtype: DType, build: Build<'_>) -> Self {
-        let folder = sandbox.path(".");
-        let is_cuda = sandbox.path("op.cu").exists();
-        let include_emulator = format!("-I{}", fixture("cuda").display());
-        let (c_compiler, flags) = match build {
-            Build::Host(flags) => (std::env::var("CC").unwrap_or_else(|_| "cc".to_owned()), flags),
-            Build::Arm => ("aarch64-linux-gnu-gcc".to_owned(), ARM_FLAGS),
-        };
-
-        // The driver is compiled separately, because the flags under test may include -ffast-math.
-        let operands: String = (0..expression.operands.len()).map(|number| format!("dense[{number}],")).collect();
-        let real = if dtype == DType::F32 { "float" } else { "double" };
-        succeeds(
-            ccache(&c_compiler)
-                .args(is_cuda.then_some("-DSTREAM=,0"))
-                .args(["-c", "-I.", &include_emulator, &format!("-DREAL={real}"), &format!("-DOPERANDS={operands}")])
-                .arg(format!("-DMODES={}", expression.modes))
-                .arg(format!("-DRANGED={}", expression.ranged.len()))
-                .arg(fixture("c/driver.c"))
-                .current_dir(&folder),
-        );
-
-        let (compiler, source_arguments): (&str, &[&str]) = if is_cuda {
-            sandbox.write("op.cpp", sandbox.read("op.cu"));
-            ("c++", &["-std=c++17", &include_emulator, "op.cpp"])
-        } else {
-            (&c_compiler, &["op.c"])
-        };
-        succeeds(ccache(compiler).args(flags.split(' ')).arg("-c").args(source_arguments).current_dir(&folder));
-        let mut linker = Command::new(compiler);
-        succeeds(linker.args(flags.split(' ')).args(["op.o", "driver.o", "-o", "driver"]).current_dir(&folder));
-
-        let header_comment = sandbox.read("op.h").split("*/").next().unwrap().to_owned();
-        let description = format!("{}\n{header_comment}\nwith {flags}", expression.text());
-        Self { sandbox, expression, dtype, needs_qemu: matches!(build, Build::Arm), may_factor_sums: true, description }
+        let arrays = expression.operands.len() + 1;
+        let interface = Interface { dtype, modes: expression.modes, ranged: expression.ranged.clone(), arrays };
+        let driver = Driver::new(sandbox, interface, build);
+        let description = format!("{}\n{}", expression.text(), driver.description);
+        Self { driver, expression, dtype, may_factor_sums: true, description }
     }
 
     /// Draws values for an input. `prepare` gets some stored zeros, and a third of the cases have non-finite operands.
@@ -167,26 +111,18 @@ impl ExportedProgram {
         let sparse_values = [0.3, 0.0].map(|zero_share| draw(input.entries.len(), &[0.0], zero_share));
         let non_finite = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
         let lengths = self.expression.operands.iter().map(|shape| self.expression.length(shape, &input));
-        let dense_operands = lengths.map(|length| draw(length, &non_finite, non_finite_share)).collect();
-        Case { input, sparse_values, dense_operands }
+        let operands =
+            lengths.map(|length| Array { values: draw(length, &non_finite, non_finite_share), is_written: false });
+        let arrays = operands.chain([Array::output(self.expression.output_length(&input))]).collect();
+        Case { input, sparse_values, arrays }
     }
 
     /// Checks every output of every case, and returns the name of the variant that each case ran.
     pub fn verify(&self, cases: &[Case], threads: usize) -> Vec<String> {
-        let numbers = cases.iter().flat_map(|case| self.encode(case));
-        self.sandbox.write("input", Vec::from_iter(numbers.flat_map(f64::to_ne_bytes)));
-        let mut driver = self.driver_command(threads);
-        let run = driver.output().unwrap();
-        assert!(run.status.success(), "{}\n{}\n{}", self.description, run.status, String::from_utf8_lossy(&run.stderr));
-
-        let read_output = || fs::read(self.sandbox.path("output")).unwrap();
-        let output = read_output();
-        if !self.sandbox.path("op.cu").exists() {
-            succeeds(&mut driver);
-            assert!(read_output() == output, "{} is not deterministic", self.description);
-        }
-        let mut actual_values = output.as_chunks().0.iter().map(|bytes| f64::from_ne_bytes(*bytes));
-        for Case { input, sparse_values, dense_operands } in cases {
+        let run = self.driver.run(cases, threads);
+        let mut actual_values = run.values.into_iter();
+        for Case { input, sparse_values, arrays } in cases {
+            let dense_operands = &Vec::from_iter(arrays.iter().map(|array| array.values.clone()));
             for expected in
                 sparse_values.iter().flat_map(|values| self.expression.evaluate(input, values, dense_operands))
             {
@@ -199,36 +135,7 @@ impl ExportedProgram {
                 );
             }
         }
-        assert_eq!(actual_values.next(), None);
-        String::from_utf8(run.stdout).unwrap().lines().map(str::to_owned).collect()
-    }
-
-    /// Returns a case's numbers in the order that the driver reads them.
-    fn encode(&self, Case { input, sparse_values, dense_operands }: &Case) -> Vec<f64> {
-        let mut integers = vec![input.entries.len(), dense_operands.len(), self.expression.output_length(input)];
-        integers.extend(self.expression.ranged.iter().map(|index| input.sizes[index]));
-        for (mode, &extent) in input.extents.iter().enumerate() {
-            integers.push(extent);
-            integers.extend(input.entries.iter().map(|coordinates| coordinates[mode]));
-        }
-        let mut numbers = Vec::from_iter(integers.into_iter().map(|integer| integer as f64));
-        numbers.extend(sparse_values.concat());
-        for operand in dense_operands {
-            numbers.push(operand.len() as f64);
-            numbers.extend(operand);
-        }
-        numbers
-    }
-
-    fn driver_command(&self, threads: usize) -> Command {
-        let mut command = Command::new(self.sandbox.path("driver"));
-        if self.needs_qemu {
-            command = Command::new("qemu-aarch64");
-            command.args(["-L", "/usr/aarch64-linux-gnu", "./driver"]);
-        }
-        command.current_dir(self.sandbox.path("."));
-        command.env("OMP_NUM_THREADS", threads.to_string()).env("OMP_WAIT_POLICY", "passive");
-        command
+        run.variants
     }
 
     fn is_correct(&self, actual: f64, expected: ExpectedOutput, input: &Input) -> bool {

@@ -2,15 +2,18 @@
 
 pub mod baselines;
 pub mod cuda_kernels;
+pub mod driver;
 pub mod exported_program;
 pub mod farm;
 pub mod files;
 pub mod gpu;
+pub mod programs;
 pub mod random_dispatch;
 pub mod random_expression;
 pub mod random_input;
 pub mod random_program;
 pub mod sandbox;
 pub mod search_tasks;
+pub mod seeds;
 pub mod snapshot;
 pub mod timing_table;

@@ -68,7 +68,7 @@ pub struct ExpectedOutput {
     pub magnitude: f64,
 }
 
-fn pick<T: Clone>(rng: &mut SeededRng, choices: &[T]) -> T {
+pub fn pick<T: Clone>(rng: &mut SeededRng, choices: &[T]) -> T {
     choices.choose(rng).unwrap().clone()
 }
 

@@ -19,7 +19,7 @@ pub struct Input {
     /// The coordinates of each entry. A matrix's entries come row by row, and a tensor's in any order.
     pub entries: Vec<Vec<usize>>,
     pub has_duplicates: bool,
-    /// The extents of the ranged indices.
+    /// The ranged sizes: by index for an expression, and by name for a program.
     pub sizes: BTreeMap<char, usize>,
 }
 
@@ -57,6 +57,12 @@ impl Input {
             entries.shuffle(rng);
         }
         Self { extents, entries, has_duplicates, sizes: BTreeMap::new() }
+    }
+
+    /// Describes the input in one line.
+    pub fn summary(&self) -> String {
+        let repeats = if self.has_duplicates { " with repeats" } else { "" };
+        format!("extents {:?}, {} entries{repeats}, sizes {:?}", self.extents, self.entries.len(), self.sizes)
     }
 
     /// Returns a file name whose extension suits [`Self::file_text`].

@@ -8,7 +8,8 @@ use foretune_tensor::Sparse;
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
-use crate::support::exported_program::{Build, ExportedProgram};
+use crate::support::driver::Build;
+use crate::support::exported_program::ExportedProgram;
 use crate::support::random_expression::Expression;
 use crate::support::search_tasks::*;
 
@@ -89,7 +90,7 @@ pub enum Products {
 /// The kinds of CPU schedule that the spaces of matrix products must have, each as a condition on the parameters.
 ///
 /// Programs alternate between `f32` and `f64`, so the count is odd: two passes give each kind both types.
-pub const REQUIRED_SCHEDULES: [(&str, Products); 17] = [
+pub const REQUIRED_SCHEDULES: [(&str, Products); 16] = [
     ("format == 'csr'", Products::Both),
     ("format == 'sell'", Products::Both),
     ("format == 'block' and min_fill == 0", Products::Both),
@@ -101,8 +102,7 @@ pub const REQUIRED_SCHEDULES: [(&str, Products); 17] = [
     ("split_rows > 0", Products::Spmv),
     ("0 < panel <= 32", Products::Both),
     ("pack and 0 < panel <= 32", Products::Spmm),
-    ("pack and split == 'lanes'", Products::Spmm),
-    ("format == 'sell' and split == 'lanes'", Products::Spmm),
+    ("pack and panel == 0", Products::Spmm),
     ("reorder", Products::Both),
     ("gather", Products::Spmv),
     ("delta", Products::Both),

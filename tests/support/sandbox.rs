@@ -56,7 +56,12 @@ impl Sandbox {
             // Every sample is accepted, because tests run in parallel and must not depend on an idle machine.
             ("FORETUNE_MAX_INTERFERENCE", "1".into()),
         ];
-        Self { folder: TempDir::new().unwrap(), variables }
+        let mut folder = TempDir::new().unwrap();
+        if selected_seed().is_some() {
+            folder.disable_cleanup(true);
+            eprintln!("keeping {}", folder.path().display());
+        }
+        Self { folder, variables }
     }
 
     /// Sets an environment variable for every later command.
@@ -184,6 +189,11 @@ pub fn fixture(name: &str) -> PathBuf {
 /// The factor by which the property tests multiply their random programs: `FORETUNE_TEST_ROUNDS`, or 1.
 pub fn rounds() -> u64 {
     std::env::var("FORETUNE_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}
+
+/// The one seed that the property tests of programs run, if `FORETUNE_TEST_SEED` names one.
+pub fn selected_seed() -> Option<u64> {
+    std::env::var("FORETUNE_TEST_SEED").ok().map(|seed| seed.parse().unwrap())
 }
 
 pub fn wait_until(description: &str, mut has_happened: impl FnMut() -> bool) {

@@ -17,7 +17,8 @@ fn a_costly_preparation_wins_only_where_enough_calls_pay_for_it() {
     // Packing blocks takes 50 ms, and the CSR kernel, which has no `present` mask, takes 200 µs a call.
     let wait = |seconds| format!("for (double until = omp_get_wtime() + {seconds}; omp_get_wtime() < until;) {{}}");
     sandbox.inject_fault(&format!(
-        "s/^const char \\*ft_block_entry.*/& {}/\n/^FT_KERNEL void/{{/present/!s/$/ extern double omp_get_wtime(void); {}/}}",
+        "s/^    ft_section primary = .*/& extern double omp_get_wtime(void); if (sections->format.has_fill) {}/\n\
+         /^FT_KERNEL void/{{/present/!s/$/ extern double omp_get_wtime(void); {}/}}",
         wait(0.05),
         wait(0.0002)
     ));
