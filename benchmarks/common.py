@@ -131,10 +131,20 @@ def median_outputs(command: list[object], processes: int, stdin: bytes = b"", **
     return [median(map(float, column)) for column in zip(*outputs, strict=True)]
 
 
+def read_csr(matrix_file: str) -> Any:
+    """Reads a Matrix Market or `.npz` file as a SciPy CSR matrix with sorted columns."""
+    if matrix_file.endswith(".npz"):
+        csr = importlib.import_module("scipy.sparse").load_npz(matrix_file).tocsr()
+    else:
+        csr = importlib.import_module("scipy.io").mmread(matrix_file).tocsr()
+    csr.sum_duplicates()
+    return csr
+
+
 def csr_pattern_bytes(matrix_file: str) -> bytes:
-    """Returns the pattern of a Matrix Market file in the layout that `read_pattern` in timing.h reads."""
+    """Returns the pattern of a matrix file in the layout that `read_pattern` in timing.h reads."""
     numpy = importlib.import_module("numpy")
-    csr = importlib.import_module("scipy.io").mmread(matrix_file).tocsr()
+    csr = read_csr(matrix_file)
     return bytes(numpy.concatenate([[*csr.shape, csr.nnz], csr.indptr, csr.indices]).astype("i4").tobytes())
 
 
