@@ -127,7 +127,11 @@ impl FormatKnobs {
     pub fn bound_layouts(&self, knobs: &mut Knobs, context: &Context, profiles: &SectionProfiles, panel: &Count) {
         for offered in &self.offered {
             offered.require(knobs, fill::constraints(context, profiles, offered, self, panel));
-            if let Some(height) = offered.knob(LayoutField::Height) {
+            let may_straddle_blocks = |(dimension, _): &&(Dimension, Count)| {
+                dimension.field == LayoutField::Height
+                    && dimension.values.iter().any(|height| !BLOCK_ROW_MULTIPLE.is_multiple_of(*height))
+            };
+            if let Some((_, height)) = offered.dimensions.iter().find(may_straddle_blocks) {
                 let condition = context.is_fused.implies(height.divides(BLOCK_ROW_MULTIPLE));
                 offered.require(knobs, [(condition, "a group of rows must lie within a block of fused rows")]);
             }
