@@ -19,8 +19,10 @@ FINAL_ROUNDS = 11
 SAMPLE_SECONDS = 0.004
 # A sequence that takes this many times as long as the fastest in the first round is not timed again.
 HOPELESS_RATIO = 2.5
-# A program with inouts restarts from their initial values after this many calls, so that they stay finite and normal.
+# A program with inouts restarts from their initial values after at most this many calls, so that they stay normal.
 CALLS_PER_RESTART = 16
+# An iteration that diverges, as on a matrix that is far from symmetric, restarts before it reaches this magnitude.
+MAX_MAGNITUDE = 1e20
 # The error of an element may be this share of its magnitude plus the mean magnitude of its array.
 TOLERANCE = 1e-3
 
@@ -39,6 +41,17 @@ class Candidate:
         self.name = ", ".join(sequence.names)
         self.run = libraries.timer([entry for part in sequence.steps for entry in part.calls])
         self.check()
+        self.calls_per_restart = self.count_bounded_calls() if problem.initial else sys.maxsize
+
+    def count_bounded_calls(self) -> int:
+        """Returns how many calls after the first keep every output within MAX_MAGNITUDE."""
+        self.restart()
+        self.run(2)
+        for calls in range(1, CALLS_PER_RESTART):
+            self.run(1)
+            if not all((np.abs(output) < MAX_MAGNITUDE).all() for output in self.problem.outputs):
+                return calls
+        return CALLS_PER_RESTART
 
     def restart(self) -> None:
         for output, initial in zip(self.problem.outputs, self.problem.initial or [], strict=False):
@@ -62,9 +75,7 @@ class Candidate:
         calls = 0
         while seconds < SAMPLE_SECONDS:
             self.restart()
-            repeats = 1 + int(SAMPLE_SECONDS / self.run(1))
-            if self.problem.initial:
-                repeats = min(repeats, CALLS_PER_RESTART)
+            repeats = min(1 + int(SAMPLE_SECONDS / self.run(1)), self.calls_per_restart)
             seconds += self.run(repeats)
             calls += repeats
         if self.problem.initial and not all(np.isfinite(output).all() for output in self.problem.outputs):

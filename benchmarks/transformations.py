@@ -57,8 +57,8 @@ TRANSFORMATIONS = {
         name: Transformation("format", "csr", f"format == '{name}'")
         for name in ("sell", "block", "window", "diagonal", "shared")
     },
-    **{name: flag(name) for name in ("reorder", "pack", "gather", "stream", "delta", "zigzag")},
-    **{name: numeric(name) for name in ("min_fill", "split_rows", "panel", "unlooped", "prefetch")},
+    **{name: flag(name) for name in ("reorder", "pack", "gather", "stream", "delta")},
+    **{name: numeric(name) for name in ("min_fill", "split_rows", "panel", "prefetch")},
     "prefetch_every": numeric("prefetch_every", 1),
     "index_bits": Transformation("index_bits", 32, "index_bits == 16"),
 }

@@ -373,8 +373,6 @@ static const char *ft_store_sections(const ft_section *primary, const ft_section
     int failed = 0;
     ft_put_scalar(packed, "parts", parts.count, &failed);
     ft_put_scalar(packed, "panels", primary->panels, &failed);
-    /* A kernel that alternates its direction counts its calls here. */
-    ft_put_scalar(packed, "calls", 0, &failed);
     int32_t *slot =
         options->keeps_entry_order ? NULL : ft_allocate(packed, "slot", entries * (int64_t)sizeof *slot, &failed);
     if (options->tile_width) {

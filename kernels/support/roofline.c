@@ -35,7 +35,7 @@ const char *ft_bounds_prepare(void *const *arguments) {
 }
 
 /* Reads the data. Segment numbers are XORed with `order_mask`, so that a call can start with what the previous one
- * left in the cache, as a kernel with `zigzag` does. */
+ * left in the cache. */
 FT_KERNEL void ft_read(FT_WIDEST *data, int64_t vectors, int64_t order_mask) {
     FT_WIDEST sums[FT_READ_ACCUMULATORS] = {{0}};
     int64_t length = vectors / (FT_READ_SEGMENTS * FT_READ_ACCUMULATORS) * FT_READ_ACCUMULATORS;

@@ -153,7 +153,7 @@ fn the_c_of_each_matrix_format_with_a_remainder_is_unchanged() {
 fn the_c_of_the_main_sparse_schedules_is_unchanged() {
     let cases = [
         ("spmv_dynamic_prefetch", SPMV, "split=dynamic unroll=2 prefetch=16"),
-        ("spmv_reorder_zigzag", SPMV, "reorder=true zigzag=true unlooped=3"),
+        ("spmv_reorder", SPMV, "reorder=true"),
         ("spmm_panel_pack", SPMM, "panel=64 tile=2 outer=tiles pack=true"),
         ("spmm_stream", SPMM, "tile=2 stream=true"),
         ("sddmm_coo", SDDMM, "format=coo entries=2 prefetch=8"),

@@ -68,8 +68,6 @@ pub(crate) enum ArgumentKind {
     Input(Element),
     /// A buffer of reals that the program writes, and may also read.
     Output,
-    /// An integer that keeps its value from one call to the next.
-    Counter,
     /// An array of this length in a thread block's shared memory. The kernel declares it, so it is not passed.
     Shared(Element, usize),
 }
@@ -134,15 +132,6 @@ pub(crate) enum Distribution {
     Serial,
     Static,
     Dynamic,
-    /// Each thread takes consecutive parts, and every other call takes them in reverse order. A call then starts with
-    /// the data that the previous call left in the cache.
-    Zigzag {
-        is_threaded: bool,
-        /// This count must be a power of two.
-        parts_per_thread: usize,
-        /// The [`ArgumentKind::Counter`] that alternates between 0 and 1.
-        call_parity: Buffer,
-    },
     /// A GPU grid of `parts` by `tiles` blocks, each of which has `threads` threads.
     Grid {
         threads: usize,
@@ -234,7 +223,7 @@ impl ArgumentKind {
     pub fn element(self) -> Element {
         match self {
             Self::Input(element) | Self::Shared(element, _) => element,
-            Self::Scalar | Self::Counter => Element::I32,
+            Self::Scalar => Element::I32,
             Self::Output => Element::Real,
         }
     }

@@ -46,9 +46,6 @@ impl Validated {
                 calls: &mut calls,
             };
             checker.expect(&launch.parts, Type::Index)?;
-            if let Distribution::Zigzag { call_parity, .. } = launch.distribution {
-                checker.argument(call_parity.0, |kind| kind == ArgumentKind::Counter)?;
-            }
             checker.block(Some(launch.part), &launch.body)?;
             used.push(checker.used);
         }
@@ -223,7 +220,7 @@ impl Checker<'_> {
 
     fn load(&mut self, buffer: Buffer, offset: &Expr) -> Result<Element, IrError> {
         self.expect(offset, Type::Index)?;
-        Ok(self.argument(buffer.0, |kind| !matches!(kind, ArgumentKind::Scalar | ArgumentKind::Counter))?.element())
+        Ok(self.argument(buffer.0, |kind| kind != ArgumentKind::Scalar)?.element())
     }
 
     fn expect(&mut self, expr: &Expr, expected: Type) -> Result<(), IrError> {

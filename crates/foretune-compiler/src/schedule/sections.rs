@@ -27,13 +27,10 @@ pub(crate) struct Sections {
     pub tiles_outermost: bool,
     /// Whether each part copies its tile of the dense operand.
     pub pack: bool,
-    /// Groups of up to this many steps have code of their own, with no loop.
-    pub unlooped: usize,
     pub gather: bool,
     pub index_bits: usize,
     pub delta: bool,
     pub split: Split,
-    pub zigzag: bool,
     /// The parts for each thread.
     pub chunks: usize,
 }
@@ -47,12 +44,10 @@ impl Sections {
         panel: 0,
         tiles_outermost: false,
         pack: false,
-        unlooped: 0,
         gather: false,
         index_bits: 32,
         delta: false,
         split: Split::None,
-        zigzag: false,
         chunks: 1,
     };
 
@@ -79,7 +74,6 @@ impl Sections {
             reorder: true,
             panel: 0,
             pack: false,
-            unlooped: 0,
             index_bits: if self.delta { 32 } else { self.index_bits },
             delta: false,
             ..*self

@@ -88,7 +88,8 @@ impl StoredSection {
 
     /// Loops over a group's steps. Each run has one loop for each of the numbers of steps in `turns`, which fall to 1.
     pub fn over_steps(&self, program: &mut Program, group: &Expr, turns: &[usize], turn: Turn<'_>) -> Vec<Stmt> {
-        let (mut block, width, unlooped) = (Vec::new(), self.sections.layout.width, self.sections.unlooped);
+        let mut block = Vec::new();
+        let width = self.sections.layout.width;
         let step = program.define(&mut block, "step", Type::Index, self.steps(group, 0)[0].clone());
         // Steps of different runs have different numbers of cells, so those are counted separately.
         let cell = (self.runs.len() > 1)
@@ -109,16 +110,10 @@ impl StoredSection {
                 body.extend(cell.map(|cell| Stmt::Accumulate(cell, cells.len().into())));
                 body
             };
-            let mut code = Vec::from_iter(
+            let loops = Vec::from_iter(
                 turns.iter().map(|&steps| Stmt::While { condition: has_steps(steps), body: body(steps) }),
             );
-            if unlooped > 0 {
-                let otherwise = (1..=unlooped).fold(Vec::new(), |otherwise, steps| {
-                    vec![Stmt::If { condition: has_steps(steps), then: body(steps), otherwise }]
-                });
-                code = vec![Stmt::If { condition: has_steps(unlooped + 1), then: code, otherwise }];
-            }
-            block.extend(code);
+            block.extend(loops);
         }
         block
     }

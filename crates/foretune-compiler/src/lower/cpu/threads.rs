@@ -1,7 +1,7 @@
 //! How the parts of a launch are shared among threads.
 
 use super::Part;
-use crate::ir::{ArgumentKind, Distribution, Expr, Launch, Program, Stmt, Var};
+use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Var};
 use crate::lower::Range;
 use crate::schedule::{CpuSchedule, Sections, Split, Walk};
 
@@ -34,11 +34,6 @@ impl Threads {
     /// `prefix` is that of the sections' names.
     pub fn for_sections(program: &mut Program, sections: &Sections, prefix: &str) -> Self {
         let distribution = match sections.split {
-            _ if sections.zigzag => Distribution::Zigzag {
-                is_threaded: sections.split != Split::None,
-                parts_per_thread: sections.chunks,
-                call_parity: program.buffer(&format!("{prefix}calls"), ArgumentKind::Counter),
-            },
             Split::None => Distribution::Serial,
             Split::Rows | Split::Nonzeros | Split::RowBlocks => Distribution::Static,
             Split::Dynamic => Distribution::Dynamic,

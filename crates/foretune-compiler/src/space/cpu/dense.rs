@@ -57,7 +57,9 @@ impl DenseKnobs {
         let peel = knobs.flag(peel.estimated().when(has_tests));
         let prefetch =
             Knob::count("prefetch", "iterations of the inner loop ahead that vectors are fetched", [0, 4, 16]);
-        let prefetch = knobs.count(prefetch.when(!registers.candidates.is_empty()));
+        let loop_bytes = nest.volume(&nest.looped()) * context.processor.element_bytes as f64;
+        let stays_in_cache = context.is_minor_loop && loop_bytes < context.processor.hardware.l2_bytes as f64;
+        let prefetch = knobs.count(prefetch.when(!registers.candidates.is_empty() && !stays_in_cache));
         let tiled_sums = nest.dense(IndexKind::Reduced).into_iter().map(|index| caches.is_tiled(context, index));
         let stream = registers.stream(knobs, context, !Condition::any(tiled_sums));
         Self { registers, caches, threads, innermost, innermost_sum, peel, prefetch, stream }

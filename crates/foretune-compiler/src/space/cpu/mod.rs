@@ -61,6 +61,9 @@ struct Context<'a> {
     row_blocks: &'a RowBlocks,
     /// The nest runs block of rows by block of rows, and so does not share its work among threads by itself.
     is_fused: Condition,
+    /// The nest is a single dense loop among other nests, such as the update of a vector. It gets few knobs, since a
+    /// search cannot tell their small effects from noise, and would leave them at random values.
+    is_minor_loop: bool,
 }
 
 impl CpuSpace {
@@ -76,7 +79,9 @@ impl CpuSpace {
         let nests = plan.for_each_nest(&mut knobs, plans, |knobs, position| {
             let nest = &plans.nests[position].nest;
             let is_fused = row_blocks.holds_nest(plans, &plan, position);
-            let context = Context { nest, processor, capabilities, inputs, row_blocks: &row_blocks, is_fused };
+            let is_minor_loop = plans.nests.len() > 1 && nest.sparse.is_none() && nest.looped().len() == 1;
+            let context =
+                Context { nest, processor, capabilities, inputs, row_blocks: &row_blocks, is_fused, is_minor_loop };
             let first_slot = knobs.declared.len();
             let handles = NestKnobs::declare(knobs, &context);
             if plans.nests.len() > 1 {

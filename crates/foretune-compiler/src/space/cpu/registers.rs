@@ -28,7 +28,7 @@ impl RegisterTile {
         let (nest, candidates) = (context.nest, vector_indices(context.nest));
         let widths = |index: usize| {
             let widest = context.length(index).next_power_of_two().min(context.processor.vector_lanes);
-            [(widest / 2).max(2), widest]
+            [if context.is_minor_loop { widest } else { (widest / 2).max(2) }, widest]
         };
         let along = Knob::choice("along", "the index that vectors run along").estimated();
         let along = knobs.choice(along, context.named(&candidates));
@@ -121,7 +121,8 @@ fn unroll(context: &Context, index: usize, whole: impl Iterator<Item = usize>) -
     };
     let divisors = [7, 14].into_iter().filter(|divisor| is_output && length.is_multiple_of(*divisor));
     let factors = usual.iter().copied().chain([length]).chain(whole).chain(divisors);
-    let factors = factors.filter(|factor| *factor <= length.min(max_unroll));
+    let is_offered = |factor: usize| !context.is_minor_loop || [1, if is_output { 4 } else { 8 }].contains(&factor);
+    let factors = factors.filter(|factor| *factor <= length.min(max_unroll) && is_offered(*factor));
     Knob::count(&format!("unroll_{}", context.name(index)), about, factors).estimated().when(length > 1)
 }
 

@@ -22,7 +22,6 @@ pub(super) struct RowLoop {
     pub tiles_outermost: Choice<bool>,
     pub pack: Condition,
     pub unroll: Count,
-    pub unlooped: Count,
 }
 
 impl RowLoop {
@@ -54,14 +53,8 @@ impl RowLoop {
         knobs.rule(pack.implies(panel.above(0) | span.at_most(max_span)), "the copy must fit in the cache");
 
         let unroll = knobs.count(Knob::count("unroll", "copies of the inner loop's body", [1, 2, 4]).estimated());
-        // Along the matrix's cells, a vector takes several steps of a format whose step is one cell.
-        let takes_whole_steps =
-            formats.chosen_meets(|offered| vector.equals(1) | (lanes > 1 || offered.cells() != Count::ONE));
-        let unlooped =
-            Knob::count("unlooped", "groups of up to this many steps get code of their own, with no loop", [0, 3, 6]);
-        let unlooped = knobs.count(unlooped.when(formats.format_is(|format| format.has_one_run()) & takes_whole_steps));
 
-        let inner = Self { is_ranged, vector, tile, tiles_outermost, pack, unroll, unlooped };
+        let inner = Self { is_ranged, vector, tile, tiles_outermost, pack, unroll };
         for offered in &formats.offered {
             offered.require(knobs, inner.constraints(offered, formats.limits));
         }
@@ -97,9 +90,6 @@ impl RowLoop {
                 is_short(&cells * 2 / vector * unroll),
             ],
         };
-        let unlooped_cells = &self.unlooped * cells;
-        let unlooped_length = if limits.lanes > 1 { unlooped_cells * tile } else { unlooped_cells / vector };
-        constraints.push((unlooped_length.at_most(MAX_INNER_LOOP / 2), "the code must stay short"));
         constraints.extend(offered.format.unroll_rule(&terms));
         constraints
     }

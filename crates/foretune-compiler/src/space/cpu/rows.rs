@@ -13,8 +13,6 @@ use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
 use crate::target::cpu::LINE_BYTES;
 
-/// Each thread's rows are cut into this many pieces, whose order turns round at each call. It is a power of two.
-const ZIGZAG_PIECES: usize = 8;
 /// The bytes of the narrowest vector that can be gathered.
 const MIN_GATHERED_BYTES: usize = 32;
 /// With wide rows, a panel is sized for this many bytes of each column's dense row.
@@ -42,7 +40,6 @@ struct MemoryKnobs {
 struct Threads {
     split: Choice<Split>,
     chunks: Count,
-    zigzag: Condition,
 }
 
 impl RowKnobs {
@@ -75,18 +72,15 @@ impl RowKnobs {
 
     pub fn read(&self, nest: &Nest, values: &Values, is_fused: bool) -> CpuSchedule {
         let Self { roles, inner, memory, threads, .. } = self;
-        let zigzag = threads.zigzag.holds(values);
         let sections = Sections {
             panel: self.panel.value(values),
             tiles_outermost: inner.tiles_outermost.value(values) == Some(true),
             pack: inner.pack.holds(values),
-            unlooped: inner.unlooped.value(values),
             gather: memory.gather.holds(values),
             index_bits: self.index_bits.value(values),
             delta: self.delta.holds(values),
             split: if is_fused { Split::RowBlocks } else { threads.split.value(values).unwrap_or(Split::None) },
-            zigzag,
-            chunks: if zigzag { ZIGZAG_PIECES } else { threads.chunks.value(values) },
+            chunks: threads.chunks.value(values),
             ..self.formats.read(values).expect("every format of a row reduction has sections")
         };
         let (along, width) = (roles.dense_column.filter(|_| roles.has_wide_rows(nest)), inner.vector.value(values));
@@ -184,18 +178,15 @@ impl MemoryKnobs {
 
 impl Threads {
     fn declare(knobs: &mut Knobs, context: &Context, inner: &RowLoop) -> Self {
-        let (threads, is_alone) = (context.processor.threads, !&context.is_fused);
+        let threads = context.processor.threads;
         let by_rows = [("nonzeros", Split::Nonzeros), ("rows", Split::Rows), ("dynamic", Split::Dynamic)];
 
         let options = by_rows.into_iter().filter(|_| threads > 1).chain([("none", Split::None)]);
-        let split =
-            knobs.choice(Knob::choice("split", "how the work is shared among threads").when(&is_alone), options);
+        let split = knobs
+            .choice(Knob::choice("split", "how the work is shared among threads").when(!&context.is_fused), options);
         let chunks = Knob::count("chunks", "pieces for each thread", [4, MAX_CHUNKS]).neutral(1);
         let chunks = knobs.count(chunks.when(split.is(Split::Dynamic)));
         knobs.rule(split.is(Split::Dynamic).implies(!&inner.pack), "each piece would make its own copy");
-
-        let has_fixed_rows = !split.is(Split::Dynamic);
-        let zigzag = Knob::flag("zigzag", "turn the order of each thread's rows round at every call");
-        Self { split, chunks, zigzag: knobs.flag(zigzag.when(has_fixed_rows & !&inner.pack & is_alone)) }
+        Self { split, chunks }
     }
 }

@@ -46,24 +46,16 @@ pub(crate) fn c_function(validated: &Validated, dtype: DType, name: &str) -> Str
     }
     out.open(&format!("static void {name}({parameters})"));
     for (number, launch) in program.launches.iter().enumerate() {
-        let (omp_schedule, part) = match launch.distribution {
-            Distribution::Static => (Some("static, 1".to_owned()), "part"),
-            Distribution::Dynamic => (Some("dynamic, 1".to_owned()), "part"),
-            Distribution::Zigzag { is_threaded, parts_per_thread, call_parity } => {
-                out.line(&format!(
-                    "int64_t flip{number} = (*{} ^= 1) * {};",
-                    printer.argument(call_parity).name,
-                    parts_per_thread - 1
-                ));
-                (is_threaded.then(|| format!("static, {parts_per_thread}")), &*format!("part ^ flip{number}"))
-            }
-            Distribution::Serial | Distribution::Grid { .. } => (None, "part"),
+        let omp_schedule = match launch.distribution {
+            Distribution::Static => Some("static, 1"),
+            Distribution::Dynamic => Some("dynamic, 1"),
+            Distribution::Serial | Distribution::Grid { .. } => None,
         };
         if let Some(omp_schedule) = omp_schedule {
             out.text += &format!("#ifdef _OPENMP\n#pragma omp parallel for schedule({omp_schedule})\n#endif\n");
         }
         let parts = printer.expr(&launch.parts);
-        out.line(&format!("for (int64_t part = 0; part < {parts}; part++) {name}_part{number}({part}, {arguments});"));
+        out.line(&format!("for (int64_t part = 0; part < {parts}; part++) {name}_part{number}(part, {arguments});"));
     }
     out.close();
     definitions(validated.calls(), Language::C, dtype) + &out.text
@@ -138,7 +130,6 @@ impl Printer<'_> {
         let restrict = if self.cuda.is_some() { "__restrict__" } else { "restrict" };
         let parameter = |Argument { name, kind }: &Argument| match kind {
             ArgumentKind::Scalar => format!("{scalar} {name}"),
-            ArgumentKind::Counter => format!("int64_t *{name}"),
             ArgumentKind::Input(element) => format!("const {} *{restrict} {name}", self.element_type(*element)),
             ArgumentKind::Output => format!("ft_real *{restrict} {name}"),
             ArgumentKind::Shared(..) => unreachable!("a shared array is not passed"),

@@ -29,8 +29,6 @@ const REORDERED_STEPS: f64 = 16.0;
 /// With at least this many lanes, a gather loads its indices [`INDEX_LOAD_BITS`] at a time.
 const MIN_GATHER_LANES: f64 = 4.0;
 const INDEX_LOAD_BITS: f64 = 64.0;
-/// A call that runs in the opposite direction to the last finds this share of L2 full of what it needs first.
-const ZIGZAG_KEPT_SHARE: f64 = 0.7;
 /// Streaming stores reach this multiple of main memory's bandwidth.
 const STREAMING_SPEEDUP: f64 = 2.0;
 
@@ -244,11 +242,7 @@ impl Counts {
 
     pub fn memory_cycles(&self) -> f64 {
         let Self { schedule, processor, .. } = *self;
-        let kept = match schedule.sections.zigzag {
-            true => (ZIGZAG_KEPT_SHARE * processor.hardware.l2_bytes as f64 / self.working_set()).min(1.0),
-            false => 0.0,
-        };
-        let cycles_per_byte = kept / BANDWIDTHS[0] + (1.0 - kept) / bandwidth(processor, self.working_set());
+        let cycles_per_byte = 1.0 / bandwidth(processor, self.working_set());
         let matrix_bytes = self.matrix_bytes * if schedule.sections.tiles_outermost { self.passes } else { 1.0 };
         let streamed = (matrix_bytes + self.copied_bytes + self.epilogue_bytes()) * cycles_per_byte;
         // An ordinary store reads its cache line first.
@@ -262,11 +256,10 @@ impl Counts {
 
     pub fn cycles(&self) -> Cycles {
         let share = self.imbalance / self.threads;
-        let hands_out_parts = self.threads > 1.0 && !self.schedule.sections.zigzag;
         Cycles {
             compute: share * self.compute_cycles(),
             memory: share * self.memory_cycles(),
-            unhidden: if hands_out_parts { CHUNK_CYCLES * (self.parts - self.threads) } else { 0.0 },
+            unhidden: if self.threads > 1.0 { CHUNK_CYCLES * (self.parts - self.threads) } else { 0.0 },
             launch: launch_cycles(self.threads),
         }
     }
