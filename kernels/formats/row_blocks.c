@@ -5,7 +5,9 @@
  * block_entries      The first entry of each block, followed by the total. */
 
 /* When blocks are balanced, a row costs as much as this many entries. */
-enum { FT_BLOCK_ROW_COST = 4 };
+enum {
+    FT_BLOCK_ROW_COST = 4
+};
 
 /* Returns the work of the rows before `row`. */
 static inline double ft_work_before_row(const ft_matrix *matrix, int64_t row) {
@@ -32,8 +34,7 @@ static const char *ft_cut_row_blocks(const ft_row_block_options *options, const 
     for (int64_t block = 0; block < blocks; block++) {
         double twice_share = 2 * ft_work_before_row(matrix, matrix->rows) * (double)block / (double)blocks;
         while (row + options->multiple <= matrix->rows &&
-               ft_work_before_row(matrix, row) + ft_work_before_row(matrix, row + options->multiple) <
-                   twice_share) {
+               ft_work_before_row(matrix, row) + ft_work_before_row(matrix, row + options->multiple) < twice_share) {
             row += options->multiple;
         }
         block_rows[block] = (int32_t)row;

@@ -48,7 +48,9 @@ def tune(
     keywords |= {"budget": budget, "device": device, "verbose": verbose}
     with kernel_argument(kernel) as argument, tempfile.TemporaryDirectory() as folder:
         if not is_expression(argument):
-            raise ValueError(f"{os.fspath(kernel)} is no expression, and so gives no operator; use foretune.tune_kernel")
+            raise ValueError(
+                f"{os.fspath(kernel)} is no expression, and so gives no operator; use foretune.tune_kernel"
+            )
         parsed = request("tune", argument, keywords, Path(folder), needs_values=True)
         text = read_kernel_text(argument)
         device = str(parsed.options.get("device", "cpu"))

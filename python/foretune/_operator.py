@@ -51,7 +51,9 @@ class Operator:
         if device != "cpu":
             device_number = int(device.partition(":")[2] or 0)
             dtype = FLOAT_TYPES[self.tuning.report["dtype"]]
-            self._caller = CudaCaller(CudaPlan(code, sparse, dtype, len(signature.parameters), device_number), signature)
+            self._caller = CudaCaller(
+                CudaPlan(code, sparse, dtype, len(signature.parameters), device_number), signature
+            )
         elif signature.inouts or len(signature.outputs) != 1:
             self._caller = ProgramCaller(metadata, code, sparse, signature)
         else:
