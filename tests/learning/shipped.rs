@@ -22,9 +22,10 @@ fn the_shipped_model_is_small_and_was_trained_on_exactly_the_shipped_trials() {
     assert!(records.trials.len() >= 15_000 && records.trials.len() == model.provenance().trials);
     assert!(records.by_task().into_keys().all(|task| model.provenance().covers(task)));
     assert!(records.inputs.values().all(|input| input.images.is_some()));
-    let kernels = fs::read_dir(fixture("../kernels")).unwrap().map(|entry| entry.unwrap().file_name());
-    let built_in = kernels.filter_map(|name| Some(name.to_str()?.strip_suffix(".ft")?.to_owned()));
-    assert_eq!(model.provenance().kernels, BTreeSet::from_iter(built_in));
+    let files =
+        ["../kernels", "../benchmarks/programs"].into_iter().flat_map(|folder| fs::read_dir(fixture(folder)).unwrap());
+    let kernels = files.filter_map(|file| Some(file.unwrap().file_name().to_str()?.strip_suffix(".ft")?.to_owned()));
+    assert_eq!(model.provenance().kernels, BTreeSet::from_iter(kernels));
 }
 
 #[test]
