@@ -1,4 +1,5 @@
-//! Compiles the formats' `place` functions into the crate, so that the code which packs a matrix also counts its fill.
+//! Compiles the formats' `place` functions and the numberings into the crate, so that the code which packs a matrix also
+//! counts its fill.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -15,9 +16,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     packers.sort();
 
-    let mut source = "#include <stdint.h>\n#include <string.h>\n".to_owned();
+    let mut source = "#include <stdint.h>\n#include <stdlib.h>\n#include <string.h>\n".to_owned();
     source += &watch_and_read("../../kernels/support/helper.h")?;
     source += &watch_and_read("../../kernels/formats/place.c")?;
+    source += &watch_and_read("../../kernels/formats/numbering.c")?;
     let mut table = String::new();
     for (name, packer) in &packers {
         source += &fs::read_to_string(packer)?;

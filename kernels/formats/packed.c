@@ -1,6 +1,9 @@
 /* The result of a packer: a table of named buffers and scalars. This code is valid as C and as C++. */
 
 #include <stdio.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 
 enum {
     FT_MAX_ALLOCATIONS = 512, /* The capacity of the table. Foretune's worker declares the same layout. */
@@ -23,10 +26,31 @@ typedef struct {
     char names[FT_MAX_ALLOCATIONS][FT_NAME_BYTES]; /* The names that have a number or a prefix. */
 } ft_packed;
 
+/* Asks for huge pages under a large allocation, which may be NULL, and returns it. They save most of the page faults
+ * of packing, and most of the TLB misses of a kernel. */
+static inline void *ft_prefer_huge_pages(void *data, int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+    const uintptr_t page = (uintptr_t)1 << 21;
+    uintptr_t first = ((uintptr_t)data + page - 1) / page * page;
+    uintptr_t end = ((uintptr_t)data + (uintptr_t)bytes) / page * page;
+    if (data && end > first + page) {
+        madvise((void *)first, end - first, MADV_HUGEPAGE);
+    }
+#endif
+    (void)bytes;
+    return data;
+}
+
+/* Returns uninitialised memory that the caller frees, or NULL if there is none. */
+static inline void *ft_allocate_array(int64_t bytes) {
+    void *data;
+    return posix_memalign(&data, FT_ALIGNMENT, (size_t)(bytes ? bytes : 1)) ? NULL : ft_prefer_huge_pages(data, bytes);
+}
+
 /* Adds an uninitialised buffer to the table. If memory runs out, it sets `*failed` and returns NULL. */
 static inline void *ft_allocate(ft_packed *packed, const char *name, int64_t bytes, int *failed) {
-    void *data;
-    if (packed->count == FT_MAX_ALLOCATIONS || posix_memalign(&data, FT_ALIGNMENT, (size_t)(bytes ? bytes : 1))) {
+    void *data = packed->count < FT_MAX_ALLOCATIONS ? ft_allocate_array(bytes) : NULL;
+    if (!data) {
         *failed = 1;
         return NULL;
     }

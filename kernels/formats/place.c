@@ -45,7 +45,8 @@ typedef struct {
 typedef struct {
     const int32_t *idx;       /* The column of each entry. */
     int64_t entries;          /* The number of entries. */
-    int64_t cols;             /* The number of columns. */
+    int64_t first_col;        /* No cell may lie in a lower column than this. */
+    int64_t cols;             /* No cell may lie in this column or a higher one. */
     int64_t height;           /* The lines in a group. */
     int64_t width;            /* The cells of each line in a step. */
     int64_t span;             /* The adjacent columns that one load of a step reads. */

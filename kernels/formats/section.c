@@ -21,6 +21,7 @@ typedef struct {
     int64_t *cell_ptr;          /* The first cell of each group, followed by the total. */
     int32_t *entry_step;        /* This is as in ft_placement. */
     uint8_t *entry_offset;      /* This is as in ft_placement. */
+    const int32_t *part_rows;   /* In symmetric storage, the first row of each part, followed by the total. */
 } ft_section;
 
 /* Frees the section's temporary arrays. */
@@ -45,13 +46,35 @@ static inline int64_t ft_cells_per_step(const ft_section *section, int64_t run) 
                                             : section->options.height * section->options.width;
 }
 
+/* Returns the number of column indices in each step. */
+static inline int64_t ft_indices_per_step(const ft_section *section) {
+    return section->options.format.has_index_per_row ? section->options.height : 1;
+}
+
+/* Narrows a placement to the columns of a group's own part. In symmetric storage a step writes the rows of all its
+ * columns, even those of its fill. */
+static inline ft_placement ft_within_part(const ft_section *section, ft_placement placement, int64_t group) {
+    int64_t part = 0;
+    for (int64_t end = section->parts; end - part > 1;) {
+        int64_t middle = (part + end) / 2;
+        if (section->part_ptr[middle] <= group) {
+            part = middle;
+        } else {
+            end = middle;
+        }
+    }
+    placement.first_col = section->part_rows[part];
+    placement.cols = section->part_rows[part + 1];
+    return placement;
+}
+
 /* Calls the format's `place` on every group, and computes `step_ptr` and `cell_ptr`. Returns 0 if memory runs out. */
 static int ft_place_entries(ft_section *section, int64_t entries) {
     section->runs = section->options.format.has_runs ? (1 << section->options.height) - 1 : 1;
     section->step_ptr = calloc((size_t)(section->groups * section->runs + 1), sizeof *section->step_ptr);
     section->cell_ptr = calloc((size_t)section->groups + 1, sizeof *section->cell_ptr);
-    section->entry_step = malloc((size_t)(entries + 1) * sizeof *section->entry_step);
-    section->entry_offset = calloc((size_t)entries + 1, 1);
+    section->entry_step = ft_allocate_array(entries * (int64_t)sizeof *section->entry_step);
+    section->entry_offset = ft_prefer_huge_pages(calloc((size_t)entries + 1, 1), entries);
     if (!section->step_ptr || !section->cell_ptr || !section->entry_step || !section->entry_offset) {
         return 0;
     }
@@ -74,8 +97,14 @@ static int ft_place_entries(ft_section *section, int64_t entries) {
 #pragma omp parallel for schedule(dynamic, 1 + section->groups / FT_PLACEMENT_TASKS) reduction(+ : left_out)
 #endif
     for (int64_t group = 0; group < section->groups; group++) {
-        left_out +=
-            place(&placement, section->lines + group * placement.height, section->step_ptr + group * section->runs + 1);
+        const ft_line *lines = section->lines + group * placement.height;
+        int32_t *step_counts = section->step_ptr + group * section->runs + 1;
+        if (section->part_rows) {
+            const ft_placement narrowed = ft_within_part(section, placement, group);
+            left_out += place(&narrowed, lines, step_counts);
+        } else {
+            left_out += place(&placement, lines, step_counts);
+        }
     }
     section->left_out = left_out;
 
@@ -119,6 +148,7 @@ static inline void ft_find_col_range(const ft_section *section, int64_t first_li
 
 /* The buffers of a section that a kernel reads. One that the section does not need is NULL. */
 typedef struct {
+    int32_t *part_ptr; /* The first group of each panel of each part, followed by the total. */
     int32_t *step_ptr; /* The first step of each run of each group, followed by the total. */
     int32_t *cell_ptr; /* The first cell of each group, in a format with runs. */
     int32_t *row_of;   /* The row of each line. */
@@ -187,7 +217,8 @@ static inline __attribute__((always_inline)) int ft_store_group(const ft_section
         recent_col = lines[line].length ? section->matrix.idx[lines[line].first] : recent_col;
     }
 
-    int findings = range.end - range.first > FT_16_BIT_COLS ? FT_HAS_DISTANT_COLS : 0;
+    int is_distant = section->options.index_bits == 16 && range.end - range.first > FT_16_BIT_COLS;
+    int findings = is_distant ? FT_HAS_DISTANT_COLS : 0;
     int32_t source = 0;
     for (int line = 0; line < section->options.height; line++) {
         const ft_line current = lines[line];
@@ -211,6 +242,9 @@ static inline __attribute__((always_inline)) int ft_store_group(const ft_section
             int32_t index = recent_col - range.first - (int32_t)(offset - run);
             ft_store_index(section, buffers.index, format.has_index_per_row ? cell : step_ptr[run] + step, index);
             ft_real value = values[source];
+            if (section->options.is_symmetric && recent_col == current.row) {
+                value *= (ft_real)0.5;
+            }
             if (buffers.present && buffers.present[cell]) {
                 value += buffers.value[cell];
                 findings |= FT_HAS_SHARED_CELLS;
@@ -249,20 +283,19 @@ typedef enum {
     FT_REMAINDER
 } ft_section_kind;
 
-/* Allocates and writes the buffers of a section. The names of the remainder's buffers begin with `rest_`. One thread
- * takes `chunk` consecutive parts. It adds to the FT_HAS_ bits in `*all_findings`. Returns 0 if memory runs out. */
-static int ft_store_section(const ft_section *section, ft_section_kind kind, int64_t chunk, const ft_real *values,
-                            int32_t *slot, ft_packed *packed, int *all_findings) {
+/* Allocates the buffers of a section. The names of the remainder's begin with `rest_`. Returns 0 if memory runs out. */
+static int ft_allocate_section(const ft_section *section, ft_section_kind kind, ft_packed *packed,
+                               ft_buffers *allocated) {
     int64_t steps = section->step_ptr[section->groups * section->runs];
+    int64_t indices = (steps + FT_LOOKAHEAD) * ft_indices_per_step(section);
     int64_t cells = section->cell_ptr[section->groups];
-    int64_t indices_per_step = section->options.format.has_index_per_row ? section->options.height : 1;
     int failed = 0;
     ft_buffers buffers = {0};
 #define FT_ALLOCATE(name, count, element_bytes) \
     ft_allocate(packed, kind == FT_REMAINDER ? "rest_" name : name, (count) * (int64_t)(element_bytes), &failed)
-    int32_t *part_ptr = FT_ALLOCATE("part_ptr", section->parts * section->panels + 1, sizeof(int32_t));
+    buffers.part_ptr = FT_ALLOCATE("part_ptr", section->parts * section->panels + 1, sizeof(int32_t));
     buffers.step_ptr = FT_ALLOCATE("step_ptr", section->groups * section->runs + 1, sizeof(int32_t));
-    buffers.index = FT_ALLOCATE("index", (steps + FT_LOOKAHEAD) * indices_per_step, section->options.index_bits / 8);
+    buffers.index = FT_ALLOCATE("index", indices, section->options.index_bits / 8);
     buffers.value = FT_ALLOCATE("value", cells, sizeof(ft_real));
     if (section->options.format.has_runs) {
         buffers.cell_ptr = FT_ALLOCATE("cell_ptr", section->groups, sizeof(int32_t));
@@ -282,10 +315,18 @@ static int ft_store_section(const ft_section *section, ft_section_kind kind, int
     if (section->options.has_positions) {
         buffers.position = FT_ALLOCATE("position", cells, sizeof(int32_t));
     }
-    if (failed) {
-        return 0;
-    }
-    memcpy(part_ptr, section->part_ptr, (size_t)(section->parts * section->panels + 1) * sizeof *part_ptr);
+    *allocated = buffers;
+    return !failed;
+}
+
+/* Writes the buffers of a section. One thread takes `chunk` consecutive parts. Returns the FT_HAS_ bits of what it has
+ * found. */
+static int ft_store_section(const ft_section *section, ft_section_kind kind, int64_t chunk, const ft_real *values,
+                            const ft_buffers buffers, int32_t *slot) {
+    int64_t steps = section->step_ptr[section->groups * section->runs];
+    int64_t indices_per_step = ft_indices_per_step(section);
+    const int32_t *part_ptr = section->part_ptr;
+    memcpy(buffers.part_ptr, part_ptr, (size_t)(section->parts * section->panels + 1) * sizeof *part_ptr);
 
     /* This loop has the kernel's schedule, so that each page is first touched by the thread that will read it. */
     int findings = 0;
@@ -319,8 +360,7 @@ static int ft_store_section(const ft_section *section, ft_section_kind kind, int
         ft_store_index(section, buffers.index, position, 0);
     }
     (void)chunk; /* It is unused without OpenMP. */
-    *all_findings |= findings;
-    return 1;
+    return findings;
 }
 
 /* Replaces the values of one request's sections, and keeps their pattern.

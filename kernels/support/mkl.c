@@ -9,6 +9,9 @@ enum {
     FT_MKL_ZERO_BASED = 0,     /* This is SPARSE_INDEX_BASE_ZERO. */
     FT_MKL_NON_TRANSPOSE = 10, /* This is SPARSE_OPERATION_NON_TRANSPOSE. */
     FT_MKL_GENERAL = 20,       /* This is SPARSE_MATRIX_TYPE_GENERAL. */
+    FT_MKL_SYMMETRIC = 21,     /* This is SPARSE_MATRIX_TYPE_SYMMETRIC. */
+    FT_MKL_UPPER = 41,         /* This is SPARSE_FILL_MODE_UPPER. */
+    FT_MKL_NON_UNIT = 50,      /* This is SPARSE_DIAG_NON_UNIT. */
     FT_MKL_ROW_MAJOR = 101,    /* This is SPARSE_LAYOUT_ROW_MAJOR, and also CblasRowMajor. */
     FT_CBLAS_NO_TRANS = 111    /* This is CblasNoTrans. CblasTrans is one greater. */
 };
@@ -24,8 +27,6 @@ typedef struct {
     int mode;     /* The stored triangle, which a general matrix ignores. */
     int diagonal; /* The kind of diagonal, which a general matrix ignores. */
 } ft_matrix_descr;
-
-static const ft_matrix_descr ft_general = {FT_MKL_GENERAL, 0, 0};
 
 /* The types of MKL's functions. */
 typedef int ft_create_csr_function(void **, int, int, int, const int32_t *, const int32_t *, const int32_t *,
@@ -44,12 +45,13 @@ typedef ft_real ft_dot_function(int, const ft_real *, int, const ft_real *, int)
 
 /* The library, and the sparse product that was prepared last. */
 static struct {
-    void *library;        /* The handle from dlopen. */
-    void *matrix;         /* MKL's handle of the sparse operand. */
-    ft_packed transposed; /* The arrays of a transposed operand, which MKL does not copy. */
-    int dense_cols;       /* The columns of the dense operand and of the output. */
-    ft_mv_function *mv;   /* The product with a vector. */
-    ft_mm_function *mm;   /* The product with a dense matrix. */
+    void *library;         /* The handle from dlopen. */
+    void *matrix;          /* MKL's handle of the sparse operand. */
+    ft_matrix_descr descr; /* Whether that is a whole matrix, or the upper half of a symmetric one. */
+    ft_packed arrays;      /* The arrays of a transpose or a half, which MKL does not copy. */
+    int dense_cols;        /* The columns of the dense operand and of the output. */
+    ft_mv_function *mv;    /* The product with a vector. */
+    ft_mm_function *mm;    /* The product with a dense matrix. */
 } ft_mkl;
 
 /* MKL calls this to ask whether the processor is Intel's. Otherwise it takes a slower path, which would make the
@@ -94,8 +96,35 @@ enum {
     FT_MKL_INSTRUCTION_SET, /* The argument of ft_load_mkl. */
     FT_MKL_OPTIMIZES,       /* Whether MKL's inspector optimises the matrix. */
     FT_MKL_TRANSPOSED,      /* Whether the product is with the transpose. */
-    FT_MKL_DENSE_COLS       /* The columns of the dense operand. */
+    FT_MKL_DENSE_COLS,      /* The columns of the dense operand. */
+    FT_MKL_TAKES_HALF       /* Whether MKL gets the upper half of a symmetric matrix. */
 };
+
+/* Replaces a matrix and its values by their upper half, which lies in `ft_mkl.arrays`. Returns 0 if memory runs out. */
+static int ft_keep_upper_half(ft_matrix *matrix, const ft_real **values) {
+    int64_t max_entries = (matrix->ptr[matrix->rows] + matrix->rows) / 2;
+    int failed = 0;
+    int32_t *ptr = ft_allocate(&ft_mkl.arrays, "half_ptr", (matrix->rows + 1) * (int64_t)sizeof *ptr, &failed);
+    int32_t *idx = ft_allocate(&ft_mkl.arrays, "half_idx", max_entries * (int64_t)sizeof *idx, &failed);
+    ft_real *half = ft_allocate(&ft_mkl.arrays, "half_value", max_entries * (int64_t)sizeof *half, &failed);
+    if (failed) {
+        return 0;
+    }
+    ptr[0] = 0;
+    for (int64_t row = 0; row < matrix->rows; row++) {
+        int32_t kept = ptr[row];
+        for (int32_t entry = matrix->ptr[row]; entry < matrix->ptr[row + 1]; entry++) {
+            if (matrix->idx[entry] >= row && kept < max_entries) {
+                idx[kept] = matrix->idx[entry];
+                half[kept++] = (*values)[entry];
+            }
+        }
+        ptr[row + 1] = kept;
+    }
+    *matrix = (ft_matrix){matrix->rows, matrix->cols, ptr, idx, NULL};
+    *values = half;
+    return 1;
+}
 
 /* Gives MKL the matrix. The arguments are its rows, its columns, its three CSR arrays, and the options. */
 const char *ft_mkl_prepare(void *const *arguments) {
@@ -120,12 +149,12 @@ const char *ft_mkl_prepare(void *const *arguments) {
         destroy(ft_mkl.matrix);
         ft_mkl.matrix = NULL;
     }
-    ft_release(&ft_mkl.transposed);
+    ft_release(&ft_mkl.arrays);
     ft_matrix matrix = {*(const int64_t *)arguments[0], *(const int64_t *)arguments[1], arguments[2], arguments[3],
                         NULL};
     const ft_real *values = arguments[4];
     if (options[FT_MKL_TRANSPOSED]) {
-        ft_packed *transposed = &ft_mkl.transposed;
+        ft_packed *transposed = &ft_mkl.arrays;
         error = ft_store_transposed(matrix, values, transposed);
         if (error) {
             return error;
@@ -134,6 +163,13 @@ const char *ft_mkl_prepare(void *const *arguments) {
                              ft_find(transposed, "transposed_idx"), NULL};
         values = ft_find(transposed, "transposed_value");
     }
+    ft_mkl.descr = (ft_matrix_descr){FT_MKL_GENERAL, 0, 0};
+    if (options[FT_MKL_TAKES_HALF]) {
+        ft_mkl.descr = (ft_matrix_descr){FT_MKL_SYMMETRIC, FT_MKL_UPPER, FT_MKL_NON_UNIT};
+        if (!ft_keep_upper_half(&matrix, &values)) {
+            return "out of memory";
+        }
+    }
     if (create(&ft_mkl.matrix, FT_MKL_ZERO_BASED, (int)matrix.rows, (int)matrix.cols, matrix.ptr, matrix.ptr + 1,
                matrix.idx, values)) {
         return "MKL refused the matrix";
@@ -141,10 +177,10 @@ const char *ft_mkl_prepare(void *const *arguments) {
 
     ft_mkl.dense_cols = (int)options[FT_MKL_DENSE_COLS];
     if (options[FT_MKL_OPTIMIZES] && ft_mkl.dense_cols == 1) {
-        hint_mv(ft_mkl.matrix, FT_MKL_NON_TRANSPOSE, ft_general, FT_MKL_EXPECTED_CALLS);
+        hint_mv(ft_mkl.matrix, FT_MKL_NON_TRANSPOSE, ft_mkl.descr, FT_MKL_EXPECTED_CALLS);
     }
     if (options[FT_MKL_OPTIMIZES] && ft_mkl.dense_cols > 1) {
-        hint_mm(ft_mkl.matrix, FT_MKL_NON_TRANSPOSE, ft_general, FT_MKL_ROW_MAJOR, ft_mkl.dense_cols,
+        hint_mm(ft_mkl.matrix, FT_MKL_NON_TRANSPOSE, ft_mkl.descr, FT_MKL_ROW_MAJOR, ft_mkl.dense_cols,
                 FT_MKL_EXPECTED_CALLS);
     }
     return options[FT_MKL_OPTIMIZES] && optimize(ft_mkl.matrix) ? "MKL could not optimise the matrix" : NULL;
@@ -155,9 +191,9 @@ const char *ft_mkl_run(void *const *arguments) {
     int cols = ft_mkl.dense_cols;
     int status;
     if (cols == 1) {
-        status = ft_mkl.mv(FT_MKL_NON_TRANSPOSE, 1, ft_mkl.matrix, ft_general, arguments[0], 0, arguments[1]);
+        status = ft_mkl.mv(FT_MKL_NON_TRANSPOSE, 1, ft_mkl.matrix, ft_mkl.descr, arguments[0], 0, arguments[1]);
     } else {
-        status = ft_mkl.mm(FT_MKL_NON_TRANSPOSE, 1, ft_mkl.matrix, ft_general, FT_MKL_ROW_MAJOR, arguments[0], cols,
+        status = ft_mkl.mm(FT_MKL_NON_TRANSPOSE, 1, ft_mkl.matrix, ft_mkl.descr, FT_MKL_ROW_MAJOR, arguments[0], cols,
                            cols, 0, arguments[1], cols);
     }
     return status ? "MKL's product failed" : NULL;

@@ -98,7 +98,7 @@ class Operator:
 
     @property
     def variant(self) -> str:
-        """The name of the variant in use. It begins with "tuned", or with "general" if the format did not fit."""
+        """The name of the variant in use. It begins with "tuned", "adapted" or "general", as an export's does."""
         return self._caller.variant()
 
     def update(self, array: Any) -> None:

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_int64, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -135,7 +135,10 @@ class HostPlan(Plan):
 
         super().__init__(library, code.name, sparse, dtype, call_with_threads)
         self.run = self.bind("run", None, [c_void_p] * (1 + array_count))
+        # In an operator that 0.1.0 saved, `update` returns nothing.
+        self.update_type = c_int if f"int {code.name}_update(" in code.source else None
 
     def update(self, values: NDArray[Any]) -> None:
         """Sets new values on the same pattern."""
-        self.call_update(None, values)
+        if self.call_update(self.update_type, values):
+            raise MemoryError("there is not enough memory to pack the new values")

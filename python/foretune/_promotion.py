@@ -94,7 +94,7 @@ class PromotingCaller:
                 options["size"] = {size: extent for size, extent in report["sizes"].items() if size in names}
             if self.sparse is not None:
                 operand = read_declarations(kernel).operand_with_role("sparse") or ""
-                options["input"] = {operand: self.sparse.write_pattern(folder, operand)}
+                options["input"] = {operand: self.sparse.write(folder, operand)}
             # A product must not write to the user's dataset, which may not even be this machine's.
             tuning = run("tune", [kernel], options | {"dataset": folder / "dataset", "export": folder})
             return Code.read(Path(tuning["exported"][0]))

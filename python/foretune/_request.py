@@ -57,7 +57,7 @@ def request(
     entries = None
     if sparse_name in arrays:
         entries = _sparse.Entries.from_array(sparse_name, arrays[sparse_name], FLOAT_TYPES[dtype])
-        inputs[sparse_name] = entries.write_pattern(folder, sparse_name)
+        inputs[sparse_name] = entries.write(folder, sparse_name)
     dtype_is_given = options.get("dtype") is not None
     return Request(options | {"size": sizes, "input": inputs, "dtype": dtype}, verbose, entries, dtype_is_given)
 

@@ -73,14 +73,14 @@ class Entries:
             return scipy.sparse.csr_array((values, indices[1], indices[0]), shape=(self.shape[0], self.shape[1]))
         return scipy.sparse.coo_array((values, tuple(indices)), shape=self.shape)
 
-    def write_pattern(self, folder: Path, name: str) -> Path:
-        """Writes the pattern to a `.npz` file, and returns its path. The name is descriptive, as reports show it."""
+    def write(self, folder: Path, name: str) -> Path:
+        """Writes the entries to a `.npz` file, and returns its path. The name is descriptive, as reports show it."""
         # This is the format of `save_npz`, which in older versions of SciPy cannot write three modes.
         path = folder / f"{name}-{'x'.join(map(str, self.shape))}-{len(self.values)}.npz"
         fields: dict[str, Any] = {"format": b"coo", "coords": self.indices}
         if len(self.shape) == 2:
             fields = {"format": b"csr", "indptr": self.indices[0], "indices": self.indices[1]}
-        np.savez(path, shape=self.shape, data=np.ones(len(self.values), bool), **fields)
+        np.savez(path, shape=self.shape, data=self.values, **fields)
         return path
 
     def with_values_of(self, other: "Entries") -> "Entries | None":

@@ -123,7 +123,7 @@ fn the_property_tests_require_every_format_that_is_in_a_space() {
 }
 
 #[test]
-fn a_matrix_that_the_tuned_format_does_not_fit_takes_the_general_variant() {
+fn a_wider_matrix_keeps_the_format_and_one_that_does_not_fit_it_takes_the_general_variant() {
     let mut rng = SeededRng::seed_from_u64(0);
     let task = matrix_task(&Expression::spmv(), DType::F32, 32, generate_sparse("block:rows=320,block=16"));
     let config = resolve_config(&task, r#"{"format": "block", "block_rows": 8, "block_cols": 8, "index_bits": 16}"#);
@@ -137,7 +137,34 @@ fn a_matrix_that_the_tuned_format_does_not_fit_takes_the_general_variant() {
     ];
     let variants = program.verify(&matrices.map(|matrix| program.random_case(matrix, &mut rng)), 2);
     let kinds: Vec<&str> = variants.iter().map(|variant| variant.split(':').next().unwrap()).collect();
-    assert_eq!(kinds, ["tuned", "general", "general", "general"]);
+    assert_eq!(kinds, ["tuned", "adapted", "general", "general"]);
+}
+
+#[test]
+fn a_build_for_narrower_vectors_takes_the_same_format_at_its_own_width() {
+    let mut rng = SeededRng::seed_from_u64(0);
+    for (expression, settings, expected) in [
+        (
+            Expression::spmv(),
+            r#"{"format": "window", "window_rows": 16, "window_cols": 32, "vector": 16}"#,
+            [["tuned", "window_cols=32 "], ["adapted", "window_cols=16 "], ["adapted", "window_cols=8 "]],
+        ),
+        (
+            Expression::spmm(32),
+            r#"{"format": "shared", "vector": 16, "tile": 2}"#,
+            [["tuned", "vector=16 tile=2"], ["adapted", "vector=8 tile=4"], ["adapted", "vector=4 tile=6"]],
+        ),
+    ] {
+        let task = matrix_task(&expression, DType::F32, 64, generate_sparse("block:rows=320,block=16"));
+        let config = resolve_config(&task, settings);
+        for (vector_bytes, [kind, setting]) in [64, 32, 16].into_iter().zip(expected) {
+            let flags = format!("{DOCUMENTED_FLAGS} -DFT_VECTOR_BYTES={vector_bytes}");
+            let program = ExportedProgram::new(expression.clone(), DType::F32, &task, &config, Build::Host(&flags));
+            let case = program.random_case(Input::matrix(64, vec![Vec::from_iter(0..40); 50]), &mut rng);
+            let variant = program.verify(&[case], 2).remove(0);
+            assert!(variant.starts_with(kind) && variant.contains(setting), "{variant}");
+        }
+    }
 }
 
 #[test]

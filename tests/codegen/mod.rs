@@ -9,3 +9,4 @@ mod programs;
 mod refusals;
 mod selectors;
 mod special_values;
+mod streamed_matrices;

@@ -106,7 +106,11 @@ impl Driver {
         } else {
             (&c_compiler, &["op.c"])
         };
-        succeeds(ccache(compiler).args(flags.split(' ')).arg("-c").args(source_arguments).current_dir(&folder));
+        // The tuned variant must run on any host, unless the flags say otherwise.
+        let widest = (!flags.contains("FT_VECTOR_BYTES")).then_some("-DFT_VECTOR_BYTES=64");
+        succeeds(
+            ccache(compiler).args(flags.split(' ')).args(widest).arg("-c").args(source_arguments).current_dir(&folder),
+        );
         let mut linker = Command::new(compiler);
         succeeds(linker.args(flags.split(' ')).args(["op.o", "driver.o", "-lm", "-o", "driver"]).current_dir(&folder));
 

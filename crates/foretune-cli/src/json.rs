@@ -41,7 +41,7 @@ pub fn trial_json(trial: &Trial) -> Value {
         }),
         Outcome::Failed(failure) => json!({"message": failure.message}),
     };
-    merge(json!({"config": trial.settings, "outcome": trial.outcome.name()}), fields)
+    merge(json!({"config": trial.settings, "input_id": trial.task.input_id, "outcome": trial.outcome.name()}), fields)
 }
 
 /// Joins the fields of two objects. Anything else, such as null, adds no field.

@@ -48,6 +48,6 @@ pub use instance::{Instance, SizeError};
 pub use search_task::SearchTask;
 pub use signature::{Declaration, Role};
 pub use target::Target;
-pub use target::export::{Export, ExportCheck, ExportLabel, WgslFiles};
+pub use target::export::{CheckOperands, Export, ExportCheck, ExportLabel, WgslFiles};
 pub use target::names::{comment_text, is_c_name, is_reserved};
 pub use variant::Variant;

@@ -1,7 +1,7 @@
 //! Builds the [`Problem`] that all candidates of one input share: the operands, the reference and the control.
 
 use foretune_core::{AccessMode, Content, Control, Element, Operand, Problem, digest};
-use foretune_tensor::Sparse;
+use foretune_tensor::{Sparse, ValueStructure};
 
 use crate::compute::TensorKind;
 use crate::instance::Instance;
@@ -13,10 +13,15 @@ pub(crate) struct PatternArrays {
     sparse: Sparse,
     /// The offsets of a tensor's slices along its first mode, which the plain loops need. It is empty for a matrix.
     tensor_row_ptr: Vec<u32>,
+    /// Whether the values that candidates run on must have the equalities of the matrix's own.
+    has_keyed_values: bool,
 }
 
+/// The operand that says which of the sparse operand's values are equal.
+const VALUE_KEYS: &str = "value_keys";
+
 impl PatternArrays {
-    pub fn new(sparse: &Sparse) -> Self {
+    pub fn new(sparse: &Sparse, has_keyed_values: bool) -> Self {
         let tensor_row_ptr = match sparse {
             Sparse::Matrix(_) => Vec::new(),
             Sparse::Tensor(tensor) => {
@@ -24,7 +29,7 @@ impl PatternArrays {
                 (0..=tensor.extents()[0]).map(row_start).collect()
             }
         };
-        Self { sparse: sparse.clone(), tensor_row_ptr }
+        Self { sparse: sparse.clone(), tensor_row_ptr, has_keyed_values }
     }
 
     pub fn sparse(&self) -> &Sparse {
@@ -39,6 +44,11 @@ impl PatternArrays {
         }
     }
 
+    /// The equalities that the values of the problem have, if any.
+    pub fn value_structure(&self) -> Option<&ValueStructure> {
+        self.sparse.matrix()?.values().filter(|_| self.has_keyed_values)
+    }
+
     /// Each array with its name in C.
     pub fn named(&self) -> Vec<(&'static str, &[u32])> {
         let mut arrays = vec![("row_ptr", self.row_ptr())];
@@ -48,6 +58,7 @@ impl PatternArrays {
                 arrays.extend([("coord0", tensor.mode(0)), ("coord1", tensor.mode(1)), ("coord2", tensor.mode(2))]);
             }
         }
+        arrays.extend(self.value_structure().map(|structure| (VALUE_KEYS, structure.keys())));
         arrays
     }
 }
@@ -63,13 +74,18 @@ pub(crate) fn problem(
 ) -> Problem {
     let sparse = arrays.map(PatternArrays::sparse);
     let symbols = instance.symbols(sparse);
-    let verification = Verification::new(instance, sparse);
+    let is_keyed = arrays.and_then(PatternArrays::value_structure).is_some();
+    let verification = Verification::new(instance, sparse, is_keyed);
 
     let index_array = |(name, array): (&str, &[u32])| Operand {
         name: name.to_owned(),
         element: Element::I32,
         length: array.len(),
-        content: Content::Blob(digest([input_id, name])),
+        // The input's id covers the pattern, but of the keys only some counts.
+        content: Content::Blob(match name {
+            VALUE_KEYS => digest([bytemuck::cast_slice::<_, u8>(array)]),
+            _ => digest([input_id, name]),
+        }),
         access: AccessMode::In,
     };
     let element = Element::from(instance.dtype);
@@ -82,7 +98,8 @@ pub(crate) fn problem(
     };
     let mut operands: Vec<Operand> = arrays.into_iter().flat_map(PatternArrays::named).map(index_array).collect();
     if let Some(sparse) = sparse {
-        let content = verification.content(0);
+        let draws = verification.content(0);
+        let content = if is_keyed { Content::Keyed { keys: VALUE_KEYS.into(), draws: draws.into() } } else { draws };
         operands.push(Operand {
             name: "values".into(),
             element,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use foretune_core::{
     self as core, Body, CFunction, Check, Config, DType, Features, Featurizer, Job, Problem, Settings, Space, Stages,
 };
-use foretune_tensor::Sparse;
+use foretune_tensor::{Sparse, ValueStructure};
 
 use crate::compute::Plans;
 use crate::error::{CompileError, MAX_WORK};
@@ -46,12 +46,15 @@ impl SearchTask {
             return Err(CompileError::NoDoubles);
         }
         let (sparse, input_id) = input.unzip();
-        let (arrays, symbols) = (sparse.map(PatternArrays::new), instance.symbols(sparse));
+        let symbols = instance.symbols(sparse);
         let work = reference::work(&instance, &symbols);
         if work > MAX_WORK {
             return Err(CompileError::TooMuchWork(work));
         }
         let tuning = TuningSpace::new(Plans::new(&instance, symbols), target, sparse)?;
+        // A part of a large matrix keeps the equalities too, although its own space may have no use for them.
+        let has_keyed_values = matches!(target, Target::Cpu { .. }) && tuning.has_one_output_per_row();
+        let arrays = sparse.map(|sparse| PatternArrays::new(sparse, has_keyed_values));
         let mut space = tuning.space();
         let coarsening = tuning.coarsening(&space);
         if let Some(coarsening) = &coarsening {
@@ -81,6 +84,15 @@ impl SearchTask {
 
     pub fn sparse(&self) -> Option<&Sparse> {
         self.arrays.as_ref().map(PatternArrays::sparse)
+    }
+
+    pub(crate) fn tuning(&self) -> &TuningSpace {
+        &self.tuning
+    }
+
+    /// The equalities among the values that candidates run on, if they have any.
+    pub(crate) fn value_structure(&self) -> Option<&ValueStructure> {
+        self.arrays.as_ref()?.value_structure()
     }
 
     pub fn space(&self) -> &Space {

@@ -1,6 +1,8 @@
 //! The space of a task's plans on its device: what a configuration in it means, costs and compiles to.
 
-use foretune_core::{Gpu, Settings, Space};
+use std::cell::OnceCell;
+
+use foretune_core::{Gpu, Settings, Space, Value};
 use foretune_tensor::Sparse;
 
 use crate::compute::{Nest, Plan, Plans};
@@ -11,7 +13,7 @@ use crate::instance::ENTRIES;
 use crate::ir::Validated;
 use crate::lower::{self, Lowered};
 use crate::schedule::{GpuSchedule, Traversal};
-use crate::space::{CpuSpace, GpuSpace};
+use crate::space::{CpuSpace, GpuSpace, Reliance};
 use crate::target::{Processor, Target};
 use crate::variant::Variant;
 
@@ -22,11 +24,17 @@ const INDEX_BYTES: u128 = 4;
 const ROW_BYTES: u128 = 16;
 /// The most bytes of indices that a walk stores for each entry.
 const WALK_INDEX_BYTES: u128 = 20;
+/// The vectors of AVX2, and those of SSE2 and NEON.
+pub(crate) const NARROWER_VECTOR_BYTES: [usize; 2] = [32, 16];
+/// AVX2 and SSE2 have this many vector registers.
+const NARROWER_REGISTERS: usize = 16;
 
 pub(crate) struct TuningSpace {
     pub plans: Plans,
     inputs: Inputs,
     device: Device,
+    /// The same CPU with each of the [`NARROWER_VECTOR_BYTES`].
+    narrower: [OnceCell<Device>; 2],
 }
 
 enum Device {
@@ -34,18 +42,24 @@ enum Device {
     Gpu(Gpu, GpuSpace),
 }
 
+impl Device {
+    fn new(plans: &Plans, target: Target, inputs: &Inputs) -> Result<Self, CompileError> {
+        Ok(match target {
+            Target::Cpu { processor, threads } => {
+                let processor = Processor::new(processor, threads, plans.instance.dtype);
+                Self::Cpu(processor, CpuSpace::new(plans, processor, target.capabilities(), inputs)?)
+            }
+            Target::Gpu(gpu) => Self::Gpu(gpu, GpuSpace::new(plans, gpu, target.capabilities(), inputs)?),
+        })
+    }
+}
+
 impl TuningSpace {
     pub fn new(plans: Plans, target: Target, sparse: Option<&Sparse>) -> Result<Self, CompileError> {
         let threads = if let Target::Cpu { threads, .. } = target { threads } else { 1 };
-        let (inputs, capabilities) = (Inputs::new(sparse, threads), target.capabilities());
-        let device = match target {
-            Target::Cpu { processor, threads } => {
-                let processor = Processor::new(processor, threads, plans.instance.dtype);
-                Device::Cpu(processor, CpuSpace::new(&plans, processor, capabilities, &inputs)?)
-            }
-            Target::Gpu(gpu) => Device::Gpu(gpu, GpuSpace::new(&plans, gpu, capabilities, &inputs)?),
-        };
-        Ok(Self { plans, inputs, device })
+        let inputs = Inputs::new(sparse, threads);
+        let device = Device::new(&plans, target, &inputs)?;
+        Ok(Self { plans, inputs, device, narrower: Default::default() })
     }
 
     pub fn space(&self) -> Space {
@@ -77,8 +91,12 @@ impl TuningSpace {
 
     /// Lowers a configuration. If `widened`, it has 64-bit offsets even where this input does not need them.
     pub fn variant(&self, settings: &Settings, widened: bool) -> Result<Variant, CompileError> {
+        self.variant_on(&self.device, settings, widened)
+    }
+
+    fn variant_on(&self, device: &Device, settings: &Settings, widened: bool) -> Result<Variant, CompileError> {
         let plans = &self.plans;
-        let (Lowered { program, storage }, wide_offsets, alignment) = match &self.device {
+        let (Lowered { program, storage }, wide_offsets, alignment) = match device {
             Device::Cpu(processor, space) => {
                 (lower::cpu::lower(plans, &space.read(plans, settings), *processor), true, 1)
             }
@@ -93,12 +111,66 @@ impl TuningSpace {
             }
         };
         let (program, packing) = (Validated::new(program)?, Packing::new(&plans.instance, storage));
-        Ok(Variant { settings: settings.clone(), program, packing, wide_offsets, alignment })
+        Ok(Variant {
+            settings: settings.clone(),
+            program,
+            packing,
+            wide_offsets,
+            alignment,
+            vector_bytes: None,
+            is_adapted: false,
+        })
+    }
+
+    /// On a CPU, these settings without the knobs that rely on something.
+    pub fn without(&self, settings: &Settings, reliance: Reliance) -> Settings {
+        let relies = |name| matches!(&self.device, Device::Cpu(_, space) if space.reliance(name) == Some(reliance));
+        settings.iter().filter(|(name, _)| !relies(name)).map(|(name, value)| (name, value.clone())).collect()
+    }
+
+    /// Lowers the configuration that is nearest to these settings, on the same CPU with one of the
+    /// [`NARROWER_VECTOR_BYTES`]. It also returns whether that is general. Empty settings give the default.
+    pub fn narrower_variant(&self, settings: &Settings, vector_bytes: usize) -> Result<(Variant, bool), CompileError> {
+        let device = self.narrower_device(vector_bytes)?;
+        let (Device::Cpu(tuned_on, _), Device::Cpu(_, knobs)) = (&self.device, device) else {
+            unreachable!("both are CPUs")
+        };
+        let (space, narrowing) = (knobs.space(), tuned_on.hardware.vector_bytes / vector_bytes);
+        let wanted = settings.iter().map(|(name, value)| match (knobs.reliance(name), settings.count(name)) {
+            (Some(Reliance::VectorWidth), Some(vectors)) => (name, Value::from(vectors * narrowing)),
+            _ => (name, value.clone()),
+        });
+        let nearest = space.nearest_to(&wanted.collect()).or_else(|| space.starting_point());
+        let nearest = space.settings(&nearest.expect("no rule of a derived space excludes its default"));
+        Ok((self.variant_on(device, &nearest, false)?, self.is_general_on(device, &nearest)))
+    }
+
+    fn narrower_device(&self, vector_bytes: usize) -> Result<&Device, CompileError> {
+        let Device::Cpu(Processor { hardware, threads, .. }, _) = self.device else {
+            unreachable!("only a CPU has narrower vectors")
+        };
+        let cell = &self.narrower[usize::from(vector_bytes != NARROWER_VECTOR_BYTES[0])];
+        if let Some(device) = cell.get() {
+            return Ok(device);
+        }
+        let hardware = foretune_core::Processor { vector_bytes, vector_registers: NARROWER_REGISTERS, ..hardware };
+        let device = Device::new(&self.plans, Target::Cpu { processor: hardware, threads }, &self.inputs)?;
+        Ok(cell.get_or_init(|| device))
+    }
+
+    /// Whether some nest reduces each row of a matrix to one output, as SpMV does.
+    pub fn has_one_output_per_row(&self) -> bool {
+        let mut nests = self.plans.nests.iter().map(|named| &named.nest);
+        nests.any(|nest| nest.as_row_reduction().is_some_and(|roles| !roles.has_wide_rows(nest)))
     }
 
     /// Whether the packers accept every input under these settings.
     pub fn is_general(&self, settings: &Settings) -> bool {
-        match &self.device {
+        self.is_general_on(&self.device, settings)
+    }
+
+    fn is_general_on(&self, device: &Device, settings: &Settings) -> bool {
+        match device {
             Device::Cpu(_, space) => {
                 space.read(&self.plans, settings).schedules.iter().all(|schedule| match &schedule.traversal {
                     Traversal::Dense => true,

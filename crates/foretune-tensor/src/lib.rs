@@ -3,7 +3,7 @@
 //! # Reading guide
 //!
 //! - `sparse`: a [`Sparse`] is a matrix's [`Pattern`], in `pattern`, or a tensor's [`Coordinates`], in `coordinates`.
-//!   Only the positions of the entries are kept, and never their values.
+//!   It has the positions of the entries. Of a large matrix's values, `values` keeps only which are equal.
 //! - `source`: a [`Source`] is a file, a folder or a generator, and [`Source::load`] gives its pattern.
 //! - `matrix_market`, `frostt`, `smtx` and `npz` read the file formats. The first three share the line reader in `text`
 //!   and the errors in `text_error`.
@@ -28,6 +28,7 @@ mod sparse;
 mod summary;
 mod text;
 mod text_error;
+mod values;
 
 pub use augment::{Derivation, augment};
 pub use coordinates::Coordinates;
@@ -39,3 +40,4 @@ pub use source::{InputError, Source, decode_text};
 pub use sparse::Sparse;
 pub use summary::summarize;
 pub use text_error::TextError;
+pub use values::{ValueStructure, value_key};

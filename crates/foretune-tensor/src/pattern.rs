@@ -2,18 +2,24 @@
 
 use foretune_core::digest;
 
+use crate::values::ValueStructure;
+
+/// A part that has too few entries grows by its rows divided by this.
+const PART_GROWTH_DIVISOR: usize = 16;
+
 /// A pattern in compressed sparse row (CSR) form. Columns ascend within each row, without repeats.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     cols: usize,
     row_ptr: Vec<u32>,
     col_idx: Vec<u32>,
+    values: Option<ValueStructure>,
 }
 
 impl Pattern {
     /// A pattern with no rows yet. They are added with [`Self::push_row`].
     pub(crate) fn with_columns(cols: usize) -> Self {
-        Self { cols, row_ptr: vec![0], col_idx: Vec::new() }
+        Self { cols, row_ptr: vec![0], col_idx: Vec::new(), values: None }
     }
 
     /// Adds a row whose columns come in any order, repeats included. It empties `columns`, so the buffer can be reused.
@@ -29,13 +35,10 @@ impl Pattern {
     pub fn from_entries(rows: usize, cols: usize, entries: Vec<(u32, u32)>) -> Self {
         let (offsets, columns) = counting_sort(rows, entries.iter().copied());
         drop(entries);
-        let mut pattern = Self::with_columns(cols);
-        let mut row = Vec::new();
-        for span in offsets.windows(2) {
-            row.extend_from_slice(&columns[span[0] as usize..span[1] as usize]);
-            pattern.push_row(&mut row);
-        }
-        pattern
+        Self::from_rows(
+            cols,
+            offsets.windows(2).map(|span| columns[span[0] as usize..span[1] as usize].iter().copied()),
+        )
     }
 
     pub fn rows(&self) -> usize {
@@ -70,13 +73,67 @@ impl Pattern {
     pub fn transposed(&self) -> Self {
         let entries = (0..self.rows()).flat_map(|row| self.row(row).iter().map(move |&col| (col, row as u32)));
         let (row_ptr, col_idx) = counting_sort(self.cols, entries);
-        Self { cols: self.rows(), row_ptr, col_idx }
+        Self { cols: self.rows(), row_ptr, col_idx, values: None }
     }
 
-    /// A hash that is equal for equal patterns, whatever file or generator they came from.
+    /// A pattern of these rows. The columns of each come in any order.
+    pub fn from_rows<Row: IntoIterator<Item = u32>>(cols: usize, rows: impl Iterator<Item = Row>) -> Self {
+        let mut pattern = Self::with_columns(cols);
+        let mut columns = Vec::new();
+        for row in rows {
+            row.into_iter().for_each(|col| columns.push(col));
+            pattern.push_row(&mut columns);
+        }
+        pattern
+    }
+
+    /// Leading rows, with the same share of the columns, that have a little more than this many entries. It keeps the
+    /// equalities among their values.
+    pub fn leading_part(&self, entries: usize) -> Self {
+        let cols_of = |rows: usize| (rows * self.cols).div_ceil(self.rows().max(1));
+        let kept =
+            |row: usize, cols: usize| &self.row(row)[..self.row(row).partition_point(|col| (*col as usize) < cols)];
+        let count = |rows: usize| (0..rows).map(|row| kept(row, cols_of(rows)).len()).sum::<usize>();
+        // Fewer rows would not have enough entries even with all their columns.
+        let mut rows = self.row_ptr.partition_point(|first| (*first as usize) < entries).min(self.rows());
+        while rows < self.rows() && count(rows) < entries {
+            rows = self.rows().min(rows + rows.div_ceil(PART_GROWTH_DIVISOR));
+        }
+        let cols = cols_of(rows);
+        let part = Self::from_rows(cols, (0..rows).map(|row| kept(row, cols).iter().copied()));
+        let Some(values) = &self.values else { return part };
+        part.with_value_keys((0..rows).flat_map(|row| {
+            let keys = &values.keys()[self.row_ptr[row] as usize..];
+            kept(row, cols).iter().zip(keys).map(move |(col, key)| (row as u32, *col, *key))
+        }))
+    }
+
+    /// Records which values are equal. Each of the pattern's entries comes as its row, its column and the
+    /// [`value_key`](crate::value_key) of its value, in any order and with any repeats.
+    pub fn with_value_keys(self, entries: impl Iterator<Item = (u32, u32, u32)>) -> Self {
+        Self { values: ValueStructure::find(&self, entries), ..self }
+    }
+
+    /// The equalities among the values, if they were recorded and a kernel can use them.
+    pub fn values(&self) -> Option<&ValueStructure> {
+        self.values.as_ref()
+    }
+
+    /// The position of an entry among all. It is found at once if it is the `guess`.
+    pub(crate) fn position(&self, row: usize, col: u32, guess: usize) -> Option<usize> {
+        let span = self.row_ptr[row] as usize..self.row_ptr[row + 1] as usize;
+        if span.contains(&guess) && self.col_idx[guess] == col {
+            return Some(guess);
+        }
+        self.row(row).binary_search(&col).ok().map(|offset| span.start + offset)
+    }
+
+    /// A hash that is equal for equal patterns with the same [`Self::values`], whatever file or generator they came from.
     pub fn id(&self) -> String {
         let cols = (self.cols as u64).to_le_bytes();
-        digest([&cols[..], bytemuck::cast_slice(&self.row_ptr), bytemuck::cast_slice(&self.col_idx)])
+        let counts = self.values.as_ref().map(|values| values.counts().map(u64::to_le_bytes));
+        let arrays = [&cols[..], bytemuck::cast_slice(&self.row_ptr), bytemuck::cast_slice(&self.col_idx)];
+        digest(arrays.into_iter().chain(counts.as_ref().map(|counts| counts.as_flattened())))
     }
 }
 

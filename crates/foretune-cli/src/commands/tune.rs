@@ -62,6 +62,8 @@ pub fn tune(
     let report = foretune::tune(&workload, &environment, &options, |event| match event {
         Event::Learned(latest) => learned = latest.clone(),
         Event::Started { workload, stored, .. } => {
+            // The search on a whole matrix may follow one on its part, whose times are shorter.
+            best_ratio = f64::INFINITY;
             note_above(
                 &bar,
                 format!(

@@ -4,12 +4,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use foretune_core::{BlasCall, BlasRoutine, Body, Prepare, Processor, Stages};
+use foretune_tensor::ValueStructure;
 
 use super::baseline::{Baseline, TRANSPOSE_SOURCE, blas_name, blas_prefix, c_function, sparse_argument_names};
 use super::recognise::{as_blas_call, as_sparse_product};
 use crate::format::PACKER_BASE;
 use crate::instance::Instance;
 use crate::reference::MatrixProduct;
+use crate::search_task::SearchTask;
 use crate::target::names::argument_name;
 use crate::target::support::opening;
 
@@ -35,12 +37,15 @@ const SPMV_CODE_PATHS: usize = 3;
 const SPMM_CODE_PATHS: usize = 1;
 
 /// MKL on each code path that may be its fastest. A sparse product is run with and without `mkl_sparse_optimize`.
-pub fn mkl(instance: &Instance, processor: Processor, library: &Path) -> Vec<Baseline> {
+/// A symmetric matrix is also given as its upper half.
+pub fn mkl(task: &SearchTask, processor: Processor, library: &Path) -> Vec<Baseline> {
+    let instance = task.instance();
     let mkl = Mkl { prelude: prelude(instance, library), processor };
     if let Some(call) = as_blas_call(instance) {
         return mkl.blas_baselines(&call);
     }
-    as_sparse_product(instance).map_or(Vec::new(), |product| mkl.sparse_baselines(instance, &product))
+    let is_symmetric = task.value_structure().is_some_and(ValueStructure::is_symmetric);
+    as_sparse_product(instance).map_or(Vec::new(), |product| mkl.sparse_baselines(instance, &product, is_symmetric))
 }
 
 fn prelude(instance: &Instance, library: &Path) -> String {
@@ -80,12 +85,21 @@ impl Mkl {
         self.widest_code_paths(BLAS_CODE_PATHS).map(baseline).collect()
     }
 
-    fn sparse_baselines(&self, instance: &Instance, product: &MatrixProduct) -> Vec<Baseline> {
+    fn sparse_baselines(&self, instance: &Instance, product: &MatrixProduct, is_symmetric: bool) -> Vec<Baseline> {
         let columns = product.dense_columns;
         let mut baselines = Vec::new();
         for path in self.widest_code_paths(if columns == 1 { SPMV_CODE_PATHS } else { SPMM_CODE_PATHS }) {
-            for (is_optimised, label) in [(true, "optimised"), (false, "plain CSR")] {
-                let options = vec![path.id, is_optimised.into(), product.is_transposed().into(), columns as i64];
+            let modes = [(true, false, "optimised"), (false, false, "plain CSR"), (true, true, "symmetric")];
+            for (is_optimised, takes_half, label) in
+                modes.into_iter().filter(|(_, takes_half, _)| is_symmetric || !takes_half)
+            {
+                let options = vec![
+                    path.id,
+                    is_optimised.into(),
+                    product.is_transposed().into(),
+                    columns as i64,
+                    takes_half.into(),
+                ];
                 let operands = instance.kernel.operands().map(argument_name).collect();
                 baselines.push(Baseline {
                     name: format!("MKL ({}, {label})", path.name),

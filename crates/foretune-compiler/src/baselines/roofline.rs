@@ -1,11 +1,11 @@
 //! Microbenchmarks for a roofline bound on a CPU: the compulsory memory traffic, and the compulsory arithmetic.
 
-use foretune_core::{Body, Prepare, Processor, Stages};
+use foretune_core::{Body, Config, Featurizer, Prepare, Processor, Stages};
 use foretune_tensor::Sparse;
 
 use super::baseline::c_function;
 use crate::compute::{Access, Entries, Expression, Formula, Operand, Plans, Tensor, TensorKind};
-use crate::features::used_coordinates;
+use crate::features::{MATRIX_BYTES_PER_ENTRY, used_coordinates};
 use crate::format::PACKER_BASE;
 use crate::instance::ENTRIES;
 use crate::search_task::SearchTask;
@@ -33,8 +33,8 @@ enum Resource {
 }
 
 /// Returns the memory probe, which reads each necessary element once, and the arithmetic probe, which does one
-/// multiply-add for each point of each term of the cheapest plan.
-pub fn probes(task: &SearchTask, processor: Processor) -> [Probe; 2] {
+/// multiply-add for each point of each term of the cheapest plan. The matrix counts as `config` stores it.
+pub fn probes(task: &SearchTask, config: &Config, processor: Processor) -> [Probe; 2] {
     let instance = task.instance();
     let lanes = processor.vector_bytes / instance.dtype.bytes();
     let support = kernels_file!("support/vectors.h");
@@ -60,15 +60,19 @@ pub fn probes(task: &SearchTask, processor: Processor) -> [Probe; 2] {
     };
     let plans = task.plans();
     let least_work = plans.plans.iter().map(|plan| plans.total_work(plan)).fold(f64::INFINITY, f64::min);
+    // The bytes of a format include those of any tensor that is `like` the matrix, which are counted as an operand's.
+    let has_positions = plans.nests.iter().any(|named| named.nest.position().is_some());
+    let stored = task.features(config).get(MATRIX_BYTES_PER_ENTRY).filter(|bytes| bytes.is_finite() && !has_positions);
+    let elements_per_entry = stored.map_or(1.0, |log_bytes| f64::from(log_bytes).exp() / instance.dtype.bytes() as f64);
     let max_vectors_read = MAX_CACHE_MULTIPLE * processor.l3_bytes / processor.vector_bytes;
     [
-        probe(Resource::Memory, compulsory_elements(plans, task.sparse()), max_vectors_read),
+        probe(Resource::Memory, compulsory_elements(plans, task.sparse(), elements_per_entry), max_vectors_read),
         probe(Resource::Arithmetic, least_work as usize, MAX_MULTIPLY_ADDS),
     ]
 }
 
-/// The elements that any kernel must read or write. Sparse indices do not count, since a format may need hardly any.
-fn compulsory_elements(plans: &Plans, sparse: Option<&Sparse>) -> usize {
+/// The elements that any kernel must read or write, if it stores this many for each entry of the sparse operand.
+fn compulsory_elements(plans: &Plans, sparse: Option<&Sparse>, elements_per_entry: f64) -> usize {
     let Plans { instance, symbols, .. } = plans;
     let kernel = &instance.kernel;
     let distinct_coordinates = sparse.map_or(Vec::new(), used_coordinates);
@@ -84,7 +88,7 @@ fn compulsory_elements(plans: &Plans, sparse: Option<&Sparse>) -> usize {
     let written: usize = kernel.results().map(|tensor| instance.length(tensor, symbols)).sum();
     let reads_values = |access: &Access| access.tensor.kind == TensorKind::Sparse && !access.is_diagonal();
     let values = sparse.filter(|_| kernel.accesses().any(reads_values)).map_or(0, Sparse::nonzeros);
-    read + written + values
+    read + written + (values as f64 * elements_per_entry) as usize
 }
 
 /// Counts the distinct elements that each read touches.

@@ -237,6 +237,15 @@ impl Nest {
             .find(|read| read.uses(column) && read.uses(dense_column) && !read.uses(row) && read.is_unconditional(self))
     }
 
+    /// In a row reduction with one output in each row, the body's only dense read that varies, if that follows the
+    /// column alone. A copy of it in another order can then serve a renumbered matrix.
+    pub fn renumberable_read(&self) -> Option<&Read> {
+        let RowReduction { row, column, dense_column: None, .. } = self.as_row_reduction()? else { return None };
+        let varying = Vec::from_iter(self.reads().into_iter().filter(|read| read.uses(row) || read.uses(column)));
+        let [read] = varying[..] else { return None };
+        (!read.uses(row) && self.position().is_none()).then_some(read)
+    }
+
     /// Whether it reduces dense indices at each entry of a matrix, as SDDMM does.
     pub fn is_sampled_product(&self) -> bool {
         self.has_sparse_output() && self.modes().len() == 2 && !self.dense(IndexKind::Reduced).is_empty()

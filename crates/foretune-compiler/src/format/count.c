@@ -1,5 +1,5 @@
-/* The functions that `count.rs` calls. The build script puts `place.c`, every format's packer and the table
- * `ft_named_formats` before them. */
+/* The functions that `count.rs` calls. The build script puts `place.c`, `numbering.c`, every format's packer and
+ * the table `ft_named_formats` before them. */
 
 /* What a format makes of one group. */
 typedef struct {
@@ -10,6 +10,11 @@ typedef struct {
 /* Returns what ft_max_cells does. */
 int64_t foretune_max_cells(int64_t entries) {
     return ft_max_cells(entries);
+}
+
+/* Numbers a square matrix in one of the two ways. Returns 0 if memory runs out. */
+int foretune_number(int by_degree, int64_t size, const int32_t *ptr, const int32_t *idx, int32_t *old_of) {
+    return by_degree ? ft_number_by_degree(size, ptr, idx, old_of) : ft_number_by_neighbours(size, ptr, idx, old_of);
 }
 
 /* Places `groups` groups of lines in the format that has this name. Returns 0 if there is no such format. */

@@ -9,6 +9,7 @@ use foretune_tensor::Pattern;
 use rand::{RngExt, SeedableRng};
 
 use super::{Format, Layout};
+use crate::schedule::Numbering;
 
 /// A larger matrix has its steps counted in a random share of its groups, with about this many entries.
 const SAMPLED_ENTRIES: f64 = 4e5;
@@ -43,6 +44,8 @@ struct Line {
 unsafe extern "C" {
     safe fn foretune_max_cells(entries: i64) -> i64;
 
+    fn foretune_number(by_degree: c_int, size: i64, ptr: *const u32, idx: *const u32, old_of: *mut u32) -> c_int;
+
     fn foretune_count_steps(
         name: *const c_char,
         idx: *const u32,
@@ -65,6 +68,32 @@ unsafe extern "C" {
 /// The most cells that a packer stores for this number of entries.
 pub(crate) fn most_cells(entries: usize) -> usize {
     foretune_max_cells(entries as i64) as usize
+}
+
+/// A square pattern as the packer renumbers it.
+pub(crate) fn renumbered(pattern: &Pattern, numbering: Numbering) -> Pattern {
+    let size = pattern.rows();
+    assert!(size == pattern.cols() && i32::try_from(size.max(pattern.nonzeros())).is_ok());
+    let mut old_of = vec![0; size];
+    // SAFETY: a pattern is valid CSR, and this one is square and fits signed indices. The C code writes `size` elements
+    // of `old_of`, and keeps no pointer.
+    let is_numbered = unsafe {
+        let by_degree = (numbering == Numbering::Degree).into();
+        foretune_number(
+            by_degree,
+            size as i64,
+            pattern.row_ptr().as_ptr(),
+            pattern.col_idx().as_ptr(),
+            old_of.as_mut_ptr(),
+        )
+    };
+    assert!(is_numbered != 0, "out of memory");
+    let mut new_of = vec![0; size];
+    old_of.iter().zip(0..).for_each(|(old, new)| new_of[*old as usize] = new);
+    Pattern::from_rows(
+        size,
+        old_of.iter().map(|old| pattern.row(*old as usize).iter().map(|col| new_of[*col as usize])),
+    )
 }
 
 pub(super) fn steps(format: &dyn Format, layout: Layout, pattern: &Pattern) -> Steps {

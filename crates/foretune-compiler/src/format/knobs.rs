@@ -36,6 +36,8 @@ pub(crate) struct Limits {
     /// The elements in the widest vector register.
     pub vector_lanes: usize,
     pub accumulators: usize,
+    /// Whether each row has one output, and the matrix is too large for the caches. Its bytes then bound the time.
+    pub is_streamed: bool,
 }
 
 impl Limits {

@@ -33,7 +33,7 @@ use foretune_tensor::Pattern;
 pub(crate) use self::arguments::{
     entry_opening, input_arguments, read_argument, sparse_arguments, sparse_struct_and_check,
 };
-pub(crate) use self::count::{Steps, Tally, most_cells};
+pub(crate) use self::count::{Steps, Tally, most_cells, renumbered};
 pub(crate) use self::items::ItemRequest;
 pub(crate) use self::knobs::{Dimension, LayoutField, Limits, MAX_INNER_LOOP, Outputs, Terms};
 pub(crate) use self::packer::{PACKER_BASE, STATISTICS};
@@ -149,7 +149,7 @@ pub(crate) trait Format: Debug + Sync {
     }
 
     /// A constraint on vectors that run along its cells, where the format is stricter than the shape of its steps.
-    fn vector_rule(&self, _terms: &Terms) -> Option<Constraint> {
+    fn vector_rule(&self, _terms: &Terms, _limits: &Limits) -> Option<Constraint> {
         None
     }
 
@@ -191,6 +191,10 @@ impl dyn Format + '_ {
 
     pub fn has_fill(&self) -> bool {
         self.properties().has_fill
+    }
+
+    pub fn has_picks(&self) -> bool {
+        self.properties().has_picks
     }
 
     /// Whether [`Self::runs`] gives only one, whatever the layout.

@@ -79,6 +79,8 @@ pub(crate) struct Packing {
     declare_lengths: String,
     /// The C statements that replace the values in `packed`, and keep the pattern.
     updates: Vec<String>,
+    /// A layout follows the values. The plan then keeps the pattern, and has no `updates`.
+    depends_on_values: bool,
     has_tensor: bool,
 }
 
@@ -96,6 +98,7 @@ impl Packing {
             let (call, update) = match request {
                 Request::Sections(sections) => {
                     packing.format_numbers.extend(sections.format_numbers());
+                    packing.depends_on_values |= sections.depends_on_values();
                     (sections.call(number), "ft_update_sections")
                 }
                 Request::Fibres(walks) => {
@@ -113,6 +116,9 @@ impl Packing {
         }
         if summaries.contains(&Summary::Diagonal) {
             packing.updates.push("ft_update_diagonal(packed, values);".to_owned());
+        }
+        if packing.depends_on_values {
+            packing.updates.clear();
         }
         packing.calls.push(workspace.last_call());
         packing
@@ -175,7 +181,14 @@ impl Packing {
             let assignment = if number == 0 { "const char *error =" } else { "error = error ? error :" };
             format!("{assignment} {};", call.export_expression(&format!("{stem}_call{number}")))
         });
-        [self.declare_lengths.clone()].into_iter().chain(calls).collect()
+        let keep_pattern =
+            self.depends_on_values.then(|| "error = error ? error : ft_keep_pattern(&a, packed);".to_owned());
+        [self.declare_lengths.clone()].into_iter().chain(calls).chain(keep_pattern).collect()
+    }
+
+    /// Whether new values must be packed anew, with the pattern that an export's plan keeps for that.
+    pub fn depends_on_values(&self) -> bool {
+        self.depends_on_values
     }
 
     /// The C statements that put new `values` in `packed`.

@@ -3,7 +3,7 @@
 use super::options::Options;
 use super::packer::{Call, Packer, Source};
 use super::{FORMATS, Layout, Properties};
-use crate::schedule::{Sections, Split};
+use crate::schedule::{Numbering, Sections, Split};
 
 /// To limit false sharing, a larger sorting window is cut where one thread's part ends.
 pub(crate) const SHARED_WINDOW: usize = 1024;
@@ -23,7 +23,6 @@ c_options! {
         balances_rows: bool,
         /// Parts are scheduled dynamically.
         is_dynamic: bool,
-
         /// The parts are the plan's blocks of rows.
         follows_row_blocks: bool,
         /// The rows are partitioned before their fill is known.
@@ -32,6 +31,10 @@ c_options! {
         sort_window: usize,
         /// Rows that share columns are put next to each other.
         reorders: bool,
+        /// The rows and the columns get new numbers.
+        renumbers: bool,
+        /// Those follow the columns' degrees. Otherwise neighbours get near numbers.
+        numbers_by_degree: bool,
         /// Reordered rows stay in their part.
         keeps_rows_in_parts: bool,
         /// The columns in a panel, or 0 for a single panel.
@@ -40,8 +43,8 @@ c_options! {
         tile_width: usize,
         /// The cost of an entry of the remainder, in cells of the primary section.
         remainder_cost: usize,
-        /// Each entry's cell is its position among the caller's entries.
-        keeps_entry_order: bool,
+        /// Each entry's cell is stored, for `update`.
+        has_slots: bool,
         /// A matrix is refused if its repeated entries would share a cell.
         keeps_entries_apart: bool,
     }
@@ -74,6 +77,12 @@ c_options! {
         marks_fill: bool,
         /// The caller's position of each cell's entry is stored.
         has_positions: bool,
+        /// Each cell also stands for the one across the diagonal.
+        is_symmetric: bool,
+        /// Equal groups are stored once.
+        shares_repeats: bool,
+        /// The cells name their values in a table of at most this many. With 0 they hold them.
+        max_values: usize,
     }
 }
 
@@ -97,13 +106,16 @@ pub(crate) struct SectionRequest {
     matrix: MatrixOptions,
     /// The primary section comes before any remainder.
     sections: Vec<SectionOptions>,
+    keeps_entry_order: bool,
+    depends_on_values: bool,
 }
 
 impl SectionRequest {
     pub fn new(sections: &Sections, usage: SectionUse) -> Self {
         let Properties { needs_sorted_rows, has_fill, has_runs, .. } = sections.format.properties();
-        let keeps_entry_order =
-            !(needs_sorted_rows || has_fill || has_runs || sections.has_row_of() || usage.is_transposed);
+        let moves_rows = sections.has_row_of() || sections.numbering.is_some() || usage.is_transposed;
+        let depends_on_values = sections.depends_on_values();
+        let keeps_entry_order = !(needs_sorted_rows || has_fill || has_runs || moves_rows || depends_on_values);
         let follows_row_blocks = sections.split == Split::RowBlocks;
         // Where a row has one output, moving rows between parts would cause false sharing.
         let keeps_rows_in_parts = sections.reorder && (follows_row_blocks || !usage.has_wide_rows);
@@ -114,20 +126,22 @@ impl SectionRequest {
             chunks: sections.chunks,
             balances_rows: sections.split == Split::Rows,
             is_dynamic: sections.split == Split::Dynamic,
-
             follows_row_blocks,
             // Partitioning after placement balances better, but these options need the parts to build the lines.
             partitions_first: follows_row_blocks
                 || keeps_rows_in_parts
+                || sections.symmetric
                 || sections.panel > 0
                 || sections.layout.sorted > SHARED_WINDOW,
             sort_window: sections.layout.sorted,
             reorders: sections.reorder,
+            renumbers: sections.numbering.is_some(),
+            numbers_by_degree: sections.numbering == Some(Numbering::Degree),
             keeps_rows_in_parts,
             panel_cols: sections.panel,
             tile_width: if sections.pack { usage.tile_width } else { 0 },
             remainder_cost: if sections.has_remainder() { sections.remainder_cost(usage.has_wide_rows) } else { 0 },
-            keeps_entry_order,
+            has_slots: !(keeps_entry_order || depends_on_values),
             keeps_entries_apart: usage.keeps_entries_apart && has_fill,
         };
         let section_options = |section: Sections| {
@@ -142,19 +156,27 @@ impl SectionRequest {
                 min_step_entries: least,
                 max_line_entries: longest,
                 index_bits: section.index_bits,
-                is_delta: section.delta,
+                is_delta: section.has_bases(),
                 has_row_of: section.has_row_of(),
                 marks_fill: usage.marks_fill && section.format.has_fill(),
                 has_positions: usage.needs_positions && !keeps_entry_order,
+                is_symmetric: section.symmetric,
+                shares_repeats: section.repeats,
+                max_values: section.value_table,
             }
         };
         let both = [*sections].into_iter().chain(sections.remainder(usage.has_wide_rows));
-        Self { matrix, sections: both.map(section_options).collect() }
+        Self { matrix, sections: both.map(section_options).collect(), keeps_entry_order, depends_on_values }
     }
 
     /// Whether each entry's cell is its position among the caller's entries.
     pub fn keeps_entry_order(&self) -> bool {
-        self.matrix.keeps_entry_order
+        self.keeps_entry_order
+    }
+
+    /// Whether the layout follows the values, so that new ones must be packed anew.
+    pub(super) fn depends_on_values(&self) -> bool {
+        self.depends_on_values
     }
 
     /// The positions in [`FORMATS`] of its sections' formats.
@@ -178,8 +200,17 @@ pub(super) fn sources(format_numbers: &[usize]) -> Vec<Source> {
     sources.extend(format_numbers.iter().map(|number| FORMATS[*number].packer().into()));
     let generated = [table, Properties::definition(), SectionOptions::definition(), MatrixOptions::definition()];
     sources.extend(generated.map(Source::from));
-    let shared =
-        [kernels_file!("formats/order.c"), kernels_file!("formats/section.c"), kernels_file!("formats/pack.c")];
+    let shared = [
+        kernels_file!("formats/order.c"),
+        kernels_file!("formats/numbering.c"),
+        kernels_file!("formats/permute.c"),
+        kernels_file!("formats/section.c"),
+        kernels_file!("formats/lines.c"),
+        kernels_file!("formats/remainder.c"),
+        kernels_file!("formats/symmetric.c"),
+        kernels_file!("formats/compress.c"),
+        kernels_file!("formats/pack.c"),
+    ];
     sources.extend(shared.map(Source::from));
     sources
 }

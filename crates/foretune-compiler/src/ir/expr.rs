@@ -126,9 +126,9 @@ pub(crate) enum Expr {
     ToReal(Box<Expr>),
 }
 
-/// The operands of `start + InWindow { offset, span }`.
+/// The operands of `start + InWindow { offset, span }`, in which the start may be absent.
 struct WindowOffset<'a> {
-    start: &'a Expr,
+    start: Option<&'a Expr>,
     offset: &'a Expr,
     span: usize,
 }
@@ -196,8 +196,9 @@ impl Expr {
     fn as_window_offset(&self) -> Option<WindowOffset<'_>> {
         match self {
             Self::Binary(Operator::Add, start, last) if let Self::InWindow { offset, span } = &**last => {
-                Some(WindowOffset { start, offset, span: *span })
+                Some(WindowOffset { start: Some(start), offset, span: *span })
             }
+            Self::InWindow { offset, span } => Some(WindowOffset { start: None, offset, span: *span }),
             _ => None,
         }
     }
@@ -267,7 +268,7 @@ impl Array {
         if windows.iter().any(|window| window.start != start) {
             return None;
         }
-        let (buffer, start) = (self.buffer, Box::new(self.start.clone() + start.clone()));
+        let (buffer, start) = (self.buffer, Box::new(self.start.clone() + start.cloned().unwrap_or(Expr::Int(0))));
         let lanes = offsets.len();
         if span == lanes || span == 2 * lanes {
             Some(Expr::Permute { buffer, start, span, indices, offset, lanes })

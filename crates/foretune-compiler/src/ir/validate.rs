@@ -63,6 +63,12 @@ impl Validated {
         &self.program
     }
 
+    /// The lanes of the widest vector of reals that it keeps in a variable.
+    pub fn widest_vector(&self) -> usize {
+        let lanes = |var: usize| if let Type::Real(lanes) = self.program.type_of(Var(var)) { lanes } else { 1 };
+        (0..self.program.vars.len()).map(lanes).max().unwrap_or(1)
+    }
+
     pub fn calls(&self) -> &[(&'static Function, usize)] {
         &self.calls
     }

@@ -54,7 +54,8 @@ enum EntryBound {
 }
 
 impl Verification {
-    pub fn new(instance: &Instance, sparse: Option<&Sparse>) -> Self {
+    /// With `may_halve`, a candidate may add a product in two halves, as symmetric storage does on the diagonal.
+    pub fn new(instance: &Instance, sparse: Option<&Sparse>, may_halve: bool) -> Self {
         let symbols = instance.symbols(sparse);
         let (reference, roundings) = program::reference(instance, &symbols);
         let Some(kernel) = SumOfProducts::of(&instance.kernel) else {
@@ -71,7 +72,7 @@ impl Verification {
         }
         let tolerance = tolerance(&sums, instance.dtype);
         let needs_exact_check = may_hide_a_product(&sums, instance.dtype);
-        let (exact, max_integer) = needs_exact_check.then(|| exact_check(instance, &symbols, &sums)).unzip();
+        let (exact, max_integer) = needs_exact_check.then(|| exact_check(instance, &symbols, &sums, may_halve)).unzip();
         Self { check: Check::Generated { reference, tolerance, exact: exact.map(Box::new) }, max_integer }
     }
 
@@ -161,9 +162,9 @@ fn may_hide_a_product(sums: &[Sum<'_>], dtype: DType) -> bool {
 }
 
 /// Returns the check, and the largest magnitude of its integer operands.
-fn exact_check(instance: &Instance, symbols: &Symbols, sums: &[Sum<'_>]) -> (ExactCheck, u32) {
-    // The type represents every integer up to this one.
-    let exact_range = 2.0 / instance.dtype.epsilon();
+fn exact_check(instance: &Instance, symbols: &Symbols, sums: &[Sum<'_>], may_halve: bool) -> (ExactCheck, u32) {
+    // The type represents every integer up to this one, and where that is needed every half.
+    let exact_range = if may_halve { 1.0 } else { 2.0 } / instance.dtype.epsilon();
     let mut unscaled = instance.clone();
     for statement in &mut unscaled.kernel.statements {
         statement.value = Tree::sum(statement.value.terms().iter().map(with_unit_coefficient));

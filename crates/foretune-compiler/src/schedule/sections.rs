@@ -4,6 +4,8 @@ use crate::format::{CSR, Format, Layout, SELL};
 
 /// The lines of the remainder that advance together, where a row has one output.
 const REMAINDER_HEIGHT: usize = 8;
+/// A code is one byte.
+pub(crate) const MAX_CODES: usize = 256;
 
 /// How the rows are shared among threads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,9 +14,17 @@ pub(crate) enum Split {
     Rows,
     Nonzeros,
     Dynamic,
-
     /// The parts are the program's blocks of fused rows.
     RowBlocks,
+}
+
+/// A new numbering of a square matrix's rows and columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Numbering {
+    /// The columns with most entries come first.
+    Degree,
+    /// The order is breadth first.
+    Neighbours,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +32,15 @@ pub(crate) struct Sections {
     pub format: &'static dyn Format,
     pub layout: Layout,
     pub reorder: bool,
+    pub numbering: Option<Numbering>,
+    /// Whether only the lower half is stored.
+    pub symmetric: bool,
+    /// Whether equal groups are stored once.
+    pub repeats: bool,
+    /// The cells name their values in a table of this many. With 1 they store nothing, and with 0 the values themselves.
+    pub value_table: usize,
+    /// The distance in bytes at which the matrix's own arrays are prefetched, or 0.
+    pub lookahead: usize,
     /// The columns in a panel, or 0 for one panel of all.
     pub panel: usize,
     pub tiles_outermost: bool,
@@ -41,6 +60,11 @@ impl Sections {
         format: CSR,
         layout: Layout::ONE_ENTRY,
         reorder: false,
+        numbering: None,
+        symmetric: false,
+        repeats: false,
+        value_table: 0,
+        lookahead: 0,
         panel: 0,
         tiles_outermost: false,
         pack: false,
@@ -53,7 +77,18 @@ impl Sections {
 
     /// Whether the packer takes every matrix, in memory that does not grow with its number of columns.
     pub fn is_general(&self) -> bool {
-        self.format.name() == CSR.name() && self.index_bits == 32 && !self.has_row_of() && !self.pack
+        let is_plain = !(self.has_row_of() || self.pack || self.numbering.is_some() || self.depends_on_values());
+        self.format.name() == CSR.name() && self.index_bits == 32 && is_plain
+    }
+
+    /// Whether the layout follows the values, and not only the pattern.
+    pub fn depends_on_values(&self) -> bool {
+        self.symmetric || self.repeats || self.value_table > 0
+    }
+
+    /// Whether each group's indices count from its lowest column.
+    pub fn has_bases(&self) -> bool {
+        self.delta || self.repeats
     }
 
     /// Whether the packer says which row each line belongs to. Otherwise the lines are the rows.
@@ -62,7 +97,7 @@ impl Sections {
     }
 
     pub fn has_remainder(&self) -> bool {
-        self.layout.least > 0 || self.layout.longest > 0
+        self.layout.least > 0 || self.layout.longest > 0 || self.symmetric
     }
 
     /// The section of the entries that the format leaves out, if it may leave any.
@@ -72,6 +107,9 @@ impl Sections {
             format,
             layout: Layout { height, ..Layout::ONE_ENTRY },
             reorder: true,
+            symmetric: false,
+            repeats: false,
+            value_table: 0,
             panel: 0,
             pack: false,
             index_bits: if self.delta { 32 } else { self.index_bits },

@@ -13,6 +13,17 @@ use super::term::{Condition, Count, Values};
 /// The number of a categorical knob that is inactive.
 const NO_POSITION: usize = usize::MAX;
 
+/// What a knob's value counts on, beyond the pattern's kind. An export has further variants for where that fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reliance {
+    /// Any value but the default needs few enough columns.
+    FewColumns,
+    /// Any value but the default needs equalities among the matrix's values.
+    EqualValues,
+    /// It is a number of vectors, so narrower ones need more.
+    VectorWidth,
+}
+
 /// The declaration of a knob.
 #[derive(Clone)]
 pub(super) struct Knob {
@@ -28,6 +39,7 @@ pub(super) struct Knob {
     is_selector: bool,
     /// Whether an estimate of the time may choose its default.
     pub is_estimated: bool,
+    reliance: Option<Reliance>,
 }
 
 /// The handle of a categorical knob, whose values stand for `Meaning`s.
@@ -57,7 +69,18 @@ pub(super) struct Constraint {
 impl Knob {
     fn new(name: &str, about: &'static str, values: Vec<Value>, numbers: Vec<usize>, neutral: usize) -> Self {
         let (name, active_when) = (name.to_owned(), Condition::TRUE);
-        Self { name, about, values, numbers, default: 0, neutral, active_when, is_selector: false, is_estimated: false }
+        Self {
+            name,
+            about,
+            values,
+            numbers,
+            default: 0,
+            neutral,
+            active_when,
+            is_selector: false,
+            is_estimated: false,
+            reliance: None,
+        }
     }
 
     /// A knob for [`Knobs::count`]. Its least value is the default, and is neutral.
@@ -98,6 +121,10 @@ impl Knob {
     /// Marks a knob that is always active, and all of whose values serve every input.
     pub fn estimated(self) -> Self {
         Self { is_estimated: true, ..self }
+    }
+
+    pub fn relies_on(self, reliance: Reliance) -> Self {
+        Self { reliance: Some(reliance), ..self }
     }
 
     fn number(&self, value: &Value) -> usize {
@@ -206,6 +233,11 @@ impl Knobs {
 
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.slots.get(name).copied()
+    }
+
+    /// What the knob of this name relies on.
+    pub fn reliance(&self, name: &str) -> Option<Reliance> {
+        self.declared[self.slot(name)?].reliance
     }
 
     pub fn defaults(&self) -> Values {

@@ -17,6 +17,7 @@ mod walk;
 pub(crate) use self::cpu::CpuSpace;
 pub(crate) use self::gpu::GpuSpace;
 use self::knob::Knob;
+pub(crate) use self::knob::Reliance;
 pub(crate) use self::term::{Condition, Count};
 
 /// The coordinates that a 16-bit index reaches.
@@ -29,4 +30,5 @@ fn index_bits(about: &'static str, may_be_narrow: bool) -> Knob {
     Knob::count("index_bits", about, may_be_narrow.then_some(16).into_iter().chain([32]))
         .default_at_most(32)
         .neutral(32)
+        .relies_on(Reliance::FewColumns)
 }

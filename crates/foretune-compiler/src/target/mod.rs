@@ -50,6 +50,8 @@ pub(crate) struct Processor {
 const SCRATCH_REGISTERS: usize = 4;
 /// Gather instructions came with vectors of this many bytes.
 const GATHER_VECTOR_BYTES: usize = 32;
+/// With this many entries, a matrix's bytes bound a product with one vector, however large the last cache is.
+const MIN_STREAMED_ENTRIES: usize = 1 << 20;
 
 impl Target {
     pub(crate) fn is_wgsl(&self) -> bool {
@@ -99,6 +101,17 @@ impl Capabilities {
 impl Processor {
     pub fn new(hardware: foretune_core::Processor, threads: usize, dtype: DType) -> Self {
         Self { hardware, threads, element_bytes: dtype.bytes(), vector_lanes: hardware.vector_bytes / dtype.bytes() }
+    }
+
+    /// The elements in a cache line.
+    pub fn line_elements(&self) -> usize {
+        cpu::LINE_BYTES / self.element_bytes
+    }
+
+    /// Whether a matrix of this many entries must be read from main memory, or from a distant cache, in each call.
+    pub fn streams(&self, entries: usize) -> bool {
+        entries >= MIN_STREAMED_ENTRIES
+            || entries * (self.element_bytes + size_of::<u32>()) > self.hardware.l3_bytes / 2
     }
 
     /// The registers that a sparse nest has for its partial results.

@@ -35,11 +35,19 @@ pub enum Content {
     Random { seed: u64 },
     /// Integers with random signs, and magnitudes from 1 to `largest`.
     Integer { seed: u64, largest: u32 },
+    /// The values of `draws`, which is random, but equal wherever the elements of the operand `keys` are equal. That
+    /// operand comes earlier, and has 32-bit integers.
+    Keyed { keys: String, draws: Box<Content> },
     /// Bytes that are NaN as a real, so that an element that a candidate does not write is detected.
     Poison,
 }
 
 impl Content {
+    /// The same content without any keys.
+    pub fn unkeyed(&self) -> &Self {
+        if let Self::Keyed { draws, .. } = self { draws } else { self }
+    }
+
     /// The value of [`Self::Random`] for a uniform draw from 0 to 1.
     pub fn random_value(uniform: f64) -> f64 {
         let centred = 2.0 * uniform - 1.0;

@@ -1,4 +1,4 @@
-//! Finds the valid configuration that is nearest to the defaults.
+//! Finds the valid configuration that is nearest to the defaults, or to some settings.
 //!
 //! The distance is the sum, over the parameters, of how many positions each value lies from its default.
 
@@ -6,7 +6,7 @@ use rand::SeedableRng;
 
 use super::backtrack::MAX_COMPLETION_STEPS;
 use super::{Config, Space};
-use crate::SeededRng;
+use crate::{SeededRng, Settings, Value};
 
 impl Space {
     /// The default if it is valid, or else the valid point nearest to it. The result does not depend on any seed. It is
@@ -14,6 +14,24 @@ impl Space {
     pub fn starting_point(&self) -> Option<Config> {
         let defaults = Config(self.defaults());
         self.components.iter().try_fold(defaults, |config, component| self.nearest_to_defaults(component, config))
+    }
+
+    /// A valid configuration that is like these settings, which may come from another space. Earlier parameters keep
+    /// their values before later ones do. A whole number that the space lacks becomes the next lower one.
+    pub fn nearest_to(&self, settings: &Settings) -> Option<Config> {
+        let wanted = |index: usize| {
+            let parameter = &self.parameters[index];
+            let is_at_most = |value: &Value| match (value, settings.get(&parameter.name)) {
+                (Value::Int(count), Some(Value::Int(given))) => count <= given,
+                (value, given) => given == Some(value),
+            };
+            parameter
+                .values
+                .iter()
+                .rposition(is_at_most)
+                .map_or(self.default_position(index), |position| position as u16)
+        };
+        self.complete(&[], |index| self.nearest_first(index, wanted(index)))
     }
 
     /// Gives one component its nearest valid values. If proving them nearest takes too long, it gives the nearest

@@ -36,14 +36,16 @@ impl Operands {
         let mut inputs = BTreeMap::new();
         let mut blobs = blobs.into_iter();
         for operand in problem.operands.iter().filter(|operand| operand.content != Content::Poison) {
-            let fill = |bytes: &mut [u8]| match operand.content {
-                Content::Random { seed } => randomize(bytes, operand.element, seed, Content::random_value),
+            let keys = keys_of(operand, &inputs)?;
+            let fill = |bytes: &mut [u8]| match *operand.content.unkeyed() {
+                Content::Random { seed } => randomize(bytes, operand.element, seed, keys, Content::random_value),
                 Content::Integer { seed, largest } => {
-                    randomize(bytes, operand.element, seed, |uniform| Content::integer_value(uniform, largest))
+                    randomize(bytes, operand.element, seed, keys, |uniform| Content::integer_value(uniform, largest))
                 }
                 _ => bytes.copy_from_slice(&blobs.next().unwrap_or_default()),
             };
-            inputs.insert(operand.name.clone(), Buffer::read_only(operand.bytes(), fill).map_err(allocation_failed)?);
+            let buffer = Buffer::read_only(operand.bytes(), fill).map_err(allocation_failed)?;
+            inputs.insert(operand.name.clone(), buffer);
         }
         for (name, value) in &problem.scalars {
             let buffer = Buffer::read_only(size_of::<i64>(), |bytes| bytes.copy_from_slice(&value.to_ne_bytes()));
@@ -92,6 +94,11 @@ impl Operands {
         self.inputs.get(name).map(Buffer::bytes).ok_or_else(|| unbound_argument(name))
     }
 
+    /// Returns the keys of an operand whose content is [`Content::Keyed`].
+    pub fn keys(&self, operand: &Operand) -> Result<Option<&[u32]>, Failure> {
+        keys_of(operand, &self.inputs)
+    }
+
     pub fn input_mut(&mut self, name: &str) -> Result<&mut Buffer, Failure> {
         self.inputs.get_mut(name).ok_or_else(|| unbound_argument(name))
     }
@@ -131,13 +138,46 @@ impl Scalars {
     }
 }
 
-/// Fills an array with random elements. `from_uniform` maps a uniform draw from 0 to 1 to an element's value.
-pub fn randomize(bytes: &mut [u8], element: Element, seed: u64, from_uniform: impl Fn(f64) -> f64) {
+fn keys_of<'a>(operand: &Operand, inputs: &'a BTreeMap<String, Buffer>) -> Result<Option<&'a [u32]>, Failure> {
+    let Content::Keyed { keys: name, .. } = &operand.content else { return Ok(None) };
+    let keys = inputs.get(name).and_then(|keys| bytemuck::try_cast_slice(keys.bytes()).ok());
+    keys.map(Some).ok_or_else(|| unbound_argument(name))
+}
+
+/// Fills an array with random elements. `from_uniform` maps a uniform draw from 0 to 1 to an element's value. Elements
+/// with equal `keys` get the same draw.
+pub fn randomize(
+    bytes: &mut [u8],
+    element: Element,
+    seed: u64,
+    keys: Option<&[u32]>,
+    from_uniform: impl Fn(f64) -> f64,
+) {
     let mut rng = SeededRng::seed_from_u64(seed);
-    let mut draw = || from_uniform(rng.random());
+    let mut keys = keys.unwrap_or_default().iter();
+    let mut draw = || from_uniform(keys.next().map_or_else(|| rng.random(), |key| uniform_of_key(*key, seed)));
     match element {
         Element::F32 => bytemuck::cast_slice_mut(bytes).fill_with(|| draw() as f32),
         Element::F64 => bytemuck::cast_slice_mut(bytes).fill_with(draw),
         _ => bytes.chunks_exact_mut(element.bytes()).for_each(|slot| _ = element.write(draw(), slot)),
+    }
+}
+
+/// Keys are hashes already, so multiplying by an odd constant is enough to spread them over all of a real's bits.
+fn uniform_of_key(key: u32, seed: u64) -> f64 {
+    let bits = (u64::from(key) ^ seed).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (bits >> (u64::BITS - f64::MANTISSA_DIGITS)) as f64 / (1u64 << f64::MANTISSA_DIGITS) as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keyed_values_are_equal_exactly_where_their_keys_are() {
+        let mut values = [0.0f64; 4];
+        randomize(bytemuck::cast_slice_mut(&mut values), Element::F64, 3, Some(&[7, 8, 7, 9]), Content::random_value);
+        assert!(values[0] == values[2] && values[0] != values[1] && values[1] != values[3]);
+        assert!(values.iter().all(|value| (0.5..=1.5).contains(&value.abs())));
     }
 }

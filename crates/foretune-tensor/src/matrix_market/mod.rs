@@ -11,12 +11,13 @@ use crate::memory;
 use crate::pattern::Pattern;
 use crate::text::{Fields, Lines, read_lines};
 use crate::text_error::{Cause, MatrixMarketError, TextError};
+use crate::values::{MIN_KEYED_ENTRIES, value_key};
 
-/// The peak memory for each entry: its copies as read, as sorted, and in the pattern.
-const BYTES_PER_ENTRY: u128 = 32;
+/// The peak memory for each entry: its copies as read, as sorted, and in the pattern, and its value's key.
+const BYTES_PER_ENTRY: u128 = 40;
 
 /// Mirrors symmetric storage and merges repeated entries. A coordinate file's explicit zeros are kept, and an array's
-/// zeros are not entries.
+/// zeros are not entries. The entries of a pattern file have the value 1, as in SciPy.
 pub(crate) fn read_matrix_market(text: impl BufRead) -> Result<Pattern, TextError> {
     read_lines(text, b"%", read)
 }
@@ -37,22 +38,22 @@ fn read(lines: &mut Lines<impl BufRead>) -> Result<Pattern, Cause> {
             Storage::Coordinate => (read_index(&mut fields, "row", rows)?, read_index(&mut fields, "column", cols)?),
         };
         // Further fields in a pattern file are ignored, because some carry weights that their banner does not announce.
-        if header.has_values {
-            let value = fields.real()?;
-            fields.end()?;
-            if header.storage == Storage::Array && value == 0.0 {
-                continue;
-            }
+        let value = if header.has_values { fields.real().and_then(|value| fields.end().map(|()| value))? } else { 1.0 };
+        if header.storage == Storage::Array && value == 0.0 {
+            continue;
         }
-        entries.push((row, col));
+        entries.push((row, col, value_key(value.to_bits())));
         if symmetry != Symmetry::General && row != col {
-            entries.push((col, row));
+            let mirrored = if symmetry == Symmetry::Skew { -value } else { value };
+            entries.push((col, row, value_key(mirrored.to_bits())));
         }
     }
     if lines.next_data()?.is_some() {
         return Err(Cause::Surplus { declared });
     }
-    Ok(Pattern::from_entries(rows as usize, cols as usize, entries))
+    let positions = entries.iter().map(|&(row, col, _)| (row, col)).collect();
+    let pattern = Pattern::from_entries(rows as usize, cols as usize, positions);
+    Ok(if pattern.nonzeros() < MIN_KEYED_ENTRIES { pattern } else { pattern.with_value_keys(entries.into_iter()) })
 }
 
 /// Reads a one-based index, and returns it zero-based.

@@ -7,6 +7,7 @@ use npyz::{DType, Endianness, NpyHeader, TypeChar, TypeStr};
 use rawzip::{CompressionMethod, RECOMMENDED_BUFFER_SIZE, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder};
 
 use super::error::NpzError;
+use crate::values::value_key;
 
 /// The members that `save_npz` writes and a pattern needs.
 const MEMBER_NAMES: [&str; 9] = ["format", "shape", "data", "indices", "indptr", "offsets", "row", "col", "coords"];
@@ -156,10 +157,13 @@ impl Array<'_> {
         self.elements(|bits| bits & !sign_bit != 0)
     }
 
-    /// Reads past the elements, which checks that they are all there and match their checksum.
-    pub fn skip(mut self) -> Result<(), NpzError> {
+    /// The [`value_key`] of each number. Numbers of more than 64 bits have none, but are checked as the others are.
+    pub fn keys(mut self) -> Result<Option<Vec<u32>>, NpzError> {
+        if self.element.size_field() <= 8 {
+            return self.elements(value_key).map(Some);
+        }
         let mut element = vec![0; self.element.size_field() as usize];
-        (0..self.header.len()).try_for_each(|_| self.read_exact(&mut element))
+        (0..self.header.len()).try_for_each(|_| self.read_exact(&mut element)).map(|()| None)
     }
 
     fn elements<T>(mut self, convert: impl Fn(u64) -> T) -> Result<Vec<T>, NpzError> {

@@ -16,6 +16,9 @@ use crate::measure::check::verify_export;
 use crate::workload::tunable::Exportable;
 use crate::{Error, TuneReport, Workload};
 
+/// On a much larger matrix, the checks of each variant run on a part that has this many entries.
+const CHECKED_ENTRIES: usize = 500_000;
+
 /// Where an export will go. Making one checks, before any time is spent on tuning, that it can be written, and that it
 /// would replace no file that someone wrote or edited.
 #[derive(Clone, Debug)]
@@ -32,7 +35,7 @@ impl Destination {
     pub fn new(workload: &Workload, folder: &Path, name: Option<&str>) -> Result<Self, Error> {
         workload.kernel.ensure_exportable()?;
         let destination = Self::named(workload, folder, name)?;
-        let files = workload.export(&Settings::default(), None, &destination.name)?.files;
+        let files = workload.export(&Settings::default(), None, None, &destination.name)?.files;
         destination.ensure_free(destination.placed(&files).map(|(path, _)| path))?;
         Ok(destination)
     }
@@ -55,9 +58,13 @@ impl Destination {
     ///
     /// If a file was edited during the tuning, the export goes to a new folder, which [`Error::ExportDiverted`] names.
     pub fn export(&self, workload: &Workload, report: &TuneReport) -> Result<Exported, Error> {
-        let Exportable { files, checks } = workload.export(&report.best.config, report.general.as_ref(), &self.name)?;
+        let part = workload.part(CHECKED_ENTRIES);
+        let Exportable { files, checks, part_checks } =
+            workload.export(&report.best.config, report.general.as_ref(), part.as_ref(), &self.name)?;
         // A search that was interrupted still has its winner exported.
-        verify_export(workload, &report.environment.uninterruptible(), &checks)?;
+        let environment = report.environment.uninterruptible();
+        verify_export(workload, &environment, &checks)?;
+        part.map_or(Ok(()), |part| verify_export(&part, &environment, &part_checks))?;
         self.publish(&files, &[])
     }
 
@@ -80,13 +87,25 @@ impl Workload {
             return Ok(program.text());
         }
         let general = self.kernel.fallback_config().map(|config| self.kernel.space().settings(&config));
-        let files = self.export(settings, general.as_ref(), &self.c_name())?.files;
+        let files = self.export(settings, general.as_ref(), None, &self.c_name())?.files;
         Ok(checksum::with_checksum(&files[0].text))
     }
 
-    fn export(&self, settings: &Settings, general: Option<&Settings>, name: &str) -> Result<Exportable, Error> {
+    fn export(
+        &self,
+        settings: &Settings,
+        general: Option<&Settings>,
+        part: Option<&Self>,
+        name: &str,
+    ) -> Result<Exportable, Error> {
         let config = self.space().resolve(settings)?;
-        self.kernel.export(&config, general, &self.task, self.export_label(name, &device_label(&self.device)))
+        self.kernel.export(
+            &config,
+            general,
+            part.and_then(Self::search_task),
+            &self.task,
+            self.export_label(name, &device_label(&self.device)),
+        )
     }
 
     /// What an export says of itself. `device` is the [`device_label`].

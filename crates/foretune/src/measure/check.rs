@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use foretune_compiler::{ExportCheck, WgslFiles};
+use foretune_compiler::{CheckOperands, ExportCheck, WgslFiles};
 use foretune_core::{
-    Body, CFunction, Control, Failure, FailureKind, GpuLanguage, GpuProgram, Launch, Outcome, Problem, Stages, Timing,
+    Body, CFunction, Control, Failure, FailureKind, GpuLanguage, GpuProgram, Launch, Outcome, Stages, Timing,
 };
 use foretune_measure::DeviceRunner;
 
@@ -72,16 +72,24 @@ pub(crate) fn verify_export(
     environment: &Environment,
     checks: &[ExportCheck],
 ) -> Result<(), Error> {
-    let (misaligned, aligned): (Vec<_>, Vec<_>) = checks.iter().partition(|check| check.is_misaligned);
-    if !aligned.is_empty() {
-        run_checks(&*environment.open_runner(workload)?, environment, &aligned)?;
+    for operands in [CheckOperands::Usual, CheckOperands::Misaligned, CheckOperands::Unstructured] {
+        let checks = Vec::from_iter(checks.iter().filter(|check| check.operands == operands));
+        let Some(first) = checks.first() else { continue };
+        let mut problem = workload.task_data()?.problem.clone();
+        match operands {
+            CheckOperands::Usual => {}
+            CheckOperands::Misaligned => {
+                // The usual control may need aligned arrays. Nothing is timed, so the first check can take its place.
+                problem.control = Control { stages: first.stages.clone(), share: 1.0 };
+                problem.is_misaligned = true;
+            }
+            CheckOperands::Unstructured => {
+                problem.operands.iter_mut().for_each(|operand| operand.content = operand.content.unkeyed().clone());
+            }
+        }
+        run_checks(&*environment.open_runner_for(workload, &problem)?, environment, &checks)?;
     }
-    let Some(first) = misaligned.first() else { return Ok(()) };
-    // The usual control may need aligned arrays. Nothing is timed, so the first check can take its place.
-    let control = Control { stages: first.stages.clone(), share: 1.0 };
-    let problem = Problem { control, is_misaligned: true, ..workload.task_data()?.problem.clone() };
-    let runner = environment.open_runner_for(workload, &problem)?;
-    run_checks(&*runner, environment, &misaligned)
+    Ok(())
 }
 
 fn run_checks(runner: &dyn DeviceRunner, environment: &Environment, checks: &[&ExportCheck]) -> Result<(), Error> {

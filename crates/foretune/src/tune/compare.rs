@@ -31,7 +31,7 @@ pub struct Comparison {
 /// The least time that the processor's measured bandwidth and arithmetic allow.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Bound {
-    /// The time to read as many bytes as the values, the operands and the output hold, from the cache that fits them.
+    /// The time to read as many bytes as the winner's format, the operands and the output hold, from the cache that fits them.
     pub memory_ms: f64,
     /// The time of the multiply-adds alone, in the widest vectors.
     pub arithmetic_ms: f64,
@@ -111,10 +111,11 @@ struct ProbeTimes {
 /// Measures the bound on the kernel's time. There is none unless the kernel has probes, and they run undisturbed.
 pub(super) fn bound(context: &MeasureContext<'_>, winner: &Settings) -> Result<Option<Bound>, Error> {
     let workload = context.workload;
-    let Some([memory_probe, arithmetic_probe]) = workload.kernel.bound_probes(&workload.device) else {
+    let winner = workload.space().resolve(winner)?;
+    let Some([memory_probe, arithmetic_probe]) = workload.kernel.bound_probes(&winner, &workload.device) else {
         return Ok(None);
     };
-    let winner = workload.stages(&workload.space().resolve(winner)?)?;
+    let winner = workload.stages(&winner)?;
     let Some(memory) = time_probe(&*context.runner, &memory_probe, &winner)? else { return Ok(None) };
     let Some(arithmetic) = time_probe(&*context.runner, &arithmetic_probe, &winner)? else { return Ok(None) };
     let limiting = if memory.probe_ms > arithmetic.probe_ms { memory } else { arithmetic };

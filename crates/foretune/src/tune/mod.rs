@@ -2,13 +2,14 @@
 //!
 //! [`tune`] has `transfer` learn from `prior` records, runs the `search` within its `limits`, and has `remeasure`
 //! choose the winner from the search's `history`. `compare` then sets the winner beside a library and the machine's
-//! bound. On CUDA, `screening` lets compiled code choose the trials. `replay` runs the same search on
-//! recorded timings.
+//! bound. On a large matrix, most of the search runs on a `part`. On CUDA, `screening` lets compiled code choose the
+//! trials. `replay` runs the same search on recorded timings.
 
 pub(crate) mod compare;
 pub(crate) mod history;
 pub(crate) mod limits;
 pub(crate) mod options;
+mod part;
 pub(crate) mod prior;
 pub(crate) mod remeasure;
 pub(crate) mod replay;
@@ -26,6 +27,7 @@ use foretune_search::Strategy;
 use self::history::History;
 use self::limits::{INTERACTIVE_DISTURBANCES, Limits, StopReason};
 use self::options::{DEFAULT_CALLS, TuneOptions};
+use self::part::PartSearch;
 use self::remeasure::{Verdict, remeasure};
 use self::report::TuneReport;
 use self::search::Search;
@@ -70,11 +72,15 @@ pub fn tune(
     observe(Event::Learned(&learned));
 
     let options = TuneOptions { model: trained.as_ref().or(options.model), ..*options };
+    let mut part = PartSearch::run(workload, environment, &options, &mut observe)?;
     let context = MeasureContext::open(workload, environment, options.seed, TrialIds::PerRun)?;
     let settings_of = |config: &Config| workload.space().settings(config);
     let mut shortlist = estimator
         .map(|estimator| Shortlist::new(estimator, workload.subject(), options.model, settings_of, options.seed));
-    let strategy = screening::strategy(workload.subject(), &options, shortlist.as_mut());
+    let (strategy, options) = match &mut part {
+        Some(part) => part.sequel(&options),
+        None => (screening::strategy(workload.subject(), &options, shortlist.as_mut()), options),
+    };
     let (mut history, stop_reason) =
         search_from(&context, &options, strategy, stored, INTERACTIVE_DISTURBANCES, &mut observe)?;
     let search_time = started.elapsed();
@@ -105,6 +111,7 @@ pub fn tune(
         }
         winners::explain(&mut shortlist.estimator, &best.config, environment)
     });
+    let stop_reason = part.map_or(stop_reason, |part| part.prepend_to(&mut history, stop_reason));
     Ok(TuneReport {
         screening: shortlist.map(|shortlist| shortlist.estimator.summary),
         profile,

@@ -22,7 +22,7 @@ pub struct TuneReport {
     pub disturbance: Option<String>,
     /// For each candidate that the machine kept from being timed, why. Those are not among the trials.
     pub disturbed: Vec<Failure>,
-    /// The trials that this run measured, in the order proposed.
+    /// The trials that this run measured, in the order proposed. The first may be of a part of a large matrix.
     pub trials: Vec<Trial>,
     /// The number of batches that the search measured. The strategy proposes a batch at once.
     pub steps: usize,

@@ -22,6 +22,7 @@ const BUILT_IN: &[(&str, &str)] =
 const MAX_FILE_BYTES: u64 = 16 << 10;
 
 /// A parsed expression, with its built-in name or its file's stem.
+#[derive(Clone)]
 pub(crate) struct NamedKernel {
     pub name: String,
     pub kernel: Kernel,

@@ -98,6 +98,7 @@ impl TunableKernel for Generated {
         &self,
         config: &Config,
         general: Option<&Settings>,
+        part: Option<&SearchTask>,
         _: &Task,
         label: ExportLabel<'_>,
     ) -> Result<Exportable, Error> {
@@ -105,8 +106,12 @@ impl TunableKernel for Generated {
         let export = self.search_task.export(config, general.as_ref(), label)?;
         let mut files = files_of(&export, label.name);
         webgpu::describe_generated(&mut files);
+        if let Some(part) = part {
+            let checks = vec![export.check_of_choice(&self.search_task)];
+            return Ok(Exportable { files, checks, part_checks: export.checks_on_part(part) });
+        }
         let checks = (0..export.variant_count()).flat_map(|number| export.checks(&self.search_task, number));
-        Ok(Exportable { files, checks: checks.collect() })
+        Ok(Exportable { files, checks: checks.collect(), part_checks: Vec::new() })
     }
 
     fn variant(&self, config: &Config, coverage: Coverage) -> Result<Variant, Error> {
@@ -159,7 +164,7 @@ impl TunableKernel for Generated {
         let instance = self.search_task.instance();
         match device.info.hardware {
             Hardware::Cpu(processor) => {
-                let routines = device.mkl().map(|path| baselines::mkl(instance, processor, &path));
+                let routines = device.mkl().map(|path| baselines::mkl(&self.search_task, processor, &path));
                 routines.filter(|found| !found.is_empty()).unwrap_or_else(|| baselines::plain_loops(&self.search_task))
             }
             Hardware::Gpu(Gpu { language: GpuLanguage::Cuda, .. }) => baselines::nvidia(instance),
@@ -167,9 +172,9 @@ impl TunableKernel for Generated {
         }
     }
 
-    fn bound_probes(&self, device: &Device) -> Option<[Probe; 2]> {
+    fn bound_probes(&self, config: &Config, device: &Device) -> Option<[Probe; 2]> {
         let Hardware::Cpu(processor) = device.info.hardware else { return None };
-        Some(baselines::probes(&self.search_task, processor))
+        Some(baselines::probes(&self.search_task, config, processor))
     }
 
     fn search_task(&self) -> Option<&SearchTask> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use foretune_compiler::{Export, ExportCheck, ExportLabel};
+use foretune_compiler::{CheckOperands, Export, ExportCheck, ExportLabel, SearchTask};
 use foretune_core::{Config, DeviceKind, Features, Featurizer, Job, Selection, Settings, Space, Task, Verification};
 use foretune_kernel::{Dispatcher, ExportedFile, HandWrittenKernel, Language};
 use foretune_measure::{Device, TaskData, Toolchain};
@@ -66,6 +66,7 @@ impl TunableKernel for HandWritten {
         &self,
         config: &Config,
         _: Option<&Settings>,
+        _: Option<&SearchTask>,
         task: &Task,
         label: ExportLabel<'_>,
     ) -> Result<Exportable, Error> {
@@ -75,7 +76,7 @@ impl TunableKernel for HandWritten {
         if program.language() == Language::Wgsl {
             webgpu::describe_handwritten(&mut files[0], &self.job(config)?);
         }
-        Ok(Exportable { files, checks: Vec::new() })
+        Ok(Exportable { files, checks: Vec::new(), part_checks: Vec::new() })
     }
 
     fn variant(&self, config: &Config, _: Coverage) -> Result<Variant, Error> {
@@ -147,7 +148,7 @@ impl VariantExporter for HandWrittenExporter<'_> {
                 Ok(vec![ExportCheck {
                     subject: format!("the variant `{}`", selection.name(number, settings)),
                     stages: self.dispatcher.check(&files, label.name, selection, number, kernel, measured)?,
-                    is_misaligned: false,
+                    operands: CheckOperands::Usual,
                 }])
             })?;
         }

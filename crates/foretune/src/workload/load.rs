@@ -25,6 +25,8 @@ const DEFAULT_MATRIX: &str = "rmat:scale=13,degree=16";
 const DEFAULT_TENSOR: &str = "tensor";
 /// The mean number of entries in a row of a sparse operand that is generated from its sizes.
 const DEFAULT_DEGREE: usize = 16;
+/// A part of a matrix saves time only if the matrix is at least this many times as large.
+const MIN_PARTS: usize = 2;
 
 /// A request in which every mistake has been found that needs no sparse input to be read. It can load a workload for
 /// each of many inputs.
@@ -36,13 +38,34 @@ pub(crate) struct Resolved<'a> {
     pub source: Option<Source>,
 }
 
+#[derive(Clone)]
 struct Expression {
     named: NamedKernel,
     /// The shapes of the dense and `inout` operands that were given as inputs.
     dense_shapes: BTreeMap<String, Vec<usize>>,
 }
 
+/// An expression with its request.
+pub(super) struct Origin {
+    request: Request,
+    expression: Expression,
+}
+
 impl Workload {
+    /// On a CPU, the same kernel on the leading rows and columns of its matrix, with about this many entries. There is
+    /// none unless the matrix has far more, or where the kernel's sizes do not allow a smaller one.
+    pub(crate) fn part(&self, entries: usize) -> Option<Self> {
+        let Origin { request, expression } = self.origin.as_ref().filter(|_| self.task.cpu_threads().is_some())?;
+        let matrix =
+            self.search_task()?.sparse()?.matrix().filter(|matrix| matrix.nonzeros() >= MIN_PARTS * entries)?;
+        let whole = self.input.as_ref()?;
+        let name = format!("{}, leading part", whole.name);
+        let input = Input { name, sparse: matrix.leading_part(entries).into(), parent_id: Some(whole.id.clone()) };
+        // A narrowed space may have no configuration for the part.
+        let request = &Request { fixed: Vec::new(), conditions: Vec::new(), ..request.clone() };
+        Resolved { request, expression: None, source: None }.load_generated(expression, Some(&input), &self.device).ok()
+    }
+
     /// Reads the kernel and its inputs, and derives the space. It compiles and measures nothing.
     pub fn load(request: &Request, device: &Device) -> Result<Self, Error> {
         let resolved = request.resolve()?;
@@ -178,7 +201,8 @@ impl Resolved<'_> {
         let sparse = input.map(|input| &input.sparse);
         let generated = Generated::new(instance, sparse, &task, device, request.webgpu_limits())?;
         let input_is_default = kernel.sparse_name().is_some_and(|operand| !request.inputs.contains_key(operand));
-        Ok(Workload { input: input_info, input_is_default, ..self.workload(task, generated, device)? })
+        let origin = Some(Origin { request: request.clone(), expression: expression.clone() });
+        Ok(Workload { input: input_info, input_is_default, origin, ..self.workload(task, generated, device)? })
     }
 
     fn load_handwritten(&self, device: &Device) -> Result<Workload, Error> {
@@ -214,6 +238,7 @@ impl Resolved<'_> {
             default: space.starting_point().expect("an empty space is refused when it is made"),
             space,
             is_narrowed: !(fixed.is_empty() && conditions.is_empty()),
+            origin: None,
         })
     }
 }

@@ -43,6 +43,8 @@ pub struct Workload {
     pub(crate) space: Space,
     pub(crate) default: Config,
     pub(crate) is_narrowed: bool,
+    /// What an expression was loaded from, so that it can be loaded for a part of its input too.
+    origin: Option<load::Origin>,
 }
 
 impl Workload {

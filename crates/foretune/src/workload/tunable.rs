@@ -31,11 +31,13 @@ pub(crate) trait TunableKernel: Featurizer + Any {
     /// What a runner needs. It may allocate the operands.
     fn task_data(&self) -> Result<TaskData<'_>, Error>;
 
-    /// The export of one configuration. `general` takes the inputs that the configuration does not fit.
+    /// The export of one configuration. `general` takes the inputs that the configuration does not fit. With a `part` of
+    /// the input, most of the checks are for that.
     fn export(
         &self,
         config: &Config,
         general: Option<&Settings>,
+        part: Option<&SearchTask>,
         task: &Task,
         label: ExportLabel<'_>,
     ) -> Result<Exportable, Error>;
@@ -83,8 +85,8 @@ pub(crate) trait TunableKernel: Featurizer + Any {
         Vec::new()
     }
 
-    /// The probes of the device's bandwidth and of its arithmetic, whose times bound the kernel's.
-    fn bound_probes(&self, _device: &Device) -> Option<[Probe; 2]> {
+    /// The probes of the device's bandwidth and of its arithmetic, whose times bound that of a configuration.
+    fn bound_probes(&self, _config: &Config, _device: &Device) -> Option<[Probe; 2]> {
         None
     }
 
@@ -121,6 +123,8 @@ pub(crate) struct Footprint<'a> {
 pub(crate) struct Exportable {
     pub files: Vec<ExportedFile>,
     pub checks: Vec<ExportCheck>,
+    /// The checks that run on a part of the input.
+    pub part_checks: Vec<ExportCheck>,
 }
 
 /// The inputs that a variant's code is generated for.

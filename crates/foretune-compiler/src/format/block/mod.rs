@@ -1,5 +1,7 @@
 //! Zero-filled dense blocks. Their rows are aligned, and they start at any column.
 
+use std::collections::BTreeSet;
+
 use super::LayoutField::{Height, Width};
 use super::{Constraint, Dimension, Format, Layout, LayoutField, Limits, Outputs, Properties, Remainder, Terms};
 
@@ -30,7 +32,10 @@ impl Format for Block {
     fn dimensions(&self, limits: &Limits) -> Vec<Dimension> {
         let (tallest, widest) = if limits.outputs() == Outputs::OnePerRow { (16, limits.vector_lanes) } else { (8, 4) };
         let heights = [1, 2, 3, 4, 6, 8, 16].into_iter().filter(|height| *height <= tallest);
-        let widths = [1, 2, 4, 8, 16].into_iter().filter(|width| *width <= widest.min(limits.cols).max(1));
+        // Three columns fill no vector, so they pay only where the bytes of fill cost more than scalar arithmetic.
+        let widths =
+            [1, 2, 4, 8, 16].into_iter().filter(|width| *width <= widest).chain(limits.is_streamed.then_some(3));
+        let widths = BTreeSet::from_iter(widths.filter(|width| *width <= limits.cols.max(1)));
         vec![
             Dimension::new("block_rows", "rows of a block", Height, heights, 2),
             Dimension::new("block_cols", "columns of a block", Width, widths, 1),

@@ -6,6 +6,9 @@ use super::{
 };
 use crate::ir::Expr;
 
+/// The packer keeps the rows of a piece in a 32-bit mask.
+const MAX_PIECE_ROWS: usize = 32;
+
 #[derive(Debug)]
 pub(super) struct Diagonal;
 
@@ -35,13 +38,15 @@ impl Format for Diagonal {
     }
 
     fn dimensions(&self, limits: &Limits) -> Vec<Dimension> {
-        let lengths = [limits.vector_lanes / 2, limits.vector_lanes, 2 * limits.vector_lanes];
-        let lengths = lengths.into_iter().filter(|length| *length >= 2);
+        let longest = if limits.is_streamed { MAX_PIECE_ROWS } else { 2 * limits.vector_lanes };
+        let lengths = [1, 2, 4, 8].map(|half_vectors| half_vectors * limits.vector_lanes / 2);
+        let lengths = lengths.into_iter().filter(|length| (2..=longest).contains(length));
         vec![Dimension::new("piece_rows", "length of a piece of a diagonal", Height, lengths, limits.vector_lanes)]
     }
 
-    fn vector_rule(&self, Terms { height, vector, .. }: &Terms) -> Option<Constraint> {
-        Some((vector.equals(height) | (vector * 2).equals(height), "a piece is one or two vectors"))
+    fn vector_rule(&self, Terms { height, vector, .. }: &Terms, limits: &Limits) -> Option<Constraint> {
+        let is_long = vector.equals(limits.vector_lanes) & (vector * 4).equals(height) & limits.is_streamed;
+        Some((vector.equals(height) | (vector * 2).equals(height) | is_long, "a piece is a few whole vectors"))
     }
 
     fn layout(&self, value: &dyn Fn(LayoutField) -> usize) -> Layout {

@@ -12,8 +12,8 @@ static int32_t ft_diagonal_place(const ft_placement *placement, const ft_line *l
     int32_t first_col;
     while ((first_col = ft_leftmost_col(&sweep, placement->height)) != FT_END_OF_LINE) {
         uint32_t line_mask = ft_lines_before(&sweep, placement->height, first_col + 1);
-        /* A segment that extends beyond the matrix would make the kernel read outside the dense operand. */
-        int is_stored = first_col >= 0 && first_col + placement->height <= placement->cols &&
+        /* A segment that extends beyond these columns would make the kernel touch elements that it must not. */
+        int is_stored = first_col >= placement->first_col && first_col + placement->height <= placement->cols &&
                         __builtin_popcount(line_mask) >= placement->min_step_entries;
         int32_t step = is_stored ? (*step_counts)++ : FT_IN_REMAINDER;
         left_out += step == FT_IN_REMAINDER ? __builtin_popcount(line_mask) : 0;

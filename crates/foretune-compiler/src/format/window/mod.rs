@@ -57,7 +57,7 @@ impl Format for Window {
         vec![(span.equals(height) | span.equals(height * 2), "a window is one or two vectors")]
     }
 
-    fn vector_rule(&self, terms: &Terms) -> Option<Constraint> {
+    fn vector_rule(&self, terms: &Terms, _: &Limits) -> Option<Constraint> {
         Some((terms.vector.equals(&terms.height), "one permutation serves all the rows"))
     }
 

@@ -4,10 +4,12 @@
 
 use std::collections::BTreeMap;
 
+use super::mirror::Mirror;
 use super::prefetch::Prefetches;
 use super::repair::Probes;
 use super::sections::{Section, Visit};
 use super::storage::Cell;
+use crate::compute::Scalar;
 use crate::ir::{Expr, Program, Stmt, Var};
 use crate::lower::access::{Access, Site};
 use crate::lower::accumulators::Accumulators;
@@ -59,7 +61,7 @@ impl Group<'_> {
         turns.dedup();
         let mut accumulators = Accumulators::new(nest.reducer);
         let mut block = storage.over_steps(program, self.number, &turns, &mut |program, before, cells| {
-            [self.prefetches(program, cells), self.turn(program, before, &mut accumulators, cells)].concat()
+            [self.prefetches(program, cells), self.turn(program, before, &mut accumulators, probes, cells)].concat()
         });
 
         let totals = accumulators.totals(program, &mut block);
@@ -67,11 +69,11 @@ impl Group<'_> {
             block.extend(probes.watch(program, totals.values().copied()));
         }
         let totals = self.by_output(program, &mut block, totals);
-        block.extend(
-            visit.statements(
-                |is_later| if is_later { self.merge(program, &totals) } else { self.write(program, &totals) },
-            ),
-        );
+        block.extend(visit.statements(|is_later| match is_later {
+            true if storage.sections.has_row_of() => self.merge(program, &totals),
+            true => self.write(program, &self.section.later_epilogue(), &totals),
+            false => self.write(program, &nest.epilogue, &totals),
+        }));
         block
     }
 
@@ -101,6 +103,7 @@ impl Group<'_> {
         program: &mut Program,
         before: &mut Vec<Stmt>,
         accumulators: &mut Accumulators<Outputs>,
+        probes: &mut Probes,
         cells: &[Cell],
     ) -> Vec<Stmt> {
         let Section { schedule, storage, processor, .. } = self.section;
@@ -130,10 +133,18 @@ impl Group<'_> {
             let value = self.access.evaluate(program, &mut block, &term, &site, None);
             accumulators.add(program, &mut block, outputs, copy, value);
         }
+        if storage.sections.symmetric {
+            let vectors = terms.iter().map(|(_, lanes)| Vec::from_iter(lanes.iter().map(|cell| self.point(cell))));
+            let mirror = Mirror::evaluate(program, &mut block, self.section, self.access, vectors);
+            if self.section.multiplies_fill() {
+                block.statements.extend(probes.watch(program, mirror.terms()));
+            }
+            block.statements.extend(mirror.scatter(program));
+        }
         block.statements
     }
 
-    /// Fetches what the same cells of a later step will read.
+    /// Fetches what the same cells of a later step will read, and the matrix's own arrays further on.
     fn prefetches(&self, program: &mut Program, cells: &[Cell]) -> Vec<Stmt> {
         let Section { nest, schedule, storage, processor, .. } = self.section;
         let mut prefetches = Prefetches::new(schedule, *processor);
@@ -145,6 +156,9 @@ impl Group<'_> {
                 let count = if is_wide { self.columns.widths.iter().sum() } else { 1 };
                 prefetches.add((buffer, offset.window_start(storage.sections.layout.span)), count);
             }
+        }
+        for stream in storage.streams(cells).into_iter().filter(|_| storage.sections.lookahead > 0) {
+            prefetches.add_stream(program, stream, storage.sections.lookahead);
         }
         prefetches.statements()
     }
@@ -176,24 +190,24 @@ impl Group<'_> {
         totals
     }
 
-    /// Writes the outputs on their first visit.
-    fn write(&self, program: &mut Program, totals: &BTreeMap<Outputs, Var>) -> Vec<Stmt> {
+    /// Writes the outputs. Unless this is their first visit, no two lines may name one row.
+    fn write(&self, program: &mut Program, epilogue: &Scalar, totals: &BTreeMap<Outputs, Var>) -> Vec<Stmt> {
         let totals = Vec::from_iter(totals);
         let Some(rows) = self.section.storage.rows_from(self.number) else {
-            return self.write_together(program, &totals);
+            return self.write_together(program, epilogue, &totals);
         };
         // All the vectors of one row go under one test of whether that row exists.
         let last_down = |(outputs, _): &(&Outputs, &Var)| outputs.downs[outputs.downs.len() - 1];
         let mut statements = Vec::new();
         for vectors in totals.chunk_by(|left, right| last_down(left) == last_down(right)) {
-            let then = self.write_together(program, vectors);
+            let then = self.write_together(program, epilogue, vectors);
             if last_down(&vectors[0]) == 0 {
                 statements.extend(then);
                 continue;
             }
             let of_several_rows = vectors.iter().filter(|(outputs, _)| outputs.downs.len() > 1);
             let otherwise = of_several_rows
-                .flat_map(|(outputs, total)| self.write_existing_rows(program, outputs, **total, &rows))
+                .flat_map(|(outputs, total)| self.write_existing_rows(program, epilogue, outputs, **total, &rows))
                 .collect();
             statements.push(Stmt::If {
                 condition: Expr::from(last_down(&vectors[0])).less(rows.clone()),
@@ -205,36 +219,42 @@ impl Group<'_> {
     }
 
     /// Every result is evaluated before any is stored, since an empty line may name the same row as a later one.
-    fn write_together(&self, program: &mut Program, totals: &[(&Outputs, &Var)]) -> Vec<Stmt> {
-        let (Section { nest, schedule, .. }, mut block) = (self.section, Block::default());
+    fn write_together(&self, program: &mut Program, epilogue: &Scalar, totals: &[(&Outputs, &Var)]) -> Vec<Stmt> {
+        let mut block = Block::default();
         let mut results = Vec::new();
         for (outputs, total) in totals {
             let (site, total) = (self.output_site(outputs), Value::of(program, **total));
-            let result = self.access.evaluate(program, &mut block, &nest.epilogue, &site, Some(&total));
+            let result = self.access.evaluate(program, &mut block, epilogue, &site, Some(&total));
             results.push((site, block.variable(program, "result", result)));
         }
         for (site, result) in results {
-            self.access.write(program, &mut block, &site, Value::of(program, result), schedule.stream);
+            self.access.write(program, &mut block, &site, Value::of(program, result), self.section.schedule.stream);
         }
         block.statements
     }
 
     /// Writes a vector of consecutive rows that reaches past the matrix's last. Its group has only so many `rows`.
-    fn write_existing_rows(&self, program: &mut Program, outputs: &Outputs, total: Var, rows: &Expr) -> Vec<Stmt> {
+    fn write_existing_rows(
+        &self,
+        program: &mut Program,
+        epilogue: &Scalar,
+        outputs: &Outputs,
+        total: Var,
+        rows: &Expr,
+    ) -> Vec<Stmt> {
         let (first_down, mut block) = (outputs.downs[0], Vec::new());
         // Indexing by a variable moves a vector to memory, so that is done to a copy.
         let copy = program.define(&mut block, "last", program.type_of(total), total.into());
         block.push(program.repeat("row", [0.into(), rows.clone() - first_down], 1, |program, lane| {
             let site = Site::One(self.output_point(lane.clone() + first_down));
-            self.access.finish(program, &self.section.nest.epilogue, &site, Some(&Value::scalar(copy.lane(lane))))
+            self.access.finish(program, epilogue, &site, Some(&Value::scalar(copy.lane(lane))))
         }));
         block
     }
 
     /// Merges further terms into outputs that have been written. Several lines may name one row, so they take turns.
     fn merge(&self, program: &mut Program, totals: &BTreeMap<Outputs, Var>) -> Vec<Stmt> {
-        let epilogue =
-            self.section.nest.later_epilogue().expect("a nest that revisits its outputs has a later epilogue");
+        let epilogue = self.section.later_epilogue();
         let mut statements = Vec::new();
         for (Outputs { downs, vector }, total) in totals {
             for (lane, down) in downs.iter().enumerate() {

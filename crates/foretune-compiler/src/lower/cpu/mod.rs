@@ -2,14 +2,16 @@
 //!
 //! A nest runs in one of three ways: `dense` has only counted loops, `fibres` walks COO or CSF, and `sections` goes
 //! through one of the formats. Each gives the statements of one *part*, which `threads` makes a launch of. `fused`
-//! puts several nests in one launch.
+//! puts several nests in one launch, and `renumbered` puts two copies around one.
 
 mod dense;
 mod entrywise;
 mod fibres;
 mod fused;
 mod group;
+mod mirror;
 mod prefetch;
+mod renumbered;
 mod repair;
 mod sections;
 mod storage;
@@ -69,6 +71,9 @@ pub(crate) fn lower(plans: &Plans, scheduled: &Scheduled<'_, CpuSchedule>, proce
 impl Lowering<'_> {
     /// Adds the launches of a nest that runs alone.
     fn nest(&mut self, nest: &Nest, schedule: &CpuSchedule) {
+        if let Some(sections) = schedule.sections().filter(|sections| sections.numbering.is_some()) {
+            return self.renumbered_nest(nest, schedule, sections);
+        }
         let schedule = schedule.with_short_sums(nest);
         let Passes { opening, main, closing } =
             self.passes(nest, &schedule, schedule.splits_sum(nest), schedule.covers(nest));

@@ -1,19 +1,24 @@
 //! Software prefetch. Callers say which elements a later iteration will read, and each cache line is fetched once.
 
-use crate::ir::{Buffer, Expr, Stmt};
+use crate::ir::{Buffer, Element, Expr, Program, Stmt};
 use crate::schedule::CpuSchedule;
 use crate::target::Processor;
 use crate::target::cpu::LINE_BYTES;
 
+/// A stream is prefetched if an iteration reads at least this many of its bytes.
+const MIN_STREAM_BYTES: usize = 8;
+
 pub(super) struct Prefetches<'a> {
     schedule: &'a CpuSchedule,
+    element_bytes: usize,
     line_elements: usize,
     lines: Vec<(Buffer, Expr)>,
 }
 
 impl<'a> Prefetches<'a> {
     pub fn new(schedule: &'a CpuSchedule, processor: Processor) -> Self {
-        Self { schedule, line_elements: LINE_BYTES / processor.element_bytes, lines: Vec::new() }
+        let element_bytes = processor.element_bytes;
+        Self { schedule, element_bytes, line_elements: processor.line_elements(), lines: Vec::new() }
     }
 
     /// Fetches the lines of `count` consecutive elements, or as many of them as the schedule allows.
@@ -30,6 +35,21 @@ impl<'a> Prefetches<'a> {
             if !self.lines.iter().any(is_near) {
                 self.lines.push((buffer, offset));
             }
+        }
+    }
+
+    /// Fetches a stream `distance` bytes ahead of a loop whose iteration reads `count` of its elements from `offset` on.
+    pub fn add_stream(&mut self, program: &Program, (buffer, offset, count): (Buffer, Expr, usize), distance: usize) {
+        let element_bytes = match program.arguments[buffer.0].kind.element() {
+            Element::U8 => size_of::<u8>(),
+            Element::U16 => size_of::<u16>(),
+            Element::I32 => size_of::<i32>(),
+            Element::Real => self.element_bytes,
+        };
+        // The lines of a slow stream would be fetched many times over, and the hardware keeps ahead of it anyway.
+        if count * element_bytes >= MIN_STREAM_BYTES {
+            let lines = (0..count).step_by(LINE_BYTES / element_bytes);
+            self.lines.extend(lines.map(|first| (buffer, offset.clone() + (first + distance / element_bytes))));
         }
     }
 

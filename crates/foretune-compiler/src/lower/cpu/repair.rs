@@ -2,6 +2,7 @@
 //! its totals. If any is not finite, it computes its outputs again and passes over the fill.
 
 use super::Part;
+use super::mirror::Mirror;
 use super::sections::{Section, Visit};
 use crate::compute::Reducer;
 use crate::ir::{Expr, Program, Stmt, Var};
@@ -54,7 +55,7 @@ impl Section<'_> {
     fn repair(&self, program: &mut Program, part: &Part, outputs_tell: bool) -> Vec<Stmt> {
         self.select_values(program);
         self.over_panels(program, part, |program, slab, visit| {
-            self.storage.over_groups(program, slab, |program, group| {
+            self.over_groups(program, slab, |program, group| {
                 let redone = self.over_outputs(program, &group, &|program, down, point| {
                     self.redo(program, &group, visit, down, &point)
                 });
@@ -97,9 +98,13 @@ impl Section<'_> {
         statements.push(program.repeat("step", storage.steps(group, 0), 1, |program, step| {
             vec![program.repeat("across", [0.into(), storage.sections.layout.width.into()], 1, |program, across| {
                 let (cell, mut block) = (storage.cell(step, down.clone(), across), Block::default());
-                let site = Site::One(moved(output, &storage.bindings(group, &cell)));
-                let term = access.evaluate(program, &mut block, &self.term(), &site, None);
+                let point = moved(output, &storage.bindings(group, &cell));
+                let term = access.evaluate(program, &mut block, &self.term(), &Site::One(point.clone()), None);
                 Reducer::Sum.accumulate(program, &mut block, sum, term);
+                if storage.sections.symmetric {
+                    let mirror = Mirror::evaluate(program, &mut block, self, &access, [vec![point]].into_iter());
+                    block.statements.extend(mirror.scatter(program));
+                }
                 match storage.holds_entry(&cell.number) {
                     Some(condition) => vec![Stmt::when(condition, block.statements)],
                     None => block.statements,

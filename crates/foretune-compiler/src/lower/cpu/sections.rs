@@ -93,6 +93,7 @@ impl<'a> Matrix<'a> {
                 width: schedule.width.min(remainder.layout.height),
                 entries: 1,
                 prefetch: 0,
+                stream: false,
                 ..schedule.clone()
             };
             all.push(section(remainder, if usage.has_wide_rows { schedule.clone() } else { short_rows }, true));
@@ -133,6 +134,24 @@ impl<'a> Section<'a> {
         Tree::Call(&function::UNLESS_FILL, vec![value, body, Tree::Constant(self.nest.reducer.identity())])
     }
 
+    /// The epilogue that merges further terms into an output.
+    pub fn later_epilogue(&self) -> Scalar {
+        self.nest.later_epilogue().expect("a nest that revisits its outputs has a later epilogue")
+    }
+
+    /// Loops over the groups of one panel of one part, in a row reduction.
+    pub fn over_groups(
+        &self,
+        program: &mut Program,
+        slab: &Expr,
+        body: impl FnOnce(&mut Program, Expr) -> Vec<Stmt>,
+    ) -> Vec<Stmt> {
+        match self.storage.sections.symmetric {
+            true => self.over_mirrored_groups(program, slab, body),
+            false => self.storage.over_groups(program, slab, body),
+        }
+    }
+
     /// The point whose indices are all zero, apart from these.
     pub fn point(&self, bindings: &[(usize, Expr)]) -> Point {
         moved(&vec![Expr::Int(0); self.nest.indices.len()], bindings)
@@ -146,7 +165,8 @@ impl<'a> Section<'a> {
         body: impl FnOnce(&mut Program, &Expr, &Visit) -> Vec<Stmt>,
     ) -> Vec<Stmt> {
         if self.storage.sections.panel == 0 {
-            return body(program, &part.number, if self.is_remainder { &Visit::Later } else { &Visit::First });
+            let is_started = self.is_remainder || self.storage.sections.symmetric;
+            return body(program, &part.number, if is_started { &Visit::Later } else { &Visit::First });
         }
         let panels = program.scalar(&format!("{}panels", self.prefix));
         vec![program.repeat("panel", [0.into(), panels.clone()], 1, |program, panel| {
@@ -181,7 +201,7 @@ impl<'a> Section<'a> {
             });
         }
         self.over_panels(program, part, |program, slab, visit| {
-            self.storage.over_groups(program, slab, |program, group| {
+            self.over_groups(program, slab, |program, group| {
                 self.over_tiles(program, |program, columns| reduce_group(program, &direct, visit, &group, columns))
             })
         })

@@ -23,11 +23,15 @@ pub(super) struct StoredSection {
     index: Buffer,
     pick: Buffer,
     base: Buffer,
+    stored_group: Buffer,
+    code: Buffer,
+    /// The cells' values, or the table of the different ones.
     pub value: Buffer,
     present: Buffer,
     row_of: Buffer,
     /// It is `None` where each entry's cell is its position.
     position: Option<Buffer>,
+    part_rows: Buffer,
 }
 
 /// A cell of a group. Inside an unrolled loop its place within its step is a constant.
@@ -66,10 +70,13 @@ impl StoredSection {
             index: input("index", if sections.index_bits == 16 { Element::U16 } else { Element::I32 }),
             pick: input("pick", Element::U8),
             base: input("base", Element::I32),
-            value: input("value", Element::Real),
+            stored_group: input("stored_group", Element::I32),
+            code: input("code", Element::U8),
+            value: input(if sections.value_table > 0 { "value_table" } else { "value" }, Element::Real),
             present: input("present", Element::U8),
             row_of: input("row_of", Element::I32),
             position: (!keeps_entry_order).then(|| input("position", Element::I32)),
+            part_rows: input("part_rows", Element::I32),
         }
     }
 
@@ -119,7 +126,33 @@ impl StoredSection {
     }
 
     pub fn steps(&self, group: &Expr, run: usize) -> Range {
-        [0, 1].map(|edge| self.step_ptr.at(group.clone() * self.runs.len() + (run + edge)))
+        let stored = if self.sections.repeats { self.stored_group.at(group.clone()) } else { group.clone() };
+        [0, 1].map(|edge| self.step_ptr.at(stored.clone() * self.runs.len() + (run + edge)))
+    }
+
+    /// The rows of a part, in symmetric storage.
+    pub fn part_rows(&self, part: &Expr) -> Range {
+        [0, 1].map(|edge| self.part_rows.at(part.clone() + edge))
+    }
+
+    /// The stored arrays that some consecutive cells read: each with the first of those elements, and their number.
+    pub fn streams(&self, cells: &[Cell]) -> Vec<(Buffer, Expr, usize)> {
+        let Sections { format, layout, value_table, .. } = self.sections;
+        let (first, indices_per_step) = (&cells[0], format.indices_per_step(layout));
+        let steps = cells.len() / (layout.height * layout.width);
+        let per_cell = [(self.value, value_table == 0), (self.code, value_table > 1), (self.pick, format.has_picks())];
+        let per_cell = per_cell.into_iter().filter(|(_, is_stored)| *is_stored);
+        let per_cell = per_cell.map(|(buffer, _)| (buffer, first.number.clone(), cells.len()));
+        per_cell.chain([(self.index, first.step.clone() * indices_per_step, steps * indices_per_step)]).collect()
+    }
+
+    /// The place of a cell's value in [`Self::value`].
+    fn value_position(&self, cell: &Expr) -> Expr {
+        match self.sections.value_table {
+            0 => cell.clone(),
+            1 => Expr::Int(0),
+            span => Expr::InWindow { offset: self.code.at(cell.clone()).into(), span },
+        }
     }
 
     /// A cell of a format whose groups have one run.
@@ -136,17 +169,22 @@ impl StoredSection {
 
     /// The values of the nest's sparse indices at a cell. They are safe to read at, even where the cell is fill.
     pub fn bindings<Coordinate: Into<Expr> + Clone>(&self, group: &Expr, cell: &Cell<Coordinate>) -> Bindings {
-        let Sections { format, layout, delta, .. } = self.sections;
+        let Sections { format, layout, symmetric, .. } = self.sections;
         let (down, across): (Expr, Expr) = (cell.down.clone().into(), cell.across.clone().into());
         let mut row = self.row(group, down.clone());
-        if down != Expr::Int(0) && !self.sections.has_row_of() {
+        // In symmetric storage, an incomplete last group has no steps.
+        if down != Expr::Int(0) && !self.sections.has_row_of() && !symmetric {
             row = row.min(self.rows.clone() - 1);
         }
-        let columns = Columns { index: self.index, pick: self.pick, base: delta.then(|| self.base.at(group.clone())) };
+        let base = self.sections.has_bases().then(|| self.base.at(group.clone()));
+        let columns = Columns { index: self.index, pick: self.pick, base };
         let column = format.column(layout, &columns, cell.step.clone(), down, across);
         let position = self.position.map_or(cell.number.clone(), |position| position.at(cell.number.clone()));
-        let mut bindings =
-            vec![(self.row_index, row), (self.column_index, column), (self.cell_index, cell.number.clone())];
+        let mut bindings = vec![
+            (self.row_index, row),
+            (self.column_index, column),
+            (self.cell_index, self.value_position(&cell.number)),
+        ];
         bindings.extend(self.position_index.map(|index| (index, position)));
         bindings
     }

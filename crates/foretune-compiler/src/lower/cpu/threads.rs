@@ -41,6 +41,10 @@ impl Threads {
         Self { parts: program.scalar(&format!("{prefix}parts")), distribution }
     }
 
+    pub fn parts(&self) -> Expr {
+        self.parts.clone()
+    }
+
     pub fn launch(self, part: Var, body: Vec<Stmt>) -> Launch {
         Launch { part, parts: self.parts, distribution: self.distribution, body }
     }

@@ -14,6 +14,7 @@ pub(super) fn constraints(
     offered: &OfferedFormat,
     formats: &FormatKnobs,
     panel: &Count,
+    moves_rows: &Condition,
 ) -> Vec<Constraint> {
     let (format, pattern, threads) = (offered.format, profiles.pattern(), context.processor.threads);
     if !format.has_fill() || format.remainder() == Remainder::Always {
@@ -38,7 +39,7 @@ pub(super) fn constraints(
             Remainder::Optional => (fits_row_blocks & fits) | formats.min_fill.above(0),
             _ if layout.height * pattern.nonzeros() <= max_cells => Condition::TRUE,
             // Panels cut a row into lines, each of which may lead a window.
-            _ => panel.equals(0) & (!&formats.reorder | fits_any_order) & fits_row_blocks & fits,
+            _ => panel.equals(0) & (!moves_rows | fits_any_order) & fits_row_blocks & fits,
         };
         let is_this =
             Condition::all(offered.dimensions.iter().zip(counts).map(|((_, knob), count)| knob.equals(count)));

@@ -75,6 +75,9 @@ impl FormatKnobs {
             has_sparse_output: context.nest.has_sparse_output(),
             vector_lanes: context.processor.vector_lanes,
             accumulators: context.processor.accumulators(),
+            is_streamed: lanes == 1
+                && !context.nest.has_sparse_output()
+                && context.processor.streams(pattern.nonzeros()),
         };
         let formats = Vec::from_iter(FORMATS.iter().copied().filter(|format| format.suits(&limits)));
         let storage =
@@ -82,8 +85,8 @@ impl FormatKnobs {
         let offered = declare_layouts(knobs, &storage, &formats, &limits);
         let mut handles = Self { storage, offered, limits, min_fill: 0.into(), reorder: Condition::FALSE };
         handles.declare_min_fill(knobs);
-        let may_reorder =
-            handles.format_is(|format| format.remainder() != Remainder::Always) & handles.has_bounded_fill();
+        // A matrix that is streamed is renumbered instead, which costs less and moves its columns too.
+        let may_reorder = handles.may_move_rows() & !(limits.is_streamed && limits.rows == limits.cols);
         let reorder = Knob::flag("reorder", "put rows that share columns next to each other");
         handles.reorder = knobs.flag(reorder.when(may_reorder));
         handles
@@ -109,6 +112,11 @@ impl FormatKnobs {
             | self.min_fill.above(0)
     }
 
+    /// Whether the format allows the rows another order.
+    pub fn may_move_rows(&self) -> Condition {
+        self.format_is(|format| format.remainder() != Remainder::Always) & self.has_bounded_fill()
+    }
+
     fn declare_min_fill(&mut self, knobs: &mut Knobs) {
         let entries = self.limits.entries;
         let shares: &[usize] = if self.limits.outputs() == Outputs::OnePerRow { &[0, 15, 30, 60] } else { &[0, 70] };
@@ -124,9 +132,17 @@ impl FormatKnobs {
     }
 
     /// Rules out the layouts that do not suit this pattern, or the program's blocks of rows.
-    pub fn bound_layouts(&self, knobs: &mut Knobs, context: &Context, profiles: &SectionProfiles, panel: &Count) {
+    pub fn bound_layouts(
+        &self,
+        knobs: &mut Knobs,
+        context: &Context,
+        profiles: &SectionProfiles,
+        panel: &Count,
+        is_renumbered: &Condition,
+    ) {
+        let moves_rows = &self.reorder | is_renumbered;
         for offered in &self.offered {
-            offered.require(knobs, fill::constraints(context, profiles, offered, self, panel));
+            offered.require(knobs, fill::constraints(context, profiles, offered, self, panel, &moves_rows));
             let may_straddle_blocks = |(dimension, _): &&(Dimension, Count)| {
                 dimension.field == LayoutField::Height
                     && dimension.values.iter().any(|height| !BLOCK_ROW_MULTIPLE.is_multiple_of(*height))

@@ -1,7 +1,8 @@
 //! The space on a CPU.
 //!
 //! A nest is one of three kinds. `dense` has only counted loops, `rows` reduces each row of a matrix, and `entries` is
-//! any other nest with a sparse operand. They are made of `registers`, `caches`, `formats` and `row_loop`.
+//! any other nest with a sparse operand. They are made of `registers`, `caches`, `formats`, `row_loop` and
+//! `traffic`.
 
 mod caches;
 mod dense;
@@ -12,6 +13,7 @@ mod registers;
 mod row_blocks;
 mod row_loop;
 mod rows;
+mod traffic;
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -23,7 +25,7 @@ use self::entries::EntryKnobs;
 use self::row_blocks::RowBlocks;
 use self::rows::RowKnobs;
 use super::MAX_PARTIAL_ELEMENTS;
-use super::knob::{Knob, Knobs};
+use super::knob::{Knob, Knobs, Reliance};
 use super::program::PlanKnobs;
 use super::term::{Condition, Count, Values};
 use crate::CompileError;
@@ -94,6 +96,11 @@ impl CpuSpace {
 
     pub fn space(&self) -> Space {
         self.space.clone()
+    }
+
+    /// What the knob of this name relies on.
+    pub fn reliance(&self, name: &str) -> Option<Reliance> {
+        self.knobs.reliance(name)
     }
 
     pub fn read<'a>(&self, plans: &'a Plans, settings: &Settings) -> Scheduled<'a, CpuSchedule> {

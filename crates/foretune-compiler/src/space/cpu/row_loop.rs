@@ -4,7 +4,7 @@ use super::Context;
 use super::formats::{FormatKnobs, OfferedFormat};
 use crate::compute::RowReduction;
 use crate::format::{Constraint, Limits, MAX_INNER_LOOP, Terms, most_cells};
-use crate::space::knob::{Choice, Knob, Knobs, powers_of_two};
+use crate::space::knob::{Choice, Knob, Knobs, Reliance, powers_of_two};
 use crate::space::term::{Condition, Count};
 
 const TILES: [usize; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
@@ -76,14 +76,16 @@ impl RowLoop {
             // A vector takes several steps of the row.
             (Some(1), Some(1)) => vec![is_short(vector * unroll * 2)],
             (_, Some(1)) => vec![
-                (offered.format.vector_rule(&terms))
+                (offered.format.vector_rule(&terms, &limits))
                     .unwrap_or_else(|| (vector.divides(height), "a vector takes one cell from each of several rows")),
                 ((height / vector).at_most(MAX_USEFUL_SUMS), "more sums hide no more latency"),
                 is_short(height * unroll),
             ],
             _ => vec![
                 (
-                    width.equals(vector) | (width.equals(1) & vector.divides(height)),
+                    width.equals(vector)
+                        | (width.equals(1) & vector.divides(height))
+                        | (width.equals(3) & vector.equals(1) & limits.is_streamed),
                     "a vector takes a whole row of a block, or part of its only column",
                 ),
                 fits(&cells / vector),
@@ -112,7 +114,9 @@ fn declare_tile(
         "vectors of a row's outputs held in registers",
         TILES.into_iter().filter(|tile| *tile <= max_tile),
     );
-    let tile = knobs.count(tile.default_at_most(USUAL_TILE.min(vectors_in_row(widest))).estimated());
+    let tile = knobs.count(
+        tile.default_at_most(USUAL_TILE.min(vectors_in_row(widest))).estimated().relies_on(Reliance::VectorWidth),
+    );
     let fits = if is_ranged { ((&tile - 1) * &vector).below(lanes) } else { (&vector * &tile).at_most(lanes) };
     knobs.rule(fits, "a tile must fit in a row of the output");
     [vector, tile]

@@ -4,11 +4,12 @@ use foretune_tensor::Pattern;
 
 use super::formats::FormatKnobs;
 use super::row_loop::RowLoop;
+use super::traffic::TrafficKnobs;
 use super::{Context, MAX_CHUNKS};
 use crate::compute::{IndexKind, Nest, Read, RowReduction};
 use crate::format::Limits;
 use crate::schedule::{CpuSchedule, Sections, Split, Traversal};
-use crate::space::knob::{Choice, Knob, Knobs};
+use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
 use crate::target::cpu::LINE_BYTES;
@@ -17,16 +18,24 @@ use crate::target::cpu::LINE_BYTES;
 const MIN_GATHERED_BYTES: usize = 32;
 /// With wide rows, a panel is sized for this many bytes of each column's dense row.
 const PANEL_COLUMN_BYTES: usize = 2 * LINE_BYTES;
+/// A streamed matrix may have this many panels, since most of a graph's entries can lie in the first few.
+const MAX_STREAMED_PANELS: usize = 256;
 
 pub(super) struct RowKnobs {
     roles: RowReduction,
     formats: FormatKnobs,
+    traffic: TrafficKnobs,
     panel: Count,
     inner: RowLoop,
     memory: MemoryKnobs,
-    index_bits: Count,
-    delta: Condition,
+    indices: IndexKnobs,
     threads: Threads,
+}
+
+/// How column indices are stored.
+struct IndexKnobs {
+    bits: Count,
+    delta: Condition,
 }
 
 /// How the dense operands are loaded, and the output is stored.
@@ -46,28 +55,16 @@ impl RowKnobs {
     pub fn declare(knobs: &mut Knobs, context: &Context, roles: RowReduction) -> Self {
         let profiles = context.inputs.sections(roles.is_transposed);
         let formats = FormatKnobs::declare(knobs, context, profiles, roles.dense_columns(context.nest), &[]);
-        let panel = declare_panel(knobs, context, &formats);
-        formats.bound_layouts(knobs, context, profiles, &panel);
+        let traffic = TrafficKnobs::declare(knobs, context, &formats, profiles.pattern());
+        let panel = declare_panel(knobs, context, &formats, &traffic);
+        formats.bound_layouts(knobs, context, profiles, &panel, &traffic.is_renumbered());
         let inner = RowLoop::declare(knobs, context, roles, &formats, &panel);
-        let memory = MemoryKnobs::declare(knobs, context, roles, &formats, &inner, &panel);
-
-        let is_narrow = formats.limits.cols <= NARROW_COORDINATES;
-        let reach = if is_narrow { None } else { delta_reach(profiles.pattern()) };
-        let index_bits = knobs.count(index_bits("width of a stored column index", is_narrow || reach.is_some()));
-        let delta = Knob::flag("delta", "count each group's indices from its first column");
-        let delta = knobs.flag(delta.when(index_bits.equals(16) & reach.is_some()));
-        if let Some(reach) = reach {
-            let keeps_neighbours = formats.format_is(|format| format.has_exact_columns())
-                & formats.chosen_meets(|offered| {
-                    offered.layout_terms().sorted.at_most(reach) | !offered.format.has_exact_columns()
-                });
-            knobs.rule(
-                index_bits.equals(32) | (&delta & !&formats.reorder & panel.equals(0) & keeps_neighbours),
-                "a group's columns must lie within 65,536 of each other",
-            );
-        }
+        let memory = MemoryKnobs::declare(knobs, context, roles, &formats, &traffic, &inner, &panel);
+        let indices = IndexKnobs::declare(knobs, profiles.pattern(), &formats, &traffic, &panel);
         let threads = Threads::declare(knobs, context, &inner);
-        Self { roles, formats, panel, inner, memory, index_bits, delta, threads }
+        let has_many_parts = threads.split.is(Split::Dynamic);
+        knobs.rule(traffic.symmetric.implies(!has_many_parts), "an entry between two parts is stored on both sides");
+        Self { roles, formats, traffic, panel, inner, memory, indices, threads }
     }
 
     pub fn read(&self, nest: &Nest, values: &Values, is_fused: bool) -> CpuSchedule {
@@ -77,8 +74,8 @@ impl RowKnobs {
             tiles_outermost: inner.tiles_outermost.value(values) == Some(true),
             pack: inner.pack.holds(values),
             gather: memory.gather.holds(values),
-            index_bits: self.index_bits.value(values),
-            delta: self.delta.holds(values),
+            index_bits: self.indices.bits.value(values),
+            delta: self.indices.delta.holds(values),
             split: if is_fused { Split::RowBlocks } else { threads.split.value(values).unwrap_or(Split::None) },
             chunks: threads.chunks.value(values),
             ..self.formats.read(values).expect("every format of a row reduction has sections")
@@ -94,7 +91,7 @@ impl RowKnobs {
             prefetch_lines: usize::MAX,
             prefetch_every: memory.prefetch_every.value(values),
             stream: memory.stream.holds(values),
-            traversal: Traversal::Sections(sections),
+            traversal: Traversal::Sections(self.traffic.read(values, sections, width)),
             entries: inner.unroll.value(values),
             ..CpuSchedule::default()
         }
@@ -102,18 +99,52 @@ impl RowKnobs {
 }
 
 /// A panel's share of the dense operand takes from a quarter of the first-level cache to all of the second.
-fn declare_panel(knobs: &mut Knobs, context: &Context, formats: &FormatKnobs) -> Count {
+fn declare_panel(knobs: &mut Knobs, context: &Context, formats: &FormatKnobs, traffic: &TrafficKnobs) -> Count {
     let (Limits { rows, cols, entries, lanes, .. }, caches) = (formats.limits, context.processor.hardware);
     let column_bytes = if lanes > 1 { PANEL_COLUMN_BYTES } else { context.processor.element_bytes };
-    let max_panels = (entries / rows.max(1)).max(2);
+    let max_panels = if formats.limits.is_streamed { MAX_STREAMED_PANELS } else { (entries / rows.max(1)).max(2) };
     let sizes = (2..32).map(|power| 1usize << power).filter(|size| {
         (caches.l1_bytes / 4..=caches.l2_bytes).contains(&(size * column_bytes))
             && (2..=max_panels).contains(&cols.div_ceil(*size))
     });
     let may_cut = formats.format_is(|format| format.has_exact_columns()) & formats.has_bounded_fill();
+    let may_cut = may_cut & !&traffic.symmetric & !&traffic.repeats;
     knobs.count(
         Knob::count("panel", "columns that all rows finish before the next, or 0", sizes.chain([0])).when(may_cut),
     )
+}
+
+impl IndexKnobs {
+    fn declare(
+        knobs: &mut Knobs,
+        pattern: &Pattern,
+        formats: &FormatKnobs,
+        traffic: &TrafficKnobs,
+        panel: &Count,
+    ) -> Self {
+        let is_narrow = formats.limits.cols <= NARROW_COORDINATES;
+        let reach = if is_narrow { None } else { delta_reach(pattern) };
+        let may_be_relative = reach.is_some() || (formats.limits.is_streamed && !is_narrow);
+        let bits = knobs.count(index_bits("width of a stored column index", is_narrow || may_be_relative));
+        let delta = Knob::flag("delta", "count each group's indices from its first column");
+        let delta = knobs.flag(delta.when(bits.equals(16) & may_be_relative).relies_on(Reliance::FewColumns));
+        if may_be_relative {
+            let keeps_neighbours = reach.map_or(Condition::FALSE, |reach| {
+                let has_short_windows = formats.chosen_meets(|offered| {
+                    offered.layout_terms().sorted.at_most(reach) | !offered.format.has_exact_columns()
+                });
+                let keeps_order = !&formats.reorder & !traffic.is_renumbered() & panel.equals(0);
+                keeps_order & formats.format_is(|format| format.has_exact_columns()) & has_short_windows
+            });
+            let has_narrow_panels = panel.above(0) & panel.at_most(NARROW_COORDINATES) & formats.limits.is_streamed;
+            knobs.rule(
+                bits.equals(32) | (&delta & (keeps_neighbours | has_narrow_panels)),
+                "a group's columns must lie within 65,536 of each other",
+            );
+        }
+        knobs.rule(traffic.repeats.implies(bits.equals(32)), "shared indices take no room");
+        Self { bits, delta }
+    }
 }
 
 /// The most consecutive rows whose columns a 16-bit offset spans, wherever those rows start.
@@ -134,6 +165,7 @@ impl MemoryKnobs {
         context: &Context,
         roles: RowReduction,
         formats: &FormatKnobs,
+        traffic: &TrafficKnobs,
         inner: &RowLoop,
         panel: &Count,
     ) -> Self {
@@ -146,7 +178,7 @@ impl MemoryKnobs {
         let prefetch = Knob::count("prefetch", "steps ahead that dense operands are fetched", distances);
         let prefetch = knobs.count(prefetch.when(has_gathered(&|_| true)));
 
-        let (line, span) = (LINE_BYTES / processor.element_bytes, inner.span());
+        let (line, span) = (processor.line_elements(), inner.span());
         let has_long_rows =
             lanes > 2 * line && has_gathered(&|read| roles.dense_column.is_some_and(|index| read.uses(index)));
         let prefetch_every =
@@ -163,15 +195,25 @@ impl MemoryKnobs {
             .when(formats.format_is(|format| format.has_exact_columns()) | formats.min_fill.above(0));
         let gather = knobs.flag(gather);
 
-        // Each row of the output must start on a vector's boundary, and be written only once.
-        let stream = context
-            .stream(vector)
-            .when(
-                lanes > 1
-                    && !inner.is_ranged
-                    && roles.dense_column.is_some_and(|index| nest.output.is_consecutive(index)),
-            )
-            .when(vector.divides(lanes) & panel.equals(0) & formats.min_fill.equals(0));
+        // Each vector of the output must start on a vector's boundary, and nearly all must be written only once.
+        let has_whole_vectors = match roles.dense_column.filter(|_| lanes > 1) {
+            Some(index) => {
+                vector.divides(lanes)
+                    & formats.min_fill.equals(0)
+                    & (!inner.is_ranged && nest.output.is_consecutive(index))
+            }
+            None => {
+                let stores_consecutive_rows = formats.chosen_meets(|offered| {
+                    let terms = offered.layout_terms();
+                    terms.height.above(1) & terms.width.equals(1) & terms.sorted.equals(1)
+                });
+                let keeps_order = !&formats.reorder & !traffic.is_renumbered() & !&traffic.symmetric;
+                stores_consecutive_rows
+                    & keeps_order
+                    & (formats.limits.is_streamed && nest.output.is_consecutive(roles.row))
+            }
+        };
+        let stream = context.stream(vector).when(has_whole_vectors & panel.equals(0));
         Self { prefetch, prefetch_every, gather, stream: knobs.flag(stream) }
     }
 }

@@ -1,6 +1,6 @@
 //! The C export: a `.c` file with the measured kernels and packers, and its header.
 
-use super::harness::{Harness, without_optimisation};
+use super::harness::{Harness, with_optimisation};
 use super::interface::Interface;
 use super::plan::Placement;
 use super::{Export, join};
@@ -10,8 +10,12 @@ use crate::target::print;
 use crate::target::support::opening;
 use crate::variant::Variant;
 
-/// Exports the variants for the CPU. `threads` is the number that they were tuned for.
-pub(super) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize) -> Export {
+/// With more entries, unoptimised packers would take longer in a check than optimising them does.
+const MAX_UNOPTIMISED_ENTRIES: usize = 4_000_000;
+
+/// Exports the variants for the CPU. `threads` is the number that they were tuned for, and `entries` are those of the
+/// sparse operand.
+pub(super) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize, entries: usize) -> Export {
     let dtype = interface.instance.dtype;
     let mut functions = variants.iter().flat_map(|variant| variant.program.calls());
     let libraries = if functions.any(|(function, _)| function.needs_libm) { " -lm" } else { "" };
@@ -22,11 +26,14 @@ pub(super) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize)
         interface.effect_of_run(),
         interface.run_signature("void", "run", &[], |operand| parameter_name(&operand.name)),
     );
-    let declarations = interface.declarations("void", &run_declaration);
+    let declarations = interface.declarations("int", &run_declaration);
     let header = interface.header(&opening_comment, "", &declarations);
 
     let packers = interface.packer_source(variants);
     let mut sections = vec![opening(dtype), opening_comment, declarations, KERNEL_SUPPORT.to_owned(), packers.clone()];
+    if variants.iter().any(|variant| variant.vector_bytes.is_some()) {
+        sections.push(kernels_file!("support/build_width.h").to_owned());
+    }
     for (number, variant) in variants.iter().enumerate() {
         let kernel = print::c_function(&variant.program, dtype, &format!("ft_kernel{number}"));
         sections.push(format!("/* {} */\n{kernel}", variant.settings));
@@ -34,7 +41,8 @@ pub(super) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize)
     sections.push(definitions(interface, variants));
     let source = sections.join("\n");
 
-    let checked_source = source.replacen(&packers, &without_optimisation(&packers), 1);
+    let checked_source =
+        source.replacen(&packers, &with_optimisation(usize::from(entries > MAX_UNOPTIMISED_ENTRIES), &packers), 1);
     let prepare_arguments = interface.prepare_parameter_names();
     let harness = Harness::for_host(interface.instance, interface.label.name, &checked_source, &prepare_arguments);
     interface.export(vec![("c", source), ("h", header)], variants, harness)
@@ -49,7 +57,9 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
     for (number, variant) in variants.iter().enumerate() {
         let arguments = variant.program.arguments().map(|argument| interface.argument_expression(&argument.name));
         let arguments = join(arguments, ", ");
-        calls += &format!("    if (plan->variant == {number}) {{\n        ft_kernel{number}({arguments});\n    }}\n");
+        let condition =
+            join([format!("plan->variant == {number}")].into_iter().chain(variant.build_condition()), " && ");
+        calls += &format!("    if ({condition}) {{\n        ft_kernel{number}({arguments});\n    }}\n");
     }
     format!(
         "{prepare}
@@ -58,8 +68,39 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
 
 {variant_and_free}",
         prepare = interface.plan_and_prepare(variants, Placement::Host, &(find_buffers + "    return plan;\n")),
-        update = interface.host_update(variants),
+        update = update_definition(interface, variants),
         run = interface.run_signature("void", "run", &[], argument_name),
         variant_and_free = interface.variant_and_free(variants, ""),
     )
+}
+
+/// Returns the definition of `update`. A plan whose layout follows the values is packed anew, in the first variant
+/// from its own on that accepts them.
+fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
+    let Some(signature) = interface.update_signature("int") else { return String::new() };
+    let update_values = interface.update_values_definition(variants);
+    let mut repack = String::new();
+    if variants.iter().any(|variant| variant.packing.depends_on_values()) {
+        let sizes = interface.runtime_sizes();
+        let argument = |name: String| if sizes.contains(&&*name) { format!("plan->{name}") } else { name };
+        repack = format!(
+            "    const int32_t *row_ptr = ft_find(&plan->packed, \"kept_ptr\");
+    if (row_ptr) {{
+        const int32_t *col_idx = ft_find(&plan->packed, \"kept_idx\");
+        {name}_plan *repacked = ft_create_plan(plan->variant, {arguments});
+        if (!repacked) {{
+            return 1;
+        }}
+        ft_release(&plan->packed);
+        *plan = *repacked;
+        ft_adopt_names(&plan->packed, &repacked->packed);
+        free(repacked);
+        return 0;
+    }}
+",
+            name = interface.label.name,
+            arguments = join(interface.prepare_parameter_names().into_iter().map(argument), ", "),
+        );
+    }
+    format!("{update_values}\n{signature} {{\n{repack}    ft_update_values(plan, values);\n    return 0;\n}}\n\n")
 }

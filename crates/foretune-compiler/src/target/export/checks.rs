@@ -4,7 +4,7 @@ use foretune_core::{Body, GpuLanguage, Stages};
 
 use super::harness::HarnessOptions;
 use super::wgsl::WgslFiles;
-use super::{Export, ExportCheck, NamedVariant};
+use super::{CheckOperands, Export, ExportCheck, NamedVariant};
 use crate::search_task::SearchTask;
 use crate::target::Target;
 use crate::variant::Variant;
@@ -18,22 +18,26 @@ impl Export {
         let check = |subject: &str, stages| ExportCheck {
             subject: format!("{subject} `{name}`"),
             stages,
-            is_misaligned: false,
+            operands: CheckOperands::Usual,
         };
-        let forced = HarnessOptions { variant: Some(number), calls_update: true, misaligns_results: true };
+        let forced = HarnessOptions {
+            variant: Some(number),
+            calls_update: true,
+            misaligns_results: true,
+            may_refuse: variant.is_adapted,
+        };
         match task.target() {
             Target::Cpu { .. } => {
-                let stages = |options| {
-                    Stages::new(Some(self.harness.prepare(instance, options)), Body::C(self.harness.run(instance)))
-                };
-                let mut checks = vec![check("the variant", stages(forced))];
+                let mut checks = vec![check("the variant", self.host_stages(task, forced))];
                 // Without a selector, `prepare` always begins with the first variant, so one check of it is enough.
                 if number == 0 || self.has_selector {
-                    checks.push(ExportCheck {
-                        subject: "the variant that `prepare` chooses".into(),
-                        stages: stages(HarnessOptions::default()),
-                        is_misaligned: false,
-                    });
+                    checks.push(self.check_of_choice(task));
+                }
+                // Equal values hide a value that is read from the wrong place, and `update` must survive their loss.
+                if task.value_structure().is_some() {
+                    let stages = self.host_stages(task, HarnessOptions { may_refuse: true, ..forced });
+                    let check = check("an update to values with no structure, of the variant", stages);
+                    checks.push(ExportCheck { operands: CheckOperands::Unstructured, ..check });
                 }
                 checks
             }
@@ -51,11 +55,32 @@ impl Export {
                 let mut checks = vec![check("the variant", stages(variant))];
                 if let Some(twin) = variant.unaligned_version() {
                     let twin_check = check("the kernel for unaligned arrays of", stages(&twin));
-                    checks.push(ExportCheck { is_misaligned: true, ..twin_check });
+                    checks.push(ExportCheck { operands: CheckOperands::Misaligned, ..twin_check });
                 }
                 checks
             }
         }
+    }
+
+    /// Returns the checks of all the variants of a C export, on a part of the input that it was tuned on. Any of them
+    /// may refuse that part.
+    pub fn checks_on_part(&self, part: &SearchTask) -> Vec<ExportCheck> {
+        let mut lenient = self.clone();
+        lenient.variants.iter_mut().for_each(|named| named.variant.is_adapted = true);
+        (0..self.variant_count()).flat_map(|number| lenient.checks(part, number)).collect()
+    }
+
+    /// Returns the check that calls a C export as a user would.
+    pub fn check_of_choice(&self, task: &SearchTask) -> ExportCheck {
+        ExportCheck {
+            subject: "the variant that `prepare` chooses".into(),
+            stages: self.host_stages(task, HarnessOptions::default()),
+            operands: CheckOperands::Usual,
+        }
+    }
+
+    fn host_stages(&self, task: &SearchTask, options: HarnessOptions) -> Stages {
+        Stages::new(Some(self.harness.prepare(task.instance(), options)), Body::C(self.harness.run(task.instance())))
     }
 
     /// Returns the text of the file with this extension, or an empty text if there is none.

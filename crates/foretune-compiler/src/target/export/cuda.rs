@@ -1,6 +1,6 @@
 //! The CUDA export: a `.cu` file with the measured kernels and packers, and its header.
 
-use super::harness::{Harness, plan_expression, without_optimisation};
+use super::harness::{Harness, plan_expression, with_optimisation};
 use super::interface::Interface;
 use super::plan::Placement;
 use super::{Export, join};
@@ -106,7 +106,7 @@ fn harness(interface: &Interface<'_>, variants: &[Variant]) -> Harness {
     let sections = [
         opening(interface.instance.dtype),
         format!("typedef struct {name}_plan {name}_plan;"),
-        without_optimisation(&interface.packer_source(variants)),
+        with_optimisation(0, &interface.packer_source(variants)),
         interface.plan_and_prepare(variants, Placement::Gpu, "    return plan;\n"),
         interface.host_update(variants),
     ];

@@ -12,7 +12,8 @@ const PREPARE_ENTRY: &str = "ft_harness_prepare";
 const RUN_ENTRY: &str = "ft_harness_run";
 
 /// The C names of the options' positions, in the order in which [`Harness::prepare`] passes them.
-const OPTION_POSITIONS: &str = "enum { FT_HARNESS_VARIANT, FT_HARNESS_CALLS_UPDATE, FT_HARNESS_MISALIGNS_RESULTS };";
+const OPTION_POSITIONS: &str =
+    "enum { FT_HARNESS_VARIANT, FT_HARNESS_CALLS_UPDATE, FT_HARNESS_MISALIGNS_RESULTS, FT_HARNESS_MAY_REFUSE };";
 
 /// How the harness calls an export.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,6 +24,8 @@ pub(super) struct HarnessOptions {
     pub calls_update: bool,
     /// Whether each result on a host begins one element after a cache line, so that no store can be non-temporal.
     pub misaligns_results: bool,
+    /// Whether a later variant may take the place of the one that should run.
+    pub may_refuse: bool,
 }
 
 /// An export's host code, followed by the entry points that a worker calls.
@@ -32,7 +35,7 @@ pub(super) struct Harness {
 }
 
 impl Harness {
-    /// Builds the harness of an export that runs on the host.
+    /// Builds the harness of an export that runs on the host. It can run the variants for vectors of any width.
     pub fn for_host(instance: &Instance, name: &str, export_source: &str, prepare_arguments: &[String]) -> Self {
         let operands = Vec::from_iter(instance.kernel.operands());
         let bytes = operands.iter().map(|operand| match operand.kind {
@@ -40,7 +43,8 @@ impl Harness {
             _ => instance.length_in_c(operand, "(int64_t)sizeof(ft_real)"),
         });
         let source = format!(
-            "{export_source}
+            "#define FT_SUITS_BUILD(min_bytes, max_bytes) 1
+{export_source}
 {OPTION_POSITIONS}
 enum {{ FT_HARNESS_OPERANDS = {count} }};
 static {name}_plan *ft_harness_plan;
@@ -119,7 +123,12 @@ static {name}_plan *ft_harness_plan;
         let variant = options.variant.map_or(-1, |number| number as i64);
         Prepare {
             function: self.function(PREPARE_ENTRY, arguments),
-            options: vec![variant, options.calls_update.into(), options.misaligns_results.into()],
+            options: vec![
+                variant,
+                options.calls_update.into(),
+                options.misaligns_results.into(),
+                options.may_refuse.into(),
+            ],
         }
     }
 
@@ -134,13 +143,13 @@ static {name}_plan *ft_harness_plan;
     }
 }
 
-/// Wraps the packers in pragmas that turn off gcc's optimisation, which would take most of a check's time. The same
-/// text ran with optimisation in every trial.
-pub(super) fn without_optimisation(packers: &str) -> String {
+/// Wraps the packers in pragmas that lower gcc's optimisation to this level, since it would take most of a check's time.
+/// The same text ran with full optimisation in every trial.
+pub(super) fn with_optimisation(level: usize, packers: &str) -> String {
     format!(
         "#ifndef __clang__
 #pragma GCC push_options
-#pragma GCC optimize(\"O0\")
+#pragma GCC optimize(\"O{level}\")
 #endif
 {packers}
 #ifndef __clang__
@@ -164,13 +173,15 @@ fn create_plan(instance: &Instance, name: &str, plan_expression: &str) -> String
     let check_plan = "    if (!plan) {
         return \"prepare returned NULL\";
     }
-    if (options[FT_HARNESS_VARIANT] >= 0 && plan->variant != options[FT_HARNESS_VARIANT]) {
+";
+    let check_variant = "    int is_forced = options[FT_HARNESS_VARIANT] >= 0 && !options[FT_HARNESS_MAY_REFUSE];
+    if (is_forced && plan->variant != options[FT_HARNESS_VARIANT]) {
         return \"the variant refused an input that it was measured on\";
     }
 ";
     // A dense kernel has no values to update, and a tensor's number of entries is an argument already.
     let declare_entries = match instance.sparse_extent_symbols().len() {
-        0 => return declare_plan + check_plan,
+        0 => return declare_plan + check_plan + check_variant,
         2 => "    int64_t entries = row_ptr[rows];\n",
         _ => "",
     };
@@ -188,6 +199,6 @@ fn create_plan(instance: &Instance, name: &str, plan_expression: &str) -> String
 {check_plan}    if (options[FT_HARNESS_CALLS_UPDATE]) {{
         {name}_update(plan, true_values);
     }}
-"
+{check_variant}"
     )
 }

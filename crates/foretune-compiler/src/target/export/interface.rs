@@ -40,7 +40,11 @@ impl Interface<'_> {
 
     /// Returns the name that the export's `variant` function gives each variant.
     pub(super) fn variant_names<'a>(&'a self, variants: &'a [Variant]) -> impl Iterator<Item = String> {
-        variants.iter().enumerate().map(|(number, variant)| self.selection.name(number, &variant.settings))
+        variants.iter().enumerate().map(|(number, Variant { settings, is_adapted, .. })| match self.selection.tree {
+            None if *is_adapted => format!("adapted: {settings}"),
+            None if number > 0 => format!("general: {settings}"),
+            _ => self.selection.name(number, settings),
+        })
     }
 
     /// Returns the comment that each file begins with. `usage` is a sentence about how to build or run the export.
@@ -153,8 +157,14 @@ extern \"C\" {{
         } else {
             ""
         };
+        let result = match update_return_type {
+            "int" => "\n * Returns 0, or 1 if memory runs out. The plan then keeps its old values.",
+            _ => "",
+        };
         let update = self.update_signature(update_return_type).map_or(String::new(), |update| {
-            format!("/* Sets new values on the same pattern, in the order that prepare was given. */\n{update};\n\n")
+            format!(
+                "/* Sets new values on the same pattern, in the order that prepare was given.{result} */\n{update};\n\n"
+            )
         });
         format!(
             "typedef struct {name}_plan {name}_plan;
@@ -164,7 +174,8 @@ extern \"C\" {{
 
 {update}{backend_declarations}
 
-/* Names the variant in use. It begins with \"tuned\", or with \"general\" where the tuned format did not fit. */
+/* Names the variant in use. It begins with \"tuned\", with \"adapted\" where the tuned one was changed to suit this input
+ * or build, or with \"general\" where the tuned format did not fit. */
 const char *{name}_variant(const {name}_plan *plan);
 
 /* Releases the plan, which may be NULL. */

@@ -3,8 +3,9 @@
 //! `interface` writes what a user reads: the opening comment, the header and the functions' signatures. `plan` writes
 //! the host code that all back ends share. `c`, `cuda` and `wgsl` each assemble one back end's files from those.
 //! `harness` appends entry points through which a worker runs an export, and `checks` lists the runs that verify it.
-//! `task` chooses the variants and the language.
+//! `task` chooses the language and the variants, to which `adapted` adds those for other inputs and processors.
 
+mod adapted;
 mod c;
 mod checks;
 mod cuda;
@@ -68,8 +69,17 @@ pub struct ExportCheck {
     pub subject: String,
     /// The code that the worker builds and runs.
     pub stages: Stages,
-    /// Whether the check must run on arrays that are not aligned.
-    pub is_misaligned: bool,
+    pub operands: CheckOperands,
+}
+
+/// How the operands of a check differ from those of the trials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckOperands {
+    Usual,
+    /// The arrays are not aligned.
+    Misaligned,
+    /// The sparse operand's values have none of the equalities of the matrix's own.
+    Unstructured,
 }
 
 /// Joins the items' texts with a separator.

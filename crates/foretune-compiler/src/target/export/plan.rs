@@ -181,7 +181,8 @@ struct {name}_plan {{
     /// input does not fit.
     fn try_packing(&self, number: usize, variant: &Variant, placement: Placement) -> Vec<String> {
         let instance = self.instance;
-        let mut conditions = vec![format!("variant == {number}")];
+        let mut conditions =
+            Vec::from_iter([format!("variant == {number}")].into_iter().chain(variant.build_condition()));
         if placement == Placement::Gpu && !variant.wide_offsets && !self.runtime_sizes().is_empty() {
             // The operands must fit 32-bit offsets. Their lengths are computed in doubles, which cannot overflow.
             let lengths = instance.kernel.operands().map(|operand| instance.length_in_c(operand, "1.0"));
@@ -223,7 +224,7 @@ static void ft_update_values(const {name}_plan *plan, const ft_real *values) {{
         )
     }
 
-    /// Returns the definition of `update` for a plan whose packed values are on the host. A dense kernel has none.
+    /// Returns the definition of `update` for a GPU's plan whose packed values are on the host. A dense kernel has none.
     pub(super) fn host_update(&self, variants: &[Variant]) -> String {
         let Some(signature) = self.update_signature("void") else { return String::new() };
         format!("{}\n{signature} {{ ft_update_values(plan, values); }}\n\n", self.update_values_definition(variants))

@@ -1,6 +1,7 @@
 //! Chooses which of a search task's variants an export holds, and which language it is written in.
 
 use foretune_core::{Config, Selection};
+use foretune_tensor::Sparse;
 
 use super::c::c;
 use super::cuda::cuda;
@@ -20,28 +21,30 @@ impl SearchTask {
         general: Option<&Config>,
         label: ExportLabel<'_>,
     ) -> Result<Export, CompileError> {
-        let tuned = self.variant(config)?;
-        let fallback = if self.target().is_wgsl() {
+        let variants = match self.target() {
+            Target::Cpu { .. } => self.cpu_variants(config, general)?,
             // A WGSL export has one variant, and no WGSL buffer is large enough to need 64-bit offsets.
-            None
-        } else if self.is_general(config) {
-            // The same configuration with 64-bit offsets takes the inputs that are too large for 32-bit ones.
-            (!self.symbols().is_empty() && !tuned.wide_offsets).then_some(config)
-        } else {
-            general
+            target if target.is_wgsl() => vec![self.variant(config)?],
+            Target::Gpu(_) => self.cuda_variants(config, general)?,
         };
-        let fallback = fallback.map(|config| self.general_variant(config)).transpose()?;
         let sizes = self.instance().ranged_sizes().into_keys().collect();
-        let next = if fallback.is_some() { vec![1] } else { Vec::new() };
-        let variants = Vec::from_iter([tuned].into_iter().chain(fallback));
+        let next = (1..variants.len()).collect();
         Ok(self.export_variants(&variants, &Selection { sizes, tree: None, next }, label))
+    }
+
+    fn cuda_variants(&self, config: &Config, general: Option<&Config>) -> Result<Vec<Variant>, CompileError> {
+        let tuned = self.variant(config)?;
+        // The same configuration with 64-bit offsets takes the inputs that are too large for 32-bit ones.
+        let widened = (!self.symbols().is_empty() && !tuned.wide_offsets).then_some(config);
+        let fallback = if self.is_general(config) { widened } else { general };
+        Ok([tuned].into_iter().chain(fallback.map(|config| self.general_variant(config)).transpose()?).collect())
     }
 
     /// Exports several variants, with the code that selects among them. A WGSL export holds only the first.
     pub fn export_variants(&self, variants: &[Variant], selection: &Selection, label: ExportLabel<'_>) -> Export {
         let interface = Interface { instance: self.instance(), selection, label };
         match self.target() {
-            Target::Cpu { threads, .. } => c(&interface, variants, threads),
+            Target::Cpu { threads, .. } => c(&interface, variants, threads, self.sparse().map_or(0, Sparse::nonzeros)),
             target if target.is_wgsl() => wgsl(&interface, &variants[0]),
             Target::Gpu(_) => cuda(&interface, variants),
         }

@@ -169,9 +169,10 @@ fn declared_name(operand: &Operand) -> &str {
 /// Fills the random operands anew, on the host and on the device. For an in-place operand that is its initial content.
 fn redraw(harness: &mut Harness, operands: &[Operand], distribution: Distribution) -> Result<(), Failure> {
     for operand in operands.iter().filter(|operand| operand.element.integer_range().is_none()) {
-        if let Content::Random { seed } = operand.content {
+        if let Content::Random { seed } = *operand.content.unkeyed() {
+            let keys = harness.operands.keys(operand)?.map(<[u32]>::to_vec);
             harness.rewrite(&operand.name, |bytes| {
-                randomize(bytes, operand.element, seed, |uniform| distribution.value(uniform));
+                randomize(bytes, operand.element, seed, keys.as_deref(), |uniform| distribution.value(uniform));
             })?;
         }
     }

@@ -1,5 +1,6 @@
 //! What one call of a schedule executes and moves, and the time that a simple machine would take for it.
 
+use super::streamed::{Streaming, value_bytes};
 use super::{Estimator, RowSchedule};
 use crate::features::cpu::machine::{
     BANDWIDTHS, Cycles, INDEX_BYTES, MASKING_OPERATIONS, MULTIPLY_ADD_LATENCY, OPERATIONS_PER_CYCLE, bandwidth,
@@ -73,6 +74,8 @@ pub(super) struct Counts {
     copied_bytes: f64,
     pub output_bytes: f64,
     pub output_visits: f64,
+    /// It is set for a product with one vector, if no cache holds the matrix.
+    pub streaming: Option<Streaming>,
 }
 
 /// The passes over a row's entries, and the vectors that hold all of its outputs.
@@ -95,11 +98,13 @@ impl Counts {
         let &Estimator { nest, reduction, work, processor, profiles } = estimator;
         let sections = schedule.sections;
         let layout = sections.layout;
-        let pattern = profiles.pattern();
-        let profile = profiles.of(sections.format, layout);
+        let stored = profiles.stored_by(&sections);
+        let pattern = stored.pattern();
+        let profile = stored.of(sections.format, layout);
         let [rows, cols, height, width, vector] =
             [pattern.rows(), pattern.cols(), layout.height, layout.width, schedule.vector].map(|count| count as f64);
         let is_wide = work.dense_columns > 1;
+        let is_streamed = !is_wide && processor.streams(profiles.pattern().nonzeros());
         let element_bytes = processor.element_bytes as f64;
         let column_bytes = work.elements_per_column() * element_bytes;
         let cells = profile.cells;
@@ -120,10 +125,14 @@ impl Counts {
         let runs = sections.format.runs(layout).len() as f64;
         let panels = if sections.panel > 0 { (cols / sections.panel as f64).ceil() } else { 1.0 };
         // The lines for each row, in the panels and in the remainder, are counted as if entries were scattered evenly.
+        // A streamed matrix has too many panels for that guess.
         let share_of_rows = |entries: f64| 1.0 - (-entries / rows.max(1.0)).exp();
-        let lines = 1.0 + (panels - 1.0) * share_of_rows(pattern.nonzeros() as f64 / panels);
+        let lines = match sections.panel {
+            1.. if is_streamed => stored.lines_per_row(sections.panel),
+            _ => 1.0 + (panels - 1.0) * share_of_rows(pattern.nonzeros() as f64 / panels),
+        };
         let groups = profile.groups * lines * runs;
-        let left_out = profile.left_out;
+        let left_out = profile.left_out * if sections.symmetric { 2.0 } else { 1.0 } + stored.crossing as f64;
         let remainder_lines = rows * share_of_rows(left_out);
         let is_along_rows = !is_wide && layout.width == 1 && layout.height > 1;
         let scatters = is_along_rows && sections.has_row_of();
@@ -175,14 +184,19 @@ impl Counts {
             _ if sections.pack => passes,
             // A tile of each row falls in few sets of the cache, and so gains less than its size suggests.
             _ if sections.tiles_outermost => passes.sqrt(),
-
             _ => 1.0,
         };
         let remainder_cycles = match is_wide {
             true => (left_out + WIDE_LINE_ENTRIES * remainder_lines) * (row_vectors + passes) / OPERATIONS_PER_CYCLE,
             false => REMAINDER_ENTRY_CYCLES * (left_out + NARROW_LINE_ENTRIES * remainder_lines),
         };
-        Self {
+        let index_bytes = (sections.index_bits / 8) as f64;
+        let novel_share = if sections.repeats { profiles.novel_share(layout.height) } else { 1.0 };
+        let step_bytes = cells * value_bytes(schedule, element_bytes) + picks + indices * index_bytes;
+        let group_words = groups * if sections.repeats { 2.0 } else { 1.0 };
+        // A line's row is stored for each of its visits.
+        let row_words = if is_streamed && sections.has_row_of() { rows * lines } else { 0.0 };
+        let counts = Self {
             schedule,
             work,
             processor,
@@ -208,17 +222,19 @@ impl Counts {
             // Each visit but the first loads the output too.
             stores: output_vectors * (2.0 * (lines + epilogue_passes) - 1.0),
             chains: sums.max((sums * schedule.unroll as f64).min(FMA_CHAINS as f64)),
-            matrix_bytes: (cells + left_out + work.like_elements) * element_bytes
-                + picks
-                + (indices + left_out) * (sections.index_bits / 8) as f64
-                + INDEX_BYTES * (groups + remainder_lines + positions),
+            matrix_bytes: novel_share * step_bytes
+                + left_out * (element_bytes + index_bytes)
+                + work.like_elements * element_bytes
+                + INDEX_BYTES * (group_words + row_words + remainder_lines + positions),
             dense_bytes,
             reused_bytes: dense_bytes / panels / reused_share,
             dense_traffic: dense_traffic + left_out * column_bytes,
             copied_bytes: if sections.pack { dense_bytes * threads } else { 0.0 },
             output_bytes: rows * work.dense_columns as f64 * element_bytes,
             output_visits: lines + remainder_lines / rows.max(1.0) + epilogue_passes,
-        }
+            streaming: None,
+        };
+        if is_streamed { counts.streamed(estimator) } else { counts }
     }
 
     fn epilogue_bytes(&self) -> f64 {
@@ -237,12 +253,15 @@ impl Counts {
             .max((self.multiply_adds + self.other_operations + self.shuffles) / OPERATIONS_PER_CYCLE)
             .max(self.multiply_adds * MULTIPLY_ADD_LATENCY / chains);
         let exits = self.passes * (GROUP_CYCLES * self.groups + MISPREDICTION_CYCLES * self.length_changes);
-        self.work.repeats * (inner + self.remainder_cycles + ITERATION_CYCLES * self.iterations + self.stores + exits)
+        let stalls = self.streaming.map_or(0.0, |streaming| streaming.stall_cycles);
+        self.work.repeats
+            * (inner + self.remainder_cycles + ITERATION_CYCLES * self.iterations + self.stores + exits + stalls)
     }
 
     pub fn memory_cycles(&self) -> f64 {
         let Self { schedule, processor, .. } = *self;
-        let cycles_per_byte = 1.0 / bandwidth(processor, self.working_set());
+        let cycles_per_byte = 1.0
+            / self.streaming.map_or_else(|| bandwidth(processor, self.working_set()), |streaming| streaming.bandwidth);
         let matrix_bytes = self.matrix_bytes * if schedule.sections.tiles_outermost { self.passes } else { 1.0 };
         let streamed = (matrix_bytes + self.copied_bytes + self.epilogue_bytes()) * cycles_per_byte;
         // An ordinary store reads its cache line first.
@@ -251,15 +270,17 @@ impl Counts {
             false => 2.0 * self.output_bytes * self.output_visits * cycles_per_byte,
         };
         let missed = overflow(self.reused_bytes, processor.hardware.l1_bytes);
-        self.work.repeats * (streamed + output + missed * self.dense_traffic / bandwidth(processor, self.reused_bytes))
+        let in_cache = missed * self.dense_traffic / bandwidth(processor, self.reused_bytes);
+        self.work.repeats * (streamed + output + self.streaming.map_or(in_cache, |streaming| streaming.miss_cycles))
     }
 
     pub fn cycles(&self) -> Cycles {
         let share = self.imbalance / self.threads;
+        let copies = self.streaming.map_or(0.0, |streaming| streaming.copy_cycles) / self.threads;
         Cycles {
             compute: share * self.compute_cycles(),
             memory: share * self.memory_cycles(),
-            unhidden: if self.threads > 1.0 { CHUNK_CYCLES * (self.parts - self.threads) } else { 0.0 },
+            unhidden: copies + if self.threads > 1.0 { CHUNK_CYCLES * (self.parts - self.threads) } else { 0.0 },
             launch: launch_cycles(self.threads),
         }
     }

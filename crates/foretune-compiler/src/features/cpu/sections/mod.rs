@@ -3,6 +3,7 @@
 mod counts;
 mod profile;
 mod reuse;
+mod streamed;
 mod table;
 
 use self::counts::Counts;
@@ -107,7 +108,7 @@ impl<'a> Estimator<'a> {
         // The matrix and the output stream through the caches too, and are taken to fill half of each.
         [processor.hardware.l1_bytes / 2, processor.hardware.l2_bytes / 2].map(|cache| {
             let most = if sections.panel > 0 { overflow((sections.panel * bytes) as f64, cache) } else { 1.0 };
-            self.profiles.misses(sections.reorder, bytes, cache).min(most)
+            self.profiles.stored_by(&sections).misses(sections.reorder, bytes, cache).min(most)
         })
     }
 }

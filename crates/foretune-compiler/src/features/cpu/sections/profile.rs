@@ -1,14 +1,14 @@
 //! What a layout makes of a pattern. It costs a pass over the matrix, so it is kept.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use foretune_tensor::Pattern;
 use rustc_hash::FxHashMap;
 
 use super::reuse::{Reuse, neighbours_first};
-use crate::format::{Format, Layout, Steps, Tally, most_cells};
-use crate::schedule::{Sections, Split};
+use crate::format::{Format, Layout, Steps, Tally, most_cells, renumbered};
+use crate::schedule::{Numbering, Sections, Split};
 use crate::target::cpu::LINE_BYTES;
 
 /// A layout whose steps were only sampled must stay this far under the packer's limit.
@@ -61,11 +61,74 @@ pub(crate) struct SectionProfiles {
     known: RefCell<FxHashMap<(&'static str, Layout), Profile>>,
     /// Whether the rows are reordered, and the log2 of the columns that count as one.
     reuses: RefCell<FxHashMap<(bool, u32), Reuse>>,
+    /// For each height of a group, the share of the entries in groups that repeat no earlier one.
+    novel_shares: RefCell<FxHashMap<usize, f64>>,
+    /// For each width of a panel, the mean number of panels in which a row has a line.
+    lines_per_row: RefCell<FxHashMap<usize, f64>>,
+    by_degree: OnceCell<Box<Self>>,
+    by_neighbours: OnceCell<Box<Self>>,
+    half: OnceCell<Box<Self>>,
+    /// In a symmetric half, the whole matrix's entries that lie between two threads' rows.
+    pub(super) crossing: usize,
 }
 
 impl SectionProfiles {
     pub fn new(pattern: Arc<Pattern>, threads: usize) -> Self {
-        Self { pattern, threads, known: RefCell::default(), reuses: RefCell::default() }
+        Self {
+            pattern,
+            threads,
+            known: RefCell::default(),
+            reuses: RefCell::default(),
+            novel_shares: RefCell::default(),
+            lines_per_row: RefCell::default(),
+            by_degree: OnceCell::new(),
+            by_neighbours: OnceCell::new(),
+            half: OnceCell::new(),
+            crossing: 0,
+        }
+    }
+
+    /// The profiles of what the primary section stores: the matrix in its new numbering, or the half of that.
+    pub(super) fn stored_by(&self, sections: &Sections) -> &Self {
+        let numbered = sections.numbering.map_or(self, |numbering| {
+            let cell = if numbering == Numbering::Degree { &self.by_degree } else { &self.by_neighbours };
+            cell.get_or_init(|| Self::new(renumbered(&self.pattern, numbering).into(), self.threads).into())
+        });
+        if sections.symmetric { numbered.half.get_or_init(|| numbered.lower_half().into()) } else { numbered }
+    }
+
+    /// The entries on and below the diagonal whose columns lie among their own thread's rows.
+    fn lower_half(&self) -> Self {
+        let pattern = &*self.pattern;
+        let share = pattern.nonzeros().div_ceil(self.threads).max(1);
+        let (mut first_row, mut crossing) = (0, 0);
+        let rows = (0..pattern.rows()).map(|row| {
+            let part_of = |row: usize| pattern.row_ptr()[row] as usize / share;
+            first_row = if part_of(row) > part_of(first_row) { row } else { first_row };
+            let columns = pattern.row(row);
+            let [first, end] = [first_row, row + 1].map(|edge| columns.partition_point(|col| (*col as usize) < edge));
+            crossing += 2 * first;
+            columns[first..end].iter().copied()
+        });
+        let half = Pattern::from_rows(pattern.cols(), rows);
+        Self { crossing, ..Self::new(half.into(), self.threads) }
+    }
+
+    /// The mean number of panels in which a row has a line. It always has one in the first. `panel` is a power of two.
+    pub(super) fn lines_per_row(&self, panel: usize) -> f64 {
+        let later_lines = |row: usize| {
+            let lines = self.pattern.row(row).chunk_by(|left, right| (left ^ right) < panel as u32);
+            lines.filter(|line| line[0] as usize >= panel).count()
+        };
+        let rows = self.pattern.rows();
+        let count = || 1.0 + (0..rows).map(later_lines).sum::<usize>() as f64 / rows.max(1) as f64;
+        *self.lines_per_row.borrow_mut().entry(panel).or_insert_with(count)
+    }
+
+    /// The share of the entries in groups of this height that repeat no earlier one.
+    pub(super) fn novel_share(&self, height: usize) -> f64 {
+        let count = || self.pattern.values().map_or(1.0, |values| values.novel_share(&self.pattern, height));
+        *self.novel_shares.borrow_mut().entry(height).or_insert_with(count)
     }
 
     pub fn pattern(&self) -> &Pattern {

@@ -4,7 +4,7 @@ use foretune_core::{Features, Processor};
 
 use super::counts::Counts;
 use crate::features::cpu::machine::{CYCLES_PER_MS, overflow};
-use crate::features::{Feature, log};
+use crate::features::{Feature, MATRIX_BYTES_PER_ENTRY, log};
 
 pub(super) struct Facts {
     pub counts: Counts,
@@ -47,7 +47,7 @@ pub(super) const FEATURES: [Feature<Facts>; 44] = [
     ("log_threads", |facts| log(facts.counts.threads)),
     ("log_parts", |facts| log(facts.counts.parts)),
     ("log_imbalance", |facts| log(facts.counts.imbalance)),
-    ("log_matrix_bytes_per_entry", |facts| log(facts.counts.matrix_bytes.max(1.0) / facts.entries)),
+    (MATRIX_BYTES_PER_ENTRY, |facts| log(facts.counts.matrix_bytes.max(1.0) / facts.entries)),
     ("log_matrix_over_l2", |facts| facts.over_l2(facts.counts.matrix_bytes / facts.counts.threads)),
     ("log_reused_over_l1", |facts| log(facts.counts.reused_bytes.max(1.0) / facts.hardware().l1_bytes as f64)),
     ("log_working_set_over_l2", |facts| facts.over_l2(facts.counts.working_set())),
