@@ -18,10 +18,12 @@ use crate::support::sandbox::*;
 use crate::support::search_tasks::*;
 
 /// Programs alternate between `f32` and `f64`, so the count is odd: two passes give each kind both types.
-const SCHEDULES: [&str; 17] = [
+const SCHEDULES: [&str; 19] = [
     "symmetric and format == 'csr'",
     "symmetric and format == 'sell'",
-    "symmetric and format == 'block' and block_cols == 3",
+    "symmetric and format == 'block' and block_cols == 3 and vector == 4",
+    "format == 'block' and block_cols == 3 and vector == 4 and not symmetric",
+    "symmetric and format == 'block' and vector == 1",
     "symmetric and format == 'block' and vector > 1 and min_fill > 0",
     "symmetric and format == 'window'",
     "symmetric and format == 'diagonal'",

@@ -13,7 +13,8 @@ use crate::schedule::CopyAxis;
 pub(super) enum Site {
     One(Point),
     Along(Segment),
-    /// The points may be anywhere. Their number is a power of two.
+    /// The points may be anywhere. If their number is no power of two, the vector has further lanes, which touch no
+    /// memory and may hold anything.
     Points(Vec<Point>),
 }
 
@@ -61,7 +62,7 @@ impl Site {
         match self {
             Self::One(_) => 1,
             Self::Along(segment) => segment.lanes,
-            Self::Points(points) => points.len(),
+            Self::Points(points) => points.len().next_power_of_two(),
         }
     }
 
@@ -182,6 +183,9 @@ impl<'a> Access<'a> {
         if subscripts.iter().all(|lane| *lane == subscripts[0]) {
             return Value::scalar(self.element(program, read, &points[0], Guard::default()));
         }
+        if !points.len().is_power_of_two() {
+            return self.load_short_vector(program, read, points);
+        }
         let expr = if read.is_unconditional(self.nest) && self.may_move_together(read, points.len()) {
             let offsets = subscripts.iter().map(|lane| read.offset(program, lane)).collect();
             program.arrays[&read.buffer].gather(offsets, self.gathers_in_hardware)
@@ -191,6 +195,23 @@ impl<'a> Access<'a> {
         // Different subscripts may still name one element.
         let is_scalar = matches!(expr, Expr::Load { lanes: 1, .. });
         Value { expr, lanes: if is_scalar { 1 } else { points.len() } }
+    }
+
+    /// Loads the elements at these points into the first lanes of a longer vector.
+    fn load_short_vector(&self, program: &mut Program, read: &Read, points: &[Point]) -> Value {
+        let lanes = points.len().next_power_of_two();
+        let (buffers, mut offsets): (Vec<_>, Vec<_>) =
+            points.iter().map(|point| self.address(program, read, point)).unzip();
+        let expr = if read.is_unconditional(self.nest) && Expr::are_strided(&offsets, 1) {
+            let range = [0, points.len()].map(Expr::from).into();
+            Expr::MaskedLoad { buffer: buffers[0], offset: offsets.swap_remove(0).into(), lanes, range }
+        } else {
+            let mut elements =
+                Vec::from_iter(points.iter().map(|point| self.element(program, read, point, Guard::default())));
+            elements.resize(lanes, Expr::Zero(1));
+            Expr::Build(elements)
+        };
+        Value { expr, lanes }
     }
 
     fn load_segment(&self, program: &mut Program, block: &mut Block, read: &Read, segment: &Segment) -> Expr {
@@ -267,7 +288,10 @@ impl<'a> Access<'a> {
             Site::Points(points) => {
                 let offsets = Vec::from_iter(points.iter().map(|point| self.address(program, output, point).1));
                 if Expr::are_strided(&offsets, 1) && self.may_move_together(output, points.len()) {
-                    block.statements.push(whole);
+                    block.statements.push(match points.len() {
+                        count if count.is_power_of_two() => whole,
+                        count => Stmt::MaskedStore { buffer, offset, vector, count: count.into() },
+                    });
                 } else {
                     let store = |(lane, offset): (usize, Expr)| Stmt::store(buffer, offset, vector.lane(lane));
                     block.statements.extend(offsets.into_iter().enumerate().map(store));

@@ -123,8 +123,13 @@ impl Sections {
         if !has_wide_rows && !self.format.has_exact_columns() { 6 } else { 1 }
     }
 
+    /// The cells that a vector of this many lanes holds. A row of a block may be too short to fill it.
+    pub fn cells_per_vector(&self, lanes: usize) -> usize {
+        if self.layout.width > 1 { lanes.min(self.layout.width) } else { lanes }
+    }
+
     /// The steps that a vector of this many cells takes.
     pub fn steps_per_vector(&self, lanes: usize) -> usize {
-        lanes.div_ceil(self.layout.height * self.layout.width)
+        self.cells_per_vector(lanes).div_ceil(self.layout.height * self.layout.width)
     }
 }

@@ -32,7 +32,7 @@ impl Format for Block {
     fn dimensions(&self, limits: &Limits) -> Vec<Dimension> {
         let (tallest, widest) = if limits.outputs() == Outputs::OnePerRow { (16, limits.vector_lanes) } else { (8, 4) };
         let heights = [1, 2, 3, 4, 6, 8, 16].into_iter().filter(|height| *height <= tallest);
-        // Three columns fill no vector, so they pay only where the bytes of fill cost more than scalar arithmetic.
+        // Three columns fill no vector, so they pay only where the bytes of fill cost more than idle lanes.
         let widths =
             [1, 2, 4, 8, 16].into_iter().filter(|width| *width <= widest).chain(limits.is_streamed.then_some(3));
         let widths = BTreeSet::from_iter(widths.filter(|width| *width <= limits.cols.max(1)));

@@ -113,7 +113,9 @@ impl Group<'_> {
             cells.sort_by_key(|cell| (cell.step.split().1, cell.across));
         }
         let mut terms = Vec::new();
-        for lanes in cells.chunks(if schedule.along.is_some() { 1 } else { schedule.width }) {
+        for lanes in
+            cells.chunks(if schedule.along.is_some() { 1 } else { storage.sections.cells_per_vector(schedule.width) })
+        {
             let downs = Vec::from_iter(lanes.iter().map(|cell| cell.down));
             terms
                 .extend((0..self.columns.widths.len()).map(|vector| (Outputs { downs: downs.clone(), vector }, lanes)));
@@ -172,10 +174,18 @@ impl Group<'_> {
     ) -> BTreeMap<Outputs, Var> {
         let (reducer, mut block) = (self.section.nest.reducer, Block::default());
         let mut parts: BTreeMap<Outputs, Vec<Value>> = BTreeMap::new();
-        for (mut outputs, total) in totals {
+        for (mut outputs, mut total) in totals {
             let is_one_row = outputs.downs.len() > 1 && outputs.downs.iter().all(|down| *down == outputs.downs[0]);
             let mut value = Value::of(program, total);
             if is_one_row {
+                if outputs.downs.len() < value.lanes {
+                    let (count, filler) = (Expr::from(outputs.downs.len()).into(), reducer.identity());
+                    total = block.variable(
+                        program,
+                        "total",
+                        Value { expr: Expr::KeepLanes { vector: total, count, filler }, ..value },
+                    );
+                }
                 outputs.downs.truncate(1);
                 value = reducer.across_lanes(program, &mut block, total);
             }

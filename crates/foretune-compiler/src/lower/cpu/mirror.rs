@@ -32,8 +32,9 @@ impl<'a> Mirror<'a> {
         let mut by_rows: Vec<(Vec<Point>, Vec<Value>)> = Vec::new();
         for mut points in vectors {
             points.iter_mut().for_each(|point| point.swap(row, column));
-            let term = access.evaluate(program, block, &section.term(), &Site::points(points.clone()), None);
-            let term = block.broadcast(program, term, points.len());
+            let site = Site::points(points.clone());
+            let term = access.evaluate(program, block, &section.term(), &site, None);
+            let term = block.broadcast(program, term, site.lanes());
             let has_same_rows =
                 |known: &[Point]| known.iter().map(|point| &point[row]).eq(points.iter().map(|point| &point[row]));
             match by_rows.iter_mut().find(|(known, _)| has_same_rows(known)) {

@@ -15,6 +15,8 @@ use crate::schedule::{CpuSchedule, Sections, Split};
 /// The buffers of `kernels/formats/permute.c` that hold the copies.
 const INPUT: &str = "renumbered_input";
 const OUTPUT: &str = "renumbered_output";
+/// Each thread has this many parts of a copy, since the elements of a graph's hubs lie farther apart than the others.
+const COPY_CHUNKS: usize = 16;
 
 impl Lowering<'_> {
     pub(super) fn renumbered_nest(&mut self, nest: &Nest, schedule: &CpuSchedule, sections: &Sections) {
@@ -48,7 +50,7 @@ impl Lowering<'_> {
     /// Adds a launch that runs `body` for each number below `size`, on as many threads as the sections have.
     fn launch_over(&mut self, size: &Expr, sections: &Sections, body: impl FnOnce(&mut Program, Expr) -> Vec<Stmt>) {
         let (program, mut statements) = (&mut self.program, Vec::new());
-        let threads = Threads::with_chunks(program, usize::from(sections.split != Split::None));
+        let threads = Threads::with_chunks(program, if sections.split == Split::None { 0 } else { COPY_CHUNKS });
         let part = program.var("part", Type::Index);
         let line = self.processor.line_elements();
         let range = threads::share(program, &mut statements, size, line, part.into(), threads.parts());

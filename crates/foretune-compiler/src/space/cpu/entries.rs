@@ -122,7 +122,7 @@ fn declare_storage(
     }
     let (profiles, terms) = (context.inputs.sections(false), nest.volume(&nest.dense(IndexKind::Reduced)));
     let formats = FormatKnobs::declare(knobs, context, profiles, terms as usize, &walks);
-    formats.bound_layouts(knobs, context, profiles, &0.into(), &Condition::FALSE);
+    formats.bound_layouts(knobs, context, profiles, &0.into(), None);
     (formats.storage.clone(), Some(formats))
 }
 

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use super::formats::{FormatKnobs, OfferedFormat};
+use super::traffic::TrafficKnobs;
 use super::{Context, MAX_CHUNKS};
 use crate::features::SectionProfiles;
 use crate::format::{Constraint, LayoutField, Remainder, SHARED_WINDOW, Terms, most_cells};
@@ -14,12 +15,15 @@ pub(super) fn constraints(
     offered: &OfferedFormat,
     formats: &FormatKnobs,
     panel: &Count,
-    moves_rows: &Condition,
+    traffic: Option<&TrafficKnobs>,
 ) -> Vec<Constraint> {
     let (format, pattern, threads) = (offered.format, profiles.pattern(), context.processor.threads);
     if !format.has_fill() || format.remainder() == Remainder::Always {
         return Vec::new();
     }
+    let moves_rows = &formats.reorder | traffic.map_or(Condition::FALSE, TrafficKnobs::is_renumbered);
+    // In that order, neighbouring rows of a graph have about as many entries in each panel.
+    let has_even_lines = traffic.map_or(Condition::FALSE, TrafficKnobs::is_numbered_by_degree);
     let max_cells = most_cells(pattern.nonzeros());
     let mut lengths = Vec::from_iter(pattern.row_lengths());
     lengths.sort_unstable_by_key(|length| Reverse(*length));
@@ -39,7 +43,7 @@ pub(super) fn constraints(
             Remainder::Optional => (fits_row_blocks & fits) | formats.min_fill.above(0),
             _ if layout.height * pattern.nonzeros() <= max_cells => Condition::TRUE,
             // Panels cut a row into lines, each of which may lead a window.
-            _ => panel.equals(0) & (!moves_rows | fits_any_order) & fits_row_blocks & fits,
+            _ => (panel.equals(0) | &has_even_lines) & (!&moves_rows | fits_any_order) & fits_row_blocks & fits,
         };
         let is_this =
             Condition::all(offered.dimensions.iter().zip(counts).map(|((_, knob), count)| knob.equals(count)));

@@ -1,5 +1,6 @@
 //! The knobs of a matrix that is stored in sections: each format's layout, the entries it takes, and the rows' order.
 
+use super::traffic::TrafficKnobs;
 use super::{Context, fill};
 use crate::features::SectionProfiles;
 use crate::format::{
@@ -138,11 +139,10 @@ impl FormatKnobs {
         context: &Context,
         profiles: &SectionProfiles,
         panel: &Count,
-        is_renumbered: &Condition,
+        traffic: Option<&TrafficKnobs>,
     ) {
-        let moves_rows = &self.reorder | is_renumbered;
         for offered in &self.offered {
-            offered.require(knobs, fill::constraints(context, profiles, offered, self, panel, &moves_rows));
+            offered.require(knobs, fill::constraints(context, profiles, offered, self, panel, traffic));
             let may_straddle_blocks = |(dimension, _): &&(Dimension, Count)| {
                 dimension.field == LayoutField::Height
                     && dimension.values.iter().any(|height| !BLOCK_ROW_MULTIPLE.is_multiple_of(*height))

@@ -85,7 +85,7 @@ impl RowLoop {
                 (
                     width.equals(vector)
                         | (width.equals(1) & vector.divides(height))
-                        | (width.equals(3) & vector.equals(1) & limits.is_streamed),
+                        | (width.equals(3) & (vector.equals(1) | vector.equals(4)) & limits.is_streamed),
                     "a vector takes a whole row of a block, or part of its only column",
                 ),
                 fits(&cells / vector),

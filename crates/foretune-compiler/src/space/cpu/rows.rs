@@ -57,7 +57,7 @@ impl RowKnobs {
         let formats = FormatKnobs::declare(knobs, context, profiles, roles.dense_columns(context.nest), &[]);
         let traffic = TrafficKnobs::declare(knobs, context, &formats, profiles.pattern());
         let panel = declare_panel(knobs, context, &formats, &traffic);
-        formats.bound_layouts(knobs, context, profiles, &panel, &traffic.is_renumbered());
+        formats.bound_layouts(knobs, context, profiles, &panel, Some(&traffic));
         let inner = RowLoop::declare(knobs, context, roles, &formats, &panel);
         let memory = MemoryKnobs::declare(knobs, context, roles, &formats, &traffic, &inner, &panel);
         let indices = IndexKnobs::declare(knobs, profiles.pattern(), &formats, &traffic, &panel);

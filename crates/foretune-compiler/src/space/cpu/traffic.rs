@@ -59,6 +59,10 @@ impl TrafficKnobs {
         self.numbering.matches(|numbering| numbering.is_some())
     }
 
+    pub fn is_numbered_by_degree(&self) -> Condition {
+        self.numbering.is(Some(Numbering::Degree))
+    }
+
     /// Adds these knobs to the sections, whose vectors have this number of lanes.
     pub fn read(&self, values: &Values, sections: Sections, lanes: usize) -> Sections {
         let symmetric = self.symmetric.holds(values);

@@ -101,8 +101,10 @@ impl Counts {
         let stored = profiles.stored_by(&sections);
         let pattern = stored.pattern();
         let profile = stored.of(sections.format, layout);
+        let lanes_in_use =
+            if work.dense_columns > 1 { schedule.vector } else { sections.cells_per_vector(schedule.vector) };
         let [rows, cols, height, width, vector] =
-            [pattern.rows(), pattern.cols(), layout.height, layout.width, schedule.vector].map(|count| count as f64);
+            [pattern.rows(), pattern.cols(), layout.height, layout.width, lanes_in_use].map(|count| count as f64);
         let is_wide = work.dense_columns > 1;
         let is_streamed = !is_wide && processor.streams(profiles.pattern().nonzeros());
         let element_bytes = processor.element_bytes as f64;

@@ -39,7 +39,8 @@ impl Counts {
     /// Adds what decoding and mirroring execute, and the traffic that the order of the columns causes.
     pub(super) fn streamed(mut self, estimator: &Estimator) -> Self {
         let (schedule, processor) = (self.schedule, self.processor);
-        let (sections, vector) = (schedule.sections, schedule.vector as f64);
+        let sections = schedule.sections;
+        let vector = sections.cells_per_vector(schedule.vector) as f64;
         let (layout, format) = (sections.layout, sections.format);
         match sections.value_table {
             0 | 1 => {}
