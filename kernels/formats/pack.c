@@ -163,7 +163,10 @@ static const char *ft_pack_sections(const ft_matrix_options *options, const ft_s
     ft_parts parts = ft_choose_parts(options, packed);
 
     ft_left_out left_out = {.matrix = *matrix};
-    const char *error = ft_arrange_matrix(options, &primary.options, &left_out.matrix, packed);
+    const char *error = options->cuts_rows ? ft_cut_into_pieces(&left_out.matrix, parts.count, packed) : NULL;
+    if (!error) {
+        error = ft_arrange_matrix(options, &primary.options, &left_out.matrix, packed);
+    }
     if (!primary.options.is_symmetric) {
         primary.matrix = left_out.matrix;
     } else if (!error) {

@@ -5,7 +5,8 @@
  *   MODES     the number of modes of its sparse operand, or 0
  *   RANGED    the number of sizes that its prepare takes
  *   ARRAYS    the array arguments of its run, each after a comma
- *   STREAM    for CUDA, a comma and the stream */
+ *   STREAM    for CUDA, a comma and the stream
+ *   WIDE      if it is defined, a matrix goes to prepare64 */
 
 #include <assert.h>
 #include <stdio.h>
@@ -27,7 +28,13 @@
 #else
 #define SIZES , sizes[0], sizes[1], sizes[2]
 #endif
+#if defined(WIDE) && MODES == 2
+typedef int64_t offset;
+#define PREPARE(...) op_prepare64(__VA_ARGS__ SIZES)
+#else
+typedef int32_t offset;
 #define PREPARE(...) op_prepare(__VA_ARGS__ SIZES)
+#endif
 /* A dense kernel takes only the sizes, so these two macros drop a dummy argument and the comma that begins SIZES. */
 #define PREPARE_WITHOUT_FIRST(first, ...) op_prepare(__VA_ARGS__)
 #define EXPAND_AND_CALL(macro, ...) macro(__VA_ARGS__)
@@ -82,12 +89,12 @@ static void poison_and_free(void *memory, size_t bytes) {
 static void assert_invalid_inputs_are_refused(void) {
     const REAL values[] = {1, 1};
 #if MODES == 2
-    assert(!PREPARE(1, 2, (int32_t[]){1, 2}, (int32_t[]){1, 1}, values));
-    assert(!PREPARE(1, 2, (int32_t[]){0, 1}, (int32_t[]){2}, values));
-    assert(!PREPARE(1, 2, (int32_t[]){0, 1}, (int32_t[]){-1}, values));
-    assert(!PREPARE(2, 2, (int32_t[]){0, 2, 1}, (int32_t[]){0, 1}, values));
-    assert(!PREPARE(1, 2, (int32_t[]){0, 1}, (int32_t[]){0}, NULL));
-    assert(!PREPARE(-1, 2, (int32_t[]){0}, NULL, NULL));
+    assert(!PREPARE(1, 2, (offset[]){1, 2}, (int32_t[]){1, 1}, values));
+    assert(!PREPARE(1, 2, (offset[]){0, 1}, (int32_t[]){2}, values));
+    assert(!PREPARE(1, 2, (offset[]){0, 1}, (int32_t[]){-1}, values));
+    assert(!PREPARE(2, 2, (offset[]){0, 2, 1}, (int32_t[]){0, 1}, values));
+    assert(!PREPARE(1, 2, (offset[]){0, 1}, (int32_t[]){0}, NULL));
+    assert(!PREPARE(-1, 2, (offset[]){0}, NULL, NULL));
 #elif MODES == 3
     const int32_t zero[] = {0};
     assert(!PREPARE(1, 1, 1, 1, zero, zero, (int32_t[]){1}, values));
@@ -112,7 +119,7 @@ static op_plan *read_and_prepare(int64_t entries) {
 #if MODES == 0
     op_plan *plan = EXPAND_AND_CALL(PREPARE_WITHOUT_FIRST, 0 SIZES);
 #elif MODES == 2
-    int32_t *row_ptr = calloc(extents[0] + 1, sizeof *row_ptr);
+    offset *row_ptr = calloc(extents[0] + 1, sizeof *row_ptr);
     for (int64_t entry = 0; entry < entries; entry++) row_ptr[coordinates[0][entry] + 1]++;
     for (int64_t row = 0; row < extents[0]; row++) row_ptr[row + 1] += row_ptr[row];
     op_plan *plan = PREPARE(extents[0], extents[1], row_ptr, coordinates[1], values);

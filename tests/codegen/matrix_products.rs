@@ -168,6 +168,24 @@ fn a_build_for_narrower_vectors_takes_the_same_format_at_its_own_width() {
 }
 
 #[test]
+fn a_row_that_is_shared_among_threads_gives_the_same_results() {
+    let arrow =
+        Pattern::from_entries(300, 9000, (0..9000).map(|col| (0, col)).chain((1..300).map(|row| (row, row))).collect());
+    let rng = &mut SeededRng::seed_from_u64(0);
+    for (condition, threads) in [("format == 'csr'", 64), ("format == 'sell'", 2), ("panel > 0", 3), ("reorder", 5)] {
+        let task = matrix_task(&Expression::spmv(), DType::F32, 64, arrow.clone());
+        let space = task.space().narrowed(&[], &[format!("cut_rows and {condition}")]).unwrap();
+        let config = space.sample_sequentially(rng).unwrap();
+        let program =
+            ExportedProgram::new(Expression::spmv(), DType::F32, &task, &config, Build::Host(SANITIZER_FLAGS));
+        let mut inputs = Vec::from_iter((0..MATRICES_PER_PROGRAM).map(|_| Input::random(2, rng)));
+        inputs.push(Input::matrix(2000, [vec![5], Vec::from_iter(0..2000), vec![], Vec::from_iter(7..1500)]));
+        let cases = Vec::from_iter(inputs.into_iter().map(|input| program.random_case(input, rng)));
+        assert!(program.verify(&cases, threads).iter().filter(|variant| variant.starts_with("tuned")).count() > 12);
+    }
+}
+
+#[test]
 fn distinct_configurations_are_distinct_programs_with_finite_features() {
     for expression in [Expression::spmv(), Expression::spmm(3), Expression::spmm(24)] {
         let task = matrix_task(&expression, DType::F32, 32, generate_sparse("rmat:scale=6"));

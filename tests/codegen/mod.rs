@@ -10,3 +10,4 @@ mod refusals;
 mod selectors;
 mod special_values;
 mod streamed_matrices;
+mod wide_offsets;

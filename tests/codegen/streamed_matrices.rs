@@ -144,6 +144,16 @@ fn random_products_on_structured_values_match_the_reference() {
 }
 
 #[test]
+fn bands_of_structured_values_survive_an_update() {
+    let rng = &mut SeededRng::seed_from_u64(0);
+    let task = streamed_task(&Expression::spmv(), DType::F64, 64, &uniform_band(640));
+    let config = resolve_config(&task, r#"{"format": "sell", "coded": true}"#);
+    let flags = format!("{SANITIZER_FLAGS} -DFT_MAX_WHOLE_ENTRIES=800");
+    let program = ExportedProgram::new(Expression::spmv(), DType::F64, &task, &config, Build::Host(&flags));
+    program.verify(&Vec::from_iter((0..24).map(|_| structured_case(&program, rng))), 2);
+}
+
+#[test]
 fn values_that_lack_the_tuned_structure_keep_the_format() {
     let rng = &mut SeededRng::seed_from_u64(0);
     let task = streamed_task(&Expression::spmv(), DType::F32, 32, &uniform_band(640));

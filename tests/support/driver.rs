@@ -93,6 +93,7 @@ impl Driver {
         succeeds(
             ccache(&c_compiler)
                 .args(is_cuda.then_some("-DSTREAM=,0"))
+                .args(flags.contains("FT_MAX_WHOLE_ENTRIES").then_some("-DWIDE"))
                 .args(["-c", "-I.", &include_emulator, &format!("-DREAL={real}"), &format!("-DARRAYS={arrays}")])
                 .arg(format!("-DMODES={}", interface.modes))
                 .arg(format!("-DRANGED={}", interface.ranged.len()))

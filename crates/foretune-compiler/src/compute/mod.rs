@@ -16,6 +16,7 @@ mod nest;
 mod plan;
 mod read;
 mod row_fusion;
+mod row_local;
 mod text;
 mod tree;
 

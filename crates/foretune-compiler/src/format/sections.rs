@@ -35,6 +35,8 @@ c_options! {
         renumbers: bool,
         /// Those follow the columns' degrees. Otherwise neighbours get near numbers.
         numbers_by_degree: bool,
+        /// Very long rows are cut into pieces, which then count as rows.
+        cuts_rows: bool,
         /// Reordered rows stay in their part.
         keeps_rows_in_parts: bool,
         /// The columns in a panel, or 0 for a single panel.
@@ -137,6 +139,7 @@ impl SectionRequest {
             reorders: sections.reorder,
             renumbers: sections.numbering.is_some(),
             numbers_by_degree: sections.numbering == Some(Numbering::Degree),
+            cuts_rows: sections.cuts_rows,
             keeps_rows_in_parts,
             panel_cols: sections.panel,
             tile_width: if sections.pack { usage.tile_width } else { 0 },
@@ -209,6 +212,7 @@ pub(super) fn sources(format_numbers: &[usize]) -> Vec<Source> {
         kernels_file!("formats/remainder.c"),
         kernels_file!("formats/symmetric.c"),
         kernels_file!("formats/compress.c"),
+        kernels_file!("formats/pieces.c"),
         kernels_file!("formats/pack.c"),
     ];
     sources.extend(shared.map(Source::from));

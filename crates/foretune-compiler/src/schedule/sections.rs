@@ -33,6 +33,8 @@ pub(crate) struct Sections {
     pub layout: Layout,
     pub reorder: bool,
     pub numbering: Option<Numbering>,
+    /// Whether very long rows are cut into pieces, which count as rows and so may go to different threads.
+    pub cuts_rows: bool,
     /// Whether only the lower half is stored.
     pub symmetric: bool,
     /// Whether equal groups are stored once.
@@ -61,6 +63,7 @@ impl Sections {
         layout: Layout::ONE_ENTRY,
         reorder: false,
         numbering: None,
+        cuts_rows: false,
         symmetric: false,
         repeats: false,
         value_table: 0,
@@ -77,7 +80,8 @@ impl Sections {
 
     /// Whether the packer takes every matrix, in memory that does not grow with its number of columns.
     pub fn is_general(&self) -> bool {
-        let is_plain = !(self.has_row_of() || self.pack || self.numbering.is_some() || self.depends_on_values());
+        let is_plain =
+            !(self.has_row_of() || self.pack || self.numbering.is_some() || self.cuts_rows || self.depends_on_values());
         self.format.name() == CSR.name() && self.index_bits == 32 && is_plain
     }
 

@@ -2,7 +2,8 @@
 //!
 //! A nest runs in one of three ways: `dense` has only counted loops, `fibres` walks COO or CSF, and `sections` goes
 //! through one of the formats. Each gives the statements of one *part*, which `threads` makes a launch of. `fused`
-//! puts several nests in one launch, and `renumbered` puts two copies around one.
+//! puts several nests in one launch, `renumbered` puts two copies around one, and `pieces` merges the
+//! pieces of long rows after one.
 
 mod dense;
 mod entrywise;
@@ -10,6 +11,7 @@ mod fibres;
 mod fused;
 mod group;
 mod mirror;
+mod pieces;
 mod prefetch;
 mod renumbered;
 mod repair;
@@ -71,8 +73,10 @@ pub(crate) fn lower(plans: &Plans, scheduled: &Scheduled<'_, CpuSchedule>, proce
 impl Lowering<'_> {
     /// Adds the launches of a nest that runs alone.
     fn nest(&mut self, nest: &Nest, schedule: &CpuSchedule) {
-        if let Some(sections) = schedule.sections().filter(|sections| sections.numbering.is_some()) {
-            return self.renumbered_nest(nest, schedule, sections);
+        match schedule.sections() {
+            Some(sections) if sections.numbering.is_some() => return self.renumbered_nest(nest, schedule, sections),
+            Some(sections) if sections.cuts_rows => return self.nest_in_pieces(nest, schedule, sections),
+            _ => {}
         }
         let schedule = schedule.with_short_sums(nest);
         let Passes { opening, main, closing } =

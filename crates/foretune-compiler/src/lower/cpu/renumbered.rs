@@ -48,7 +48,12 @@ impl Lowering<'_> {
     }
 
     /// Adds a launch that runs `body` for each number below `size`, on as many threads as the sections have.
-    fn launch_over(&mut self, size: &Expr, sections: &Sections, body: impl FnOnce(&mut Program, Expr) -> Vec<Stmt>) {
+    pub(super) fn launch_over(
+        &mut self,
+        size: &Expr,
+        sections: &Sections,
+        body: impl FnOnce(&mut Program, Expr) -> Vec<Stmt>,
+    ) {
         let (program, mut statements) = (&mut self.program, Vec::new());
         let threads = Threads::with_chunks(program, if sections.split == Split::None { 0 } else { COPY_CHUNKS });
         let part = program.var("part", Type::Index);

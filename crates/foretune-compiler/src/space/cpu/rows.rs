@@ -20,6 +20,8 @@ const MIN_GATHERED_BYTES: usize = 32;
 const PANEL_COLUMN_BYTES: usize = 2 * LINE_BYTES;
 /// A streamed matrix may have this many panels, since most of a graph's entries can lie in the first few.
 const MAX_STREAMED_PANELS: usize = 256;
+/// A shorter row takes less time than the launch that would merge its pieces.
+const MIN_CUT_ROW: usize = 8192;
 
 pub(super) struct RowKnobs {
     roles: RowReduction,
@@ -49,6 +51,7 @@ struct MemoryKnobs {
 struct Threads {
     split: Choice<Split>,
     chunks: Count,
+    cuts_rows: Condition,
 }
 
 impl RowKnobs {
@@ -61,7 +64,7 @@ impl RowKnobs {
         let inner = RowLoop::declare(knobs, context, roles, &formats, &panel);
         let memory = MemoryKnobs::declare(knobs, context, roles, &formats, &traffic, &inner, &panel);
         let indices = IndexKnobs::declare(knobs, profiles.pattern(), &formats, &traffic, &panel);
-        let threads = Threads::declare(knobs, context, &inner);
+        let threads = Threads::declare(knobs, context, &inner, may_cut_rows(context, roles, &formats, &traffic));
         let has_many_parts = threads.split.is(Split::Dynamic);
         knobs.rule(traffic.symmetric.implies(!has_many_parts), "an entry between two parts is stored on both sides");
         Self { roles, formats, traffic, panel, inner, memory, indices, threads }
@@ -78,6 +81,7 @@ impl RowKnobs {
             delta: self.indices.delta.holds(values),
             split: if is_fused { Split::RowBlocks } else { threads.split.value(values).unwrap_or(Split::None) },
             chunks: threads.chunks.value(values),
+            cuts_rows: threads.cuts_rows.holds(values),
             ..self.formats.read(values).expect("every format of a row reduction has sections")
         };
         let (along, width) = (roles.dense_column.filter(|_| roles.has_wide_rows(nest)), inner.vector.value(values));
@@ -218,8 +222,19 @@ impl MemoryKnobs {
     }
 }
 
+/// A row is worth cutting if it is more than half of a thread's share. Its pieces must not need to know their row.
+fn may_cut_rows(context: &Context, roles: RowReduction, formats: &FormatKnobs, traffic: &TrafficKnobs) -> Condition {
+    let (nest, Limits { entries, longest_row, .. }) = (context.nest, formats.limits);
+    let is_too_long = longest_row >= MIN_CUT_ROW && 2 * context.processor.threads * longest_row > entries;
+    let ignores_row = roles.dense_column.is_none() && !nest.inner().uses(roles.row);
+    let keeps_rows = !traffic.is_renumbered() & !&traffic.symmetric & !&traffic.repeats;
+    keeps_rows
+        & formats.format_is(|format| format.has_exact_columns())
+        & (is_too_long && ignores_row && !roles.is_transposed)
+}
+
 impl Threads {
-    fn declare(knobs: &mut Knobs, context: &Context, inner: &RowLoop) -> Self {
+    fn declare(knobs: &mut Knobs, context: &Context, inner: &RowLoop, may_cut_rows: Condition) -> Self {
         let threads = context.processor.threads;
         let by_rows = [("nonzeros", Split::Nonzeros), ("rows", Split::Rows), ("dynamic", Split::Dynamic)];
 
@@ -229,6 +244,8 @@ impl Threads {
         let chunks = Knob::count("chunks", "pieces for each thread", [4, MAX_CHUNKS]).neutral(1);
         let chunks = knobs.count(chunks.when(split.is(Split::Dynamic)));
         knobs.rule(split.is(Split::Dynamic).implies(!&inner.pack), "each piece would make its own copy");
-        Self { split, chunks }
+        let cuts_rows = Knob::flag("cut_rows", "share each very long row among threads");
+        let cuts_rows = knobs.flag(cuts_rows.when(may_cut_rows & !split.is(Split::None) & !&context.is_fused));
+        Self { split, chunks, cuts_rows }
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn c(interface: &Interface<'_>, variants: &[Variant], threads: usize,
         interface.effect_of_run(),
         interface.run_signature("void", "run", &[], |operand| parameter_name(&operand.name)),
     );
-    let declarations = interface.declarations("int", &run_declaration);
+    let declarations = interface.declarations("int", &(interface.prepare64_declaration() + &run_declaration));
     let header = interface.header(&opening_comment, "", &declarations);
 
     let packers = interface.packer_source(variants);
@@ -53,7 +53,7 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let buffers = interface.packed_arguments(variants).buffers;
     let find_buffers: String =
         buffers.iter().map(|buffer| format!("    plan->{buffer} = ft_find(packed, \"{buffer}\");\n")).collect();
-    let mut calls = interface.discard_unused_operands(variants);
+    let mut calls = String::new();
     for (number, variant) in variants.iter().enumerate() {
         let arguments = variant.program.arguments().map(|argument| interface.argument_expression(&argument.name));
         let arguments = join(arguments, ", ");
@@ -61,16 +61,24 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
             join([format!("plan->variant == {number}")].into_iter().chain(variant.build_condition()), " && ");
         calls += &format!("    if ({condition}) {{\n        ft_kernel{number}({arguments});\n    }}\n");
     }
+    let free_bands = if interface.has_bands {
+        format!("    {}_free(plan->next_band);\n", interface.label.name)
+    } else {
+        String::new()
+    };
     format!(
         "{prepare}
-{update}{run} {{
-{calls}}}
+{prepare64}{update}{run} {{
+{discards}{calls}}}
 
 {variant_and_free}",
         prepare = interface.plan_and_prepare(variants, Placement::Host, &(find_buffers + "    return plan;\n")),
+        prepare64 = interface.prepare64_definition(),
+        discards = interface.discard_unused_operands(variants),
+        calls = interface.for_each_band(&calls),
         update = update_definition(interface, variants),
         run = interface.run_signature("void", "run", &[], argument_name),
-        variant_and_free = interface.variant_and_free(variants, ""),
+        variant_and_free = interface.variant_and_free(variants, &free_bands),
     )
 }
 
@@ -78,29 +86,45 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
 /// from its own on that accepts them.
 fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let Some(signature) = interface.update_signature("int") else { return String::new() };
-    let update_values = interface.update_values_definition(variants);
-    let mut repack = String::new();
+    let values = if interface.has_bands { "values + plan->first_entry" } else { "values" };
+    let mut definitions = interface.update_values_definition(variants);
+    let mut statements = format!("    ft_update_values(plan, {values});\n");
     if variants.iter().any(|variant| variant.packing.depends_on_values()) {
-        let sizes = interface.runtime_sizes();
-        let argument = |name: String| if sizes.contains(&&*name) { format!("plan->{name}") } else { name };
-        repack = format!(
-            "    const int32_t *row_ptr = ft_find(&plan->packed, \"kept_ptr\");
-    if (row_ptr) {{
-        const int32_t *col_idx = ft_find(&plan->packed, \"kept_idx\");
-        {name}_plan *repacked = ft_create_plan(plan->variant, {arguments});
-        if (!repacked) {{
-            return 1;
-        }}
-        ft_release(&plan->packed);
-        *plan = *repacked;
-        ft_adopt_names(&plan->packed, &repacked->packed);
-        free(repacked);
-        return 0;
+        definitions += &repack_definition(interface);
+        statements = format!(
+            "    if (!ft_find(&plan->packed, \"kept_ptr\")) {{
+    {statements}    }} else if (!ft_repack(plan, {values})) {{
+        return 1;
     }}
-",
-            name = interface.label.name,
-            arguments = join(interface.prepare_parameter_names().into_iter().map(argument), ", "),
+"
         );
     }
-    format!("{update_values}\n{signature} {{\n{repack}    ft_update_values(plan, values);\n    return 0;\n}}\n\n")
+    format!("{definitions}\n{signature} {{\n{}    return 0;\n}}\n\n", interface.for_each_band(&statements))
+}
+
+fn repack_definition(interface: &Interface<'_>) -> String {
+    let sizes = interface.runtime_sizes();
+    let argument = |name: String| if sizes.contains(&&*name) { format!("plan->{name}") } else { name };
+    let band_fields = ["next_band", "first_row", "first_entry"].into_iter().filter(|_| interface.has_bands);
+    format!(
+        "
+/* Packs new values on the pattern that the plan has kept. Returns 0 if memory runs out. */
+static int ft_repack({name}_plan *plan, const ft_real *values) {{
+    const int32_t *row_ptr = ft_find(&plan->packed, \"kept_ptr\");
+    const int32_t *col_idx = ft_find(&plan->packed, \"kept_idx\");
+    {name}_plan *repacked = ft_create_plan(plan->variant, {arguments});
+    if (!repacked) {{
+        return 0;
+    }}
+{keep_band}    ft_release(&plan->packed);
+    *plan = *repacked;
+    ft_adopt_names(&plan->packed, &repacked->packed);
+    free(repacked);
+    return 1;
+}}
+",
+        name = interface.label.name,
+        arguments = join(interface.prepare_parameter_names().into_iter().map(argument), ", "),
+        keep_band = String::from_iter(band_fields.map(|field| format!("    repacked->{field} = plan->{field};\n"))),
+    )
 }

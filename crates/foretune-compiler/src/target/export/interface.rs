@@ -18,6 +18,8 @@ pub(super) struct Interface<'a> {
     /// How `prepare` chooses among the variants.
     pub selection: &'a Selection,
     pub label: ExportLabel<'a>,
+    /// Whether a plan may be a list of plans, one for each band of the matrix's rows.
+    pub has_bands: bool,
 }
 
 impl Interface<'_> {
@@ -158,7 +160,7 @@ extern \"C\" {{
             ""
         };
         let result = match update_return_type {
-            "int" => "\n * Returns 0, or 1 if memory runs out. The plan then keeps its old values.",
+            "int" => "\n * Returns 0, or 1 if memory runs out. It must then succeed before the next run.",
             _ => "",
         };
         let update = self.update_signature(update_return_type).map_or(String::new(), |update| {

@@ -57,7 +57,10 @@ impl Interface<'_> {
 
     /// Returns the C expression that `run` passes for a kernel's argument.
     pub(super) fn argument_expression(&self, argument: &str) -> String {
-        if self.instance.is_operand(argument) { argument.to_owned() } else { format!("plan->{argument}") }
+        match self.instance.kernel.operands().find(|operand| argument_name(operand) == argument) {
+            Some(operand) => self.band_of(operand, argument.to_owned()),
+            None => format!("plan->{argument}"),
+        }
     }
 
     /// Returns statements for `run` that silence warnings about unused operands. An operand that is only ever read out
@@ -133,12 +136,12 @@ static {name}_plan *ft_create_plan({parameters}) {{
         let pointers = buffers.iter().map(|field| format!("    void *{field};\n"));
         let fields: String = integers.chain(pointers).collect();
         format!(
-            "/* The result of prepare. Any fields after `variant` are the input's sizes and the kernels' packed arguments. */
+            "/* The result of prepare. The uncommented fields are the input's sizes and the kernels' packed arguments. */
 struct {name}_plan {{
     ft_packed packed; /* The memory that the packer allocated. */
     int variant;      /* The number of the variant in use. */
-{fields}}};
-"
+{band_fields}{fields}}};
+", band_fields = self.band_fields()
         )
     }
 
@@ -230,8 +233,8 @@ static void ft_update_values(const {name}_plan *plan, const ft_real *values) {{
         format!("{}\n{signature} {{ ft_update_values(plan, values); }}\n\n", self.update_values_definition(variants))
     }
 
-    /// Returns the definitions of `variant` and `free`. The statements of `free_device_memory` run first in `free`.
-    pub(super) fn variant_and_free(&self, variants: &[Variant], free_device_memory: &str) -> String {
+    /// Returns the definitions of `variant` and `free`. The statements of `free_others` run first in `free`.
+    pub(super) fn variant_and_free(&self, variants: &[Variant], free_others: &str) -> String {
         let name = self.label.name;
         let variant_names: String =
             self.variant_names(variants).map(|variant_name| format!("        \"{variant_name}\",\n")).collect();
@@ -246,7 +249,7 @@ void {name}_free({name}_plan *plan) {{
     if (!plan) {{
         return;
     }}
-{free_device_memory}    ft_release(&plan->packed);
+{free_others}    ft_release(&plan->packed);
     free(plan);
 }}
 "

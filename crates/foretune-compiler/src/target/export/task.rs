@@ -42,7 +42,8 @@ impl SearchTask {
 
     /// Exports several variants, with the code that selects among them. A WGSL export holds only the first.
     pub fn export_variants(&self, variants: &[Variant], selection: &Selection, label: ExportLabel<'_>) -> Export {
-        let interface = Interface { instance: self.instance(), selection, label };
+        let has_bands = matches!(self.target(), Target::Cpu { .. }) && self.plans().is_row_local();
+        let interface = Interface { instance: self.instance(), selection, label, has_bands };
         match self.target() {
             Target::Cpu { threads, .. } => c(&interface, variants, threads, self.sparse().map_or(0, Sparse::nonzeros)),
             target if target.is_wgsl() => wgsl(&interface, &variants[0]),

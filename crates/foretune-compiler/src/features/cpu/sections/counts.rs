@@ -173,7 +173,7 @@ impl Counts {
 
         // An epilogue that cannot be merged into an earlier visit's result needs a pass of its own over the output.
         let revisits = sections.panel > 0 || sections.has_remainder();
-        let epilogue_passes = f64::from(revisits && nest.later_epilogue().is_none());
+        let epilogue_passes = f64::from(sections.cuts_rows || (revisits && nest.later_epilogue().is_none()));
         let output_vectors = if is_along_rows && !scatters { rows / vector } else { rows * row_vectors };
         let dense_traffic = indices * span * column_bytes;
         let fetched = match is_wide {
@@ -283,7 +283,7 @@ impl Counts {
             compute: share * self.compute_cycles(),
             memory: share * self.memory_cycles(),
             unhidden: copies + if self.threads > 1.0 { CHUNK_CYCLES * (self.parts - self.threads) } else { 0.0 },
-            launch: launch_cycles(self.threads),
+            launch: launch_cycles(self.threads) * if self.schedule.sections.cuts_rows { 2.0 } else { 1.0 },
         }
     }
 }

@@ -47,6 +47,7 @@ impl Profile {
     pub fn imbalance(&self, sections: &Sections, threads: f64) -> f64 {
         match sections.split {
             Split::None => 1.0,
+            Split::Nonzeros | Split::Dynamic if sections.cuts_rows => 1.0,
             Split::Rows => self.imbalance_by_rows,
             Split::Nonzeros | Split::RowBlocks => self.imbalance_by_work,
             Split::Dynamic => (self.heaviest * threads).max(1.0 + LAST_PART_SHARE / sections.chunks as f64),
