@@ -41,7 +41,8 @@ typedef struct {
 
 /* The input and the output of a `place` function.
  *
- * Where a format that does not read the columns only has its steps counted, the three arrays are NULL. */
+ * Where a format that does not read the columns only has its steps counted, `entry_step` and `entry_offset` are NULL.
+ */
 typedef struct {
     const int32_t *idx;       /* The column of each entry. */
     int64_t entries;          /* The number of entries. */

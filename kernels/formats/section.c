@@ -73,10 +73,16 @@ static int ft_place_entries(ft_section *section, int64_t entries) {
     section->runs = section->options.format.has_runs ? (1 << section->options.height) - 1 : 1;
     section->step_ptr = calloc((size_t)(section->groups * section->runs + 1), sizeof *section->step_ptr);
     section->cell_ptr = calloc((size_t)section->groups + 1, sizeof *section->cell_ptr);
-    section->entry_step = ft_allocate_array(entries * (int64_t)sizeof *section->entry_step);
-    section->entry_offset = ft_prefer_huge_pages(calloc((size_t)entries + 1, 1), entries);
-    if (!section->step_ptr || !section->cell_ptr || !section->entry_step || !section->entry_offset) {
+    if (!section->step_ptr || !section->cell_ptr) {
         return 0;
+    }
+    /* A format that neither reads the columns nor leaves any entry out puts a line's entries in consecutive steps. */
+    if (section->options.format.needs_sorted_rows || section->options.max_line_entries) {
+        section->entry_step = ft_allocate_array(entries * (int64_t)sizeof *section->entry_step);
+        section->entry_offset = ft_prefer_huge_pages(calloc((size_t)entries + 1, 1), entries);
+        if (!section->entry_step || !section->entry_offset) {
+            return 0;
+        }
     }
 
     const ft_placement placement = {
@@ -226,8 +232,8 @@ static inline __attribute__((always_inline)) int ft_store_group(const ft_section
             buffers.row_of[group * section->options.height + line] = current.row;
         }
         for (int32_t entry = current.first; entry < current.first + current.length; entry++) {
-            int64_t step = section->entry_step[entry];
-            int64_t offset = section->entry_offset[entry];
+            int64_t step = section->entry_step ? section->entry_step[entry] : entry - current.first;
+            int64_t offset = section->entry_step ? section->entry_offset[entry] : 0;
             int64_t run = format.has_runs ? offset : 0;
             if (step == FT_IN_REMAINDER) {
                 continue;

@@ -37,6 +37,18 @@ fn has_open_factor(expression: &Expression) -> bool {
     }
 }
 
+/// The product of these factors, in which only the first open factor stays open. The product is then linear in the
+/// entry that is visited, so that repeated entries count as their sum.
+fn with_one_open_read(factors: &[Expression]) -> Result<Expression, Limit> {
+    let first_open = factors.iter().position(has_open_factor);
+    let close = |(position, factor): (usize, &Expression)| match factor {
+        _ if Some(position) != first_open => scatter_open_reads(factor),
+        Tree::Product(inner) => with_one_open_read(inner),
+        _ => Ok(factor.clone()),
+    };
+    Ok(Tree::product(factors.iter().enumerate().map(close).collect::<Result<Vec<_>, _>>()?))
+}
+
 /// Closes the reads that are still open in a statement with a dense target. A product with such a factor is evaluated
 /// at the stored entries, and is zero elsewhere.
 pub(super) fn scatter_open_reads(expression: &Expression) -> Result<Expression, Limit> {
@@ -47,7 +59,7 @@ pub(super) fn scatter_open_reads(expression: &Expression) -> Result<Expression, 
             indices: Vec::new(),
             entries: common_entries(expression)?,
             diagonal_indices: Vec::new(),
-            body: Tree::product(factors.to_vec()),
+            body: with_one_open_read(factors)?,
         };
         return Ok(Tree::product([Tree::Constant(coefficient), scattered.into()]));
     }
@@ -56,6 +68,7 @@ pub(super) fn scatter_open_reads(expression: &Expression) -> Result<Expression, 
             let mut reduction = (**reduction).clone();
             if reduction.reducer == Reducer::Sum && has_open_factor(&reduction.body) {
                 reduction.entries = common_entries(&reduction.body)?;
+                reduction.body = with_one_open_read(reduction.body.factors())?;
             } else {
                 reduction.body = scatter_open_reads(&reduction.body)?;
             }

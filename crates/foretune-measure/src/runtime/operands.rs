@@ -99,6 +99,16 @@ impl Operands {
         keys_of(operand, &self.inputs)
     }
 
+    /// Frees the keys, once no operand will be drawn again.
+    pub fn release_keys(&mut self, problem: &Problem) {
+        for operand in &problem.operands {
+            if let Content::Keyed { keys, .. } = &operand.content {
+                self.bindings.remove(keys);
+                self.inputs.remove(keys);
+            }
+        }
+    }
+
     pub fn input_mut(&mut self, name: &str) -> Result<&mut Buffer, Failure> {
         self.inputs.get_mut(name).ok_or_else(|| unbound_argument(name))
     }

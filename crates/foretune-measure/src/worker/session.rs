@@ -64,6 +64,7 @@ impl Session {
                     GeneratedVerifier::new(&mut harness, &problem.operands, &reference, *tolerance, exact.as_deref())
                         .map_err(Reply::Failed)?;
                 verifier.ensure_informative().map_err(Reply::Unverifiable)?;
+                harness.operands.release_keys(&problem);
                 Box::new(verifier)
             }
             Check::HandWritten { reference: kind, outputs, random_inputs } => {
@@ -175,8 +176,9 @@ impl Session {
             let (packed, prepare_ms) = self.pack_timed(candidate)?;
             Ok((self.harness.load(&candidate.body, packed)?, prepare_ms))
         };
-        let (first_executable, first_prepare_ms) = load(first).map_err(Side::First.blame())?;
+        // The first is usually the default, whose packer needs the least memory beside what it returns.
         let (second_executable, second_prepare_ms) = load(second).map_err(Side::Second.blame())?;
+        let (first_executable, first_prepare_ms) = load(first).map_err(Side::First.blame())?;
         let control = self.control.as_ref().filter(|_| options.times_control);
         let times = Stopwatch::new(&mut self.monitor, &*self.harness.runtime)
             .time_pair([&*first_executable, &*second_executable], control)

@@ -140,6 +140,10 @@ impl Array<'_> {
     }
 
     pub fn integers(self) -> Result<Vec<i64>, NpzError> {
+        self.map_integers(|integer| integer)
+    }
+
+    pub fn map_integers<T>(self, mut convert: impl FnMut(i64) -> T) -> Result<Vec<T>, NpzError> {
         let size = self.element.size_field();
         // Shifting up and back extends the sign.
         let unused_bits = match self.element.type_char() {
@@ -147,7 +151,7 @@ impl Array<'_> {
             TypeChar::Uint => 0,
             _ => return Err(self.type_error("integers")),
         };
-        self.elements(|bits| (bits << unused_bits) as i64 >> unused_bits)
+        self.elements(|bits| convert((bits << unused_bits) as i64 >> unused_bits))
     }
 
     /// Whether each number differs from zero.
@@ -166,7 +170,7 @@ impl Array<'_> {
         (0..self.header.len()).try_for_each(|_| self.read_exact(&mut element)).map(|()| None)
     }
 
-    fn elements<T>(mut self, convert: impl Fn(u64) -> T) -> Result<Vec<T>, NpzError> {
+    fn elements<T>(mut self, mut convert: impl FnMut(u64) -> T) -> Result<Vec<T>, NpzError> {
         let count = self.header.len();
         let size = self.element.size_field() as usize;
         if size > 8 {

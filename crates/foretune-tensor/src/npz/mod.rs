@@ -125,7 +125,7 @@ struct Compressed {
     height: u32,
     width: u32,
     offsets: Vec<i64>,
-    indices: Vec<i64>,
+    indices: Vec<u32>,
 }
 
 impl Compressed {
@@ -135,23 +135,31 @@ impl Compressed {
         [count, height, width]: [u64; 3],
     ) -> Result<Self, NpzError> {
         let offsets = read_integers(archive, "indptr", rows / height + 1)?;
-        let indices = read_integers(archive, "indices", count)?;
+        let indices = archive.array("indices")?;
+        indices.require_shape(&[count])?;
         // SciPy ignores indices beyond the last offset.
         let end = offsets[offsets.len() - 1];
         if offsets[0] != 0 || !offsets.is_sorted() || end > count as i64 {
             return Err(NpzError::Offsets(count));
         }
-        for &index in &indices[..end as usize] {
-            checked_index("indices", index, cols / width)?;
-        }
-        Ok(Self { cols: cols as usize, height: height as u32, width: width as u32, offsets, indices })
+        let (mut positions, mut first_error) = (0..end, None);
+        let indices =
+            indices.map_integers(|index| match (positions.next(), checked_index("indices", index, cols / width)) {
+                (Some(_), Err(error)) => {
+                    first_error.get_or_insert(error);
+                    0
+                }
+                (_, checked) => checked.unwrap_or(0),
+            })?;
+        first_error
+            .map_or(Ok(Self { cols: cols as usize, height: height as u32, width: width as u32, offsets, indices }), Err)
     }
 
     /// The entries of each row. `strides` are those of the values, along the blocks and down and across each.
     fn rows(&self, strides: [u64; 3]) -> impl Iterator<Item = impl Iterator<Item = Entry>> {
         let row = move |block_row: u32, span: &[i64], down: u32| {
             (span[0] as u64..span[1] as u64).flat_map(move |block| {
-                let first_col = self.indices[block as usize] as u32 * self.width;
+                let first_col = self.indices[block as usize] * self.width;
                 let first_position = block * strides[0] + u64::from(down) * strides[1];
                 (0..self.width).map(move |across| {
                     (

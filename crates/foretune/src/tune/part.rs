@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use foretune_core::{Config, Hardware};
-use foretune_search::{Context, Proposal, Strategy};
+use foretune_search::{Context, Proposal, Strategy, StrategyKind};
 
 use super::history::History;
 use super::limits::{INTERACTIVE_DISTURBANCES, StopReason};
@@ -67,6 +67,9 @@ impl PartSearch {
     pub fn sequel<'a>(&mut self, options: &TuneOptions<'a>) -> (Box<dyn Strategy>, TuneOptions<'a>) {
         let options = TuneOptions {
             budget: Some(LEADERS + 1),
+            // The leaders are known, so nothing needs a cost model.
+            strategy: StrategyKind::Random,
+            model: None,
             time: options.time.map(|time| time.mul_f64(1.0 - TIME_SHARE)),
             ..*options
         };

@@ -6,8 +6,31 @@ use super::formats::{FormatKnobs, OfferedFormat};
 use super::traffic::TrafficKnobs;
 use super::{Context, MAX_CHUNKS};
 use crate::features::SectionProfiles;
-use crate::format::{Constraint, LayoutField, Remainder, SHARED_WINDOW, Terms, most_cells};
+use crate::format::{
+    Constraint, Dimension, Format, Layout, LayoutField, Limits, Remainder, SHARED_WINDOW, Terms, most_cells,
+};
 use crate::space::term::{Condition, Count};
+
+/// On a streamed matrix, a format with a remainder must hold this share of the entries in steps that are over half full.
+const MIN_HELD_SHARE: f64 = 0.25;
+
+/// Whether the format finds any structure in the pattern, in its default layout or in a low and narrow one. Counting
+/// all its layouts on a large matrix that has none would take longer than the search.
+pub(super) fn holds_enough(format: &dyn Format, limits: &Limits, profiles: &SectionProfiles) -> bool {
+    let dimensions = format.dimensions(limits);
+    let holds_enough_with = |value: &dyn Fn(&Dimension) -> usize| {
+        let layout =
+            format.layout(&|field| dimensions.iter().find(|dimension| dimension.field == field).map_or(1, value));
+        let left_out = profiles.of(format, Layout { least: layout.height * layout.width / 2 + 1, ..layout }).left_out;
+        left_out <= (1.0 - MIN_HELD_SHARE) * limits.entries as f64
+    };
+    let small = |dimension: &Dimension| {
+        dimension.values[usize::from(dimension.field != LayoutField::Height).min(dimension.values.len() - 1)]
+    };
+    format.remainder() == Remainder::Never
+        || holds_enough_with(&|dimension| dimension.default)
+        || holds_enough_with(&small)
+}
 
 pub(super) fn constraints(
     context: &Context,

@@ -80,7 +80,10 @@ impl FormatKnobs {
                 && !context.nest.has_sparse_output()
                 && context.processor.streams(pattern.nonzeros()),
         };
-        let formats = Vec::from_iter(FORMATS.iter().copied().filter(|format| format.suits(&limits)));
+        let is_worth_trying =
+            |format: &&dyn Format| !limits.is_streamed || fill::holds_enough(*format, &limits, profiles);
+        let formats =
+            Vec::from_iter(FORMATS.iter().copied().filter(|format| format.suits(&limits)).filter(is_worth_trying));
         let storage =
             Storage::declare(knobs, walks.iter().copied().chain(formats.iter().copied().map(Storage::Sections)));
         let offered = declare_layouts(knobs, &storage, &formats, &limits);
