@@ -9,6 +9,9 @@ enum {
     FT_BAND_ENTRIES = FT_MAX_WHOLE_ENTRIES / 8
 };
 
+/* This is an array without its first elements. An empty array may be NULL, to which C forbids adding even 0. */
+#define FT_SKIP(array, elements) ((array) ? (array) + (elements) : NULL)
+
 /* Returns whether the offsets start at zero and never fall. */
 static inline int ft_are_valid_offsets(int64_t rows, const int64_t *ptr) {
     if (rows < 0 || rows > INT32_MAX || !ptr || ptr[0] != 0) {

@@ -73,16 +73,24 @@ pub fn tune(
 
     let options = TuneOptions { model: trained.as_ref().or(options.model), ..*options };
     let mut part = PartSearch::run(workload, environment, &options, &mut observe)?;
-    let context = MeasureContext::open(workload, environment, options.seed, TrialIds::PerRun)?;
+    // An interrupted search on a part still needs a worker for the whole matrix, or it would have no result.
+    let uninterruptible = part.as_ref().is_some_and(PartSearch::was_interrupted).then(|| environment.uninterruptible());
+    let context = MeasureContext::open(
+        workload,
+        uninterruptible.as_ref().unwrap_or(environment),
+        options.seed,
+        TrialIds::PerRun,
+    )?;
     let settings_of = |config: &Config| workload.space().settings(config);
     let mut shortlist = estimator
         .map(|estimator| Shortlist::new(estimator, workload.subject(), options.model, settings_of, options.seed));
-    let (strategy, options) = match &mut part {
-        Some(part) => part.sequel(&options),
-        None => (screening::strategy(workload.subject(), &options, shortlist.as_mut()), options),
+    let (mut history, stop_reason) = match &mut part {
+        Some(part) => part.try_leaders(&context, stored, &mut observe)?,
+        None => {
+            let strategy = screening::strategy(workload.subject(), &options, shortlist.as_mut());
+            search_from(&context, &options, strategy, stored, INTERACTIVE_DISTURBANCES, &mut observe)?
+        }
     };
-    let (mut history, stop_reason) =
-        search_from(&context, &options, strategy, stored, INTERACTIVE_DISTURBANCES, &mut observe)?;
     let search_time = started.elapsed();
     let suspects =
         suspects(history.outcomes.iter().map(|(config, outcome)| (workload.space().settings(config), outcome)));
@@ -111,7 +119,9 @@ pub fn tune(
         }
         winners::explain(&mut shortlist.estimator, &best.config, environment)
     });
-    let stop_reason = part.map_or(stop_reason, |part| part.prepend_to(&mut history, stop_reason));
+    if let Some(part) = part {
+        part.prepend_to(&mut history);
+    }
     Ok(TuneReport {
         screening: shortlist.map(|shortlist| shortlist.estimator.summary),
         profile,

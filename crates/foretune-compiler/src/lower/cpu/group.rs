@@ -17,6 +17,9 @@ use crate::lower::emit::{Block, Value};
 use crate::lower::{Point, moved};
 use crate::target::cpu::FMA_CHAINS;
 
+/// Where groups repeat, the dense operand is prefetched this far ahead.
+const REPEATS_LOOKAHEAD_BYTES: usize = 4096;
+
 /// A register tile of a row's outputs. A row with one output has one vector of one lane.
 pub(super) struct RowTile {
     pub first: Expr,
@@ -157,6 +160,15 @@ impl Group<'_> {
                 let is_wide = schedule.along.is_some_and(|index| read.uses(index));
                 let count = if is_wide { self.columns.widths.iter().sum() } else { 1 };
                 prefetches.add((buffer, offset.window_start(storage.sections.layout.span)), count);
+            }
+        }
+        // The steps of a repeating matrix stay in the cache. Its stream is the dense operand, which later groups read
+        // further on.
+        for cell in cells.iter().filter(|_| storage.sections.repeats && !storage.sections.format.has_exact_columns()) {
+            for read in nest.reads().into_iter().filter(|read| read.is_consecutive(storage.column_index)) {
+                let (buffer, offset) = self.access.address(program, read, &self.point(cell));
+                let offset = offset.window_start(storage.sections.layout.span);
+                prefetches.add((buffer, offset + REPEATS_LOOKAHEAD_BYTES / processor.element_bytes), 1);
             }
         }
         for stream in storage.streams(cells).into_iter().filter(|_| storage.sections.lookahead > 0) {

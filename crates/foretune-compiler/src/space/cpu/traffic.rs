@@ -4,6 +4,7 @@ use foretune_tensor::{Pattern, ValueStructure};
 
 use super::Context;
 use super::formats::FormatKnobs;
+use crate::compute::IndexKind;
 use crate::schedule::{MAX_CODES, Numbering, Sections};
 use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
@@ -38,7 +39,10 @@ impl TrafficKnobs {
         let mut flag = |name, about, condition: Condition| {
             knobs.flag(Knob::flag(name, about).when(condition).relies_on(Reliance::EqualValues))
         };
-        let may_mirror = structure.is_some_and(ValueStructure::is_nearly_symmetric) && nest.is_linear_in_values();
+        // A dense index that has one value here may be ranged, and have more elsewhere.
+        let has_one_output = nest.dense(IndexKind::Output).is_empty();
+        let may_mirror =
+            structure.is_some_and(ValueStructure::is_nearly_symmetric) && nest.is_linear_in_values() && has_one_output;
         let symmetric = flag("symmetric", "store only the lower half", !is_fused & may_mirror);
         let is_renumbered = numbering.matches(|numbering| numbering.is_some());
         let has_repeats = structure.is_some_and(ValueStructure::has_repeats);

@@ -41,7 +41,7 @@ impl Interface<'_> {
             other => Some(other.clone()),
         };
         let sizes = shape[1..].iter().map(|size| size.substitute(&in_plan).expect("no number changes").in_c());
-        format!("{name} + {}", join([first.to_owned()].into_iter().chain(sizes), " * "))
+        format!("FT_SKIP({name}, {})", join([first.to_owned()].into_iter().chain(sizes), " * "))
     }
 
     /// Wraps statements in a loop that makes `plan` each band in turn, if there may be several.
@@ -91,8 +91,8 @@ impl Interface<'_> {
         int64_t band_rows = ft_count_band_rows(rows, row_ptr, first_row);
         int64_t first_entry = row_ptr[first_row];
         int32_t *band_ptr = ft_narrow_offsets(band_rows, row_ptr + first_row);
-        const int32_t *band_idx = col_idx ? col_idx + first_entry : NULL;
-        const ft_real *band_values = values ? values + first_entry : NULL;
+        const int32_t *band_idx = FT_SKIP(col_idx, first_entry);
+        const ft_real *band_values = FT_SKIP(values, first_entry);
         {name}_plan *band = band_ptr ? {name}_prepare(band_rows, cols, band_ptr, band_idx, band_values{sizes}) : NULL;
         free(band_ptr);
         if (!band) {{

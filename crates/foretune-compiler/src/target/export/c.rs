@@ -86,7 +86,7 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
 /// from its own on that accepts them.
 fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let Some(signature) = interface.update_signature("int") else { return String::new() };
-    let values = if interface.has_bands { "values + plan->first_entry" } else { "values" };
+    let values = if interface.has_bands { "FT_SKIP(values, plan->first_entry)" } else { "values" };
     let mut definitions = interface.update_values_definition(variants);
     let mut statements = format!("    ft_update_values(plan, {values});\n");
     if variants.iter().any(|variant| variant.packing.depends_on_values()) {
