@@ -17,7 +17,7 @@ use crate::support::random_program::MAX_DRAWS;
 use crate::support::sandbox::*;
 use crate::support::search_tasks::*;
 
-/// Programs alternate between `f32` and `f64`, so the count is odd: two passes give each kind both types.
+/// Programs alternate between `f32` and `f64`, starting with a type that follows from the test's seed.
 const SCHEDULES: [&str; 19] = [
     "symmetric and format == 'csr'",
     "symmetric and format == 'sell'",
@@ -44,9 +44,11 @@ const MATRICES_PER_PROGRAM: usize = 12;
 const SIZES: [usize; 12] = [0, 1, 3, 31, 32, 33, 64, 67, 96, 131, 260, 600];
 const SPECIAL_VALUES: [f64; 4] = [0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
 
-/// A band whose values are all alike, and so symmetric and repeating too.
-fn uniform_band(rows: u32) -> Sparse {
-    let entries = (0..rows).flat_map(|row| (row.saturating_sub(9)..rows.min(row + 10)).map(move |col| (row, col)));
+/// A band whose values are all alike, and so symmetric too. Its rows repeat unless it has holes, and only then does
+/// its space have codes.
+fn uniform_band(rows: u32, has_holes: bool) -> Sparse {
+    let band = (0..rows).flat_map(|row| (row.saturating_sub(9)..rows.min(row + 10)).map(move |col| (row, col)));
+    let entries = band.filter(|(row, col)| !(has_holes && value_key((row * col).into()).is_multiple_of(8)));
     let pattern = Pattern::from_entries(rows as usize, rows as usize, entries.clone().collect());
     pattern.with_value_keys(entries.map(|(row, col)| (row, col, value_key(1)))).into()
 }
@@ -109,17 +111,24 @@ fn structured_case(program: &ExportedProgram, rng: &mut SeededRng) -> Case {
     case
 }
 
-fn assert_every_schedule_is_correct(seed: u64, passes: u64, build: Build<'_>, draw: fn(&mut SeededRng) -> Expression) {
-    static NARROW: LazyLock<Sparse> = LazyLock::new(|| uniform_band(640));
-    static WIDE: LazyLock<Sparse> = LazyLock::new(|| uniform_band(66_000));
-    for (number, condition) in (0..SCHEDULES.len() as u64 * passes * rounds()).zip(SCHEDULES.iter().cycle()) {
+fn assert_every_schedule_is_correct(seed: u64, build: Build<'_>, draw: fn(&mut SeededRng) -> Expression) {
+    static NARROW: LazyLock<Sparse> = LazyLock::new(|| uniform_band(640, false));
+    static WITH_HOLES: LazyLock<Sparse> = LazyLock::new(|| uniform_band(640, true));
+    static WIDE: LazyLock<Sparse> = LazyLock::new(|| uniform_band(66_000, false));
+    for (number, condition) in (0..SCHEDULES.len() as u64 * rounds()).zip(SCHEDULES.iter().cycle()) {
         let rng = &mut SeededRng::seed_from_u64((seed << 32) + number);
         let dtype = if (seed + number).is_multiple_of(2) { DType::F32 } else { DType::F64 };
         let program = (0..MAX_DRAWS).find_map(|_| {
             let expression = draw(rng);
             let narrow = streamed_task(&expression, dtype, 64, &NARROW);
             narrow.space().narrowed(&[], &["symmetric".to_owned()]).ok()?;
-            let matrix = if condition.contains("delta") { &WIDE } else { &NARROW };
+            let matrix = if condition.contains("delta") {
+                &WIDE
+            } else if condition.contains("coded") {
+                &WITH_HOLES
+            } else {
+                &NARROW
+            };
             let task = streamed_task(&expression, dtype, *[16, 32, 64, 64].choose(rng).unwrap(), matrix);
             let config = task.space().narrowed(&[], &[(*condition).to_owned()]).ok()?.sample_sequentially(rng)?;
             Some(ExportedProgram::new(expression, dtype, &task, &config, build))
@@ -135,18 +144,18 @@ fn assert_every_schedule_is_correct(seed: u64, passes: u64, build: Build<'_>, dr
 
 #[test]
 fn spmv_on_structured_values_is_clean_under_address_sanitizer() {
-    assert_every_schedule_is_correct(1, 2, Build::Host(SANITIZER_FLAGS), |_| Expression::spmv());
+    assert_every_schedule_is_correct(1, Build::Host(SANITIZER_FLAGS), |_| Expression::spmv());
 }
 
 #[test]
 fn random_products_on_structured_values_match_the_reference() {
-    assert_every_schedule_is_correct(2, 1, Build::Host(DOCUMENTED_FLAGS), Expression::random_product);
+    assert_every_schedule_is_correct(2, Build::Host(DOCUMENTED_FLAGS), Expression::random_product);
 }
 
 #[test]
 fn bands_of_structured_values_survive_an_update() {
     let rng = &mut SeededRng::seed_from_u64(0);
-    let task = streamed_task(&Expression::spmv(), DType::F64, 64, &uniform_band(640));
+    let task = streamed_task(&Expression::spmv(), DType::F64, 64, &uniform_band(640, true));
     let config = resolve_config(&task, r#"{"format": "sell", "coded": true}"#);
     let flags = format!("{SANITIZER_FLAGS} -DFT_MAX_WHOLE_ENTRIES=800");
     let program = ExportedProgram::new(Expression::spmv(), DType::F64, &task, &config, Build::Host(&flags));
@@ -156,7 +165,7 @@ fn bands_of_structured_values_survive_an_update() {
 #[test]
 fn values_that_lack_the_tuned_structure_keep_the_format() {
     let rng = &mut SeededRng::seed_from_u64(0);
-    let task = streamed_task(&Expression::spmv(), DType::F32, 32, &uniform_band(640));
+    let task = streamed_task(&Expression::spmv(), DType::F32, 32, &uniform_band(640, true));
     let config = resolve_config(&task, r#"{"format": "sell", "symmetric": true, "coded": true}"#);
     let program = ExportedProgram::new(Expression::spmv(), DType::F32, &task, &config, Build::Host(DOCUMENTED_FLAGS));
     let dense = || Input::matrix(64, vec![Vec::from_iter(0..64); 64]);

@@ -2,4 +2,5 @@
 
 mod baselines;
 mod collect;
+mod large_matrices;
 mod tune;

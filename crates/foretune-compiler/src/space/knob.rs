@@ -22,6 +22,8 @@ pub(crate) enum Reliance {
     EqualValues,
     /// It is a number of vectors, so narrower ones need more.
     VectorWidth,
+    /// Each step of it takes more registers, of which a narrower processor has fewer.
+    Registers,
 }
 
 /// The declaration of a knob.
@@ -123,8 +125,8 @@ impl Knob {
         Self { is_estimated: true, ..self }
     }
 
-    pub fn relies_on(self, reliance: Reliance) -> Self {
-        Self { reliance: Some(reliance), ..self }
+    pub fn relies_on(self, reliance: impl Into<Option<Reliance>>) -> Self {
+        Self { reliance: reliance.into(), ..self }
     }
 
     fn number(&self, value: &Value) -> usize {

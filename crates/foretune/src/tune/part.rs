@@ -22,6 +22,8 @@ use crate::{Environment, Error, Event, Workload};
 const CACHE_MULTIPLE: usize = 2;
 /// This many of the part's fastest configurations are tried on the whole matrix, after the default.
 const LEADERS: usize = 3;
+/// Formats whose bytes differ by less than this in the logarithm are equally lean, and the faster of them counts.
+const LEANNESS_TOLERANCE: f32 = 0.1;
 /// A smaller budget is spent on the whole matrix alone.
 const MIN_BUDGET: usize = 3 * (LEADERS + 1);
 /// The part gets this share of a time limit. The trials on the whole matrix then take what they need.
@@ -113,10 +115,8 @@ fn leaders<'a>(part: &Workload, history: &'a History) -> Vec<&'a Config> {
     let ranking = history.ranking();
     let contenders = ranking.iter().take_while(|(_, timing)| Some(timing.ratio()) <= history.losing_ratio());
     let bytes = Vec::from_iter(contenders.map(|(config, _)| part.features(config).get(MATRIX_BYTES_PER_ENTRY)));
-    // Formats within this much of each other in the logarithm are equally lean, and the faster of them counts.
-    const TOLERANCE: f32 = 0.1;
     let least = bytes.iter().flatten().copied().fold(f32::INFINITY, f32::min);
-    let leanest = bytes.iter().position(|bytes| bytes.is_some_and(|bytes| bytes <= least + TOLERANCE));
+    let leanest = bytes.iter().position(|bytes| bytes.is_some_and(|bytes| bytes <= least + LEANNESS_TOLERANCE));
     let mut leaders = Vec::from_iter(ranking.into_iter().map(|(config, _)| config));
     if let Some(position @ 1..) = leanest {
         leaders[1..=position].rotate_right(1);

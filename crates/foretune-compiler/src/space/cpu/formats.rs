@@ -8,7 +8,7 @@ use crate::format::{
     most_cells,
 };
 use crate::schedule::Sections;
-use crate::space::knob::{Choice, Knob, Knobs};
+use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::walk::Storage;
 
@@ -187,8 +187,10 @@ fn declare_layouts(
             let knob =
                 earlier.find(|(known, _)| known.name == name).map(|(_, knob)| knob.clone()).unwrap_or_else(|| {
                     let has_it = format_is(&|format| format.dimensions(limits).iter().any(|other| other.name == name));
-                    knobs
-                        .count(Knob::count(name, about, dimension.values.clone()).default_at_most(default).when(has_it))
+                    let reliance =
+                        (dimension.field == LayoutField::Height && limits.lanes > 1).then_some(Reliance::Registers);
+                    let knob = Knob::count(name, about, dimension.values.clone()).default_at_most(default);
+                    knobs.count(knob.relies_on(reliance).when(has_it))
                 });
             (dimension, knob)
         };

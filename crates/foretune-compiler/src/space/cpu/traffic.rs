@@ -11,6 +11,8 @@ use crate::space::term::{Condition, Count, Values};
 
 /// The distances, in bytes, at which the matrix's arrays may be prefetched.
 const LOOKAHEADS: [usize; 3] = [0, 1024, 4096];
+/// The height of the slices by which the gain from repeats is judged.
+const REPEATING_SLICE_ROWS: usize = 8;
 
 pub(super) struct TrafficKnobs {
     numbering: Choice<Option<Numbering>>,
@@ -49,8 +51,12 @@ impl TrafficKnobs {
         let keeps_rows = !is_renumbered & formats.chosen_meets(|offered| offered.layout_terms().sorted.equals(1));
         let repeats = flag("repeats", "store equal groups of rows once", keeps_rows & has_repeats);
 
+        // Codes are left out where storing repeats once takes less than a byte for each entry.
+        let is_worth_coding = |structure: &&ValueStructure| {
+            structure.novel_share(pattern, REPEATING_SLICE_ROWS) * context.processor.element_bytes as f64 > 1.0
+        };
+        let distinct_values = structure.filter(is_worth_coding).and_then(ValueStructure::distinct).unwrap_or(MAX_CODES);
         // Fill is one more value, and so is the half of each that lies on the diagonal.
-        let distinct_values = structure.and_then(ValueStructure::distinct).unwrap_or(MAX_CODES);
         let has_codes = (!&symmetric & (distinct_values < MAX_CODES)) | (2 * distinct_values < MAX_CODES);
         let coded = flag("coded", "store a byte for each value, or nothing if all are alike", has_codes & !&repeats);
 

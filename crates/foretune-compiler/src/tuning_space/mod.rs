@@ -1,10 +1,13 @@
 //! The space of a task's plans on its device: what a configuration in it means, costs and compiles to.
 
+mod adapt;
+
 use std::cell::OnceCell;
 
-use foretune_core::{Gpu, Settings, Space, Value};
+use foretune_core::{Gpu, Settings, Space};
 use foretune_tensor::Sparse;
 
+pub(crate) use self::adapt::NARROWER_VECTOR_BYTES;
 use crate::compute::{Nest, Plan, Plans};
 use crate::error::CompileError;
 use crate::features::{self, Coarsening, Inputs, Named};
@@ -13,7 +16,7 @@ use crate::instance::ENTRIES;
 use crate::ir::Validated;
 use crate::lower::{self, Lowered};
 use crate::schedule::{GpuSchedule, Traversal};
-use crate::space::{CpuSpace, GpuSpace, Reliance};
+use crate::space::{CpuSpace, GpuSpace};
 use crate::target::{Processor, Target};
 use crate::variant::Variant;
 
@@ -24,10 +27,6 @@ const INDEX_BYTES: u128 = 4;
 const ROW_BYTES: u128 = 16;
 /// The most bytes of indices that a walk stores for each entry.
 const WALK_INDEX_BYTES: u128 = 20;
-/// The vectors of AVX2, and those of SSE2 and NEON.
-pub(crate) const NARROWER_VECTOR_BYTES: [usize; 2] = [32, 16];
-/// AVX2 and SSE2 have this many vector registers.
-const NARROWER_REGISTERS: usize = 16;
 
 pub(crate) struct TuningSpace {
     pub plans: Plans,
@@ -120,42 +119,6 @@ impl TuningSpace {
             vector_bytes: None,
             is_adapted: false,
         })
-    }
-
-    /// On a CPU, these settings without the knobs that rely on something.
-    pub fn without(&self, settings: &Settings, reliance: Reliance) -> Settings {
-        let relies = |name| matches!(&self.device, Device::Cpu(_, space) if space.reliance(name) == Some(reliance));
-        settings.iter().filter(|(name, _)| !relies(name)).map(|(name, value)| (name, value.clone())).collect()
-    }
-
-    /// Lowers the configuration that is nearest to these settings, on the same CPU with one of the
-    /// [`NARROWER_VECTOR_BYTES`]. It also returns whether that is general. Empty settings give the default.
-    pub fn narrower_variant(&self, settings: &Settings, vector_bytes: usize) -> Result<(Variant, bool), CompileError> {
-        let device = self.narrower_device(vector_bytes)?;
-        let (Device::Cpu(tuned_on, _), Device::Cpu(_, knobs)) = (&self.device, device) else {
-            unreachable!("both are CPUs")
-        };
-        let (space, narrowing) = (knobs.space(), tuned_on.hardware.vector_bytes / vector_bytes);
-        let wanted = settings.iter().map(|(name, value)| match (knobs.reliance(name), settings.count(name)) {
-            (Some(Reliance::VectorWidth), Some(vectors)) => (name, Value::from(vectors * narrowing)),
-            _ => (name, value.clone()),
-        });
-        let nearest = space.nearest_to(&wanted.collect()).or_else(|| space.starting_point());
-        let nearest = space.settings(&nearest.expect("no rule of a derived space excludes its default"));
-        Ok((self.variant_on(device, &nearest, false)?, self.is_general_on(device, &nearest)))
-    }
-
-    fn narrower_device(&self, vector_bytes: usize) -> Result<&Device, CompileError> {
-        let Device::Cpu(Processor { hardware, threads, .. }, _) = self.device else {
-            unreachable!("only a CPU has narrower vectors")
-        };
-        let cell = &self.narrower[usize::from(vector_bytes != NARROWER_VECTOR_BYTES[0])];
-        if let Some(device) = cell.get() {
-            return Ok(device);
-        }
-        let hardware = foretune_core::Processor { vector_bytes, vector_registers: NARROWER_REGISTERS, ..hardware };
-        let device = Device::new(&self.plans, Target::Cpu { processor: hardware, threads }, &self.inputs)?;
-        Ok(cell.get_or_init(|| device))
     }
 
     /// Whether some nest reduces each row of a matrix to one output, as SpMV does.
