@@ -27,7 +27,7 @@ static inline int ft_are_valid_offsets(int64_t rows, const int64_t *ptr) {
 
 /* Returns the number of rows in the band that starts at `first_row`. It has at least one, unless the matrix has none.
  */
-static inline int64_t ft_count_band_rows(int64_t rows, const int64_t *ptr, int64_t first_row) {
+FT_HELPER int64_t ft_count_band_rows(int64_t rows, const int64_t *ptr, int64_t first_row) {
     if (ptr[rows] <= FT_MAX_WHOLE_ENTRIES) {
         return rows;
     }

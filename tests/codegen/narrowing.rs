@@ -3,13 +3,13 @@
 use crate::support::sandbox::*;
 
 #[test]
-fn a_narrowed_tune_stays_in_its_subspace_and_still_exports_a_general_variant() {
+fn a_narrowed_tune_stays_in_its_subspace_and_still_exports_a_variant_for_wider_matrices() {
     let sandbox = Sandbox::new();
     let narrowed =
         format!("spmv --input {SMALL_MATRIX} --fix index_bits=16 --fix format=csr --where unroll>=2 --deterministic");
     let report = sandbox.json(&format!("tune {narrowed} --budget 5 --export out"));
     assert!(configs(&report).iter().all(|config| config["index_bits"] == 16 && config["unroll"].as_u64() >= Some(2)));
-    assert!(report["default"]["config"]["unroll"] == 2 && sandbox.read("out/spmv.c").contains("general: "));
+    assert!(report["default"]["config"]["unroll"] == 2 && sandbox.read("out/spmv.c").contains("index_bits=32"));
     assert!(sandbox.error("space spmv --fix unrol=2").contains("did you mean `unroll`?"));
     assert!(sandbox.error("space spmv --where unroll>1 --where unroll>99").contains("`unroll>99`"));
 }

@@ -6,7 +6,7 @@ use crate::support::files::{DISPATCH_SCALE, with_scale_kernel};
 use crate::support::gpu::{TINY, with_cuda, with_software_adapter};
 use crate::support::sandbox::*;
 
-const UPDATE_DOES_NOTHING: &str = "/^void spm._update/ s/ft_update_values/(void)/";
+const UPDATE_DOES_NOTHING: &str = r"s/ft_update_values\(plan/(void)(plan/";
 
 /// Checks that the command fails for these causes and exports nothing, and returns its standard output.
 fn assert_export_is_refused(sandbox: &Sandbox, command: &str, causes: &[&str]) -> Vec<u8> {
@@ -35,7 +35,7 @@ fn a_wrong_fallback_stops_the_export_and_the_tunings_result_is_still_printed() {
     let mut sandbox = Sandbox::new();
     sandbox.inject_fault(r"/^static void ft_kernel1\(/ s/\{$/{ return;/");
     let command = format!("tune spmv {TINY} --threads 1 --fix index_bits=16 --budget 1 --export out");
-    let printed = assert_export_is_refused(&sandbox, &command, &["`general: ", "wrong_result"]);
+    let printed = assert_export_is_refused(&sandbox, &command, &["`adapted: ", "wrong_result"]);
     let report: Value = serde_json::from_slice(&printed).unwrap();
     assert!(report["best"]["config"]["index_bits"] == 16 && report["exported"] == serde_json::json!([]));
 }
