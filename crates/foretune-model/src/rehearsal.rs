@@ -10,7 +10,7 @@ use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 /// With these two limits, the buffer takes about as much of a model file as the weights do.
-const MAX_TASKS: usize = 192;
+const MAX_TASKS: usize = 160;
 const ROWS_PER_TASK: usize = 8;
 
 /// Returns how many rows to keep of each of `task_count` new tasks. The fewer tasks there are, the more of their rows are
