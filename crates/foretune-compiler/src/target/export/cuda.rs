@@ -44,11 +44,15 @@ pub(super) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
     }
     let source = format!(
         "{opening_comment}
+/* The packers' headers are included here, so that their own includes declare nothing in the namespace below. */
 #include <cuda_runtime.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
 #ifdef _OPENMP
 #include <omp.h>
 #endif
