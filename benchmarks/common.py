@@ -119,8 +119,17 @@ def compile_c(output: Path, *arguments: object) -> Path:
     return output
 
 
-def compile_library(output: Path, source: Path) -> Path:
-    return compile_c(output, "-shared", "-fPIC", source)
+def compile_library(output: Path, source: Path, *flags: str) -> Path:
+    return compile_c(output, "-shared", "-fPIC", *flags, source)
+
+
+def export_library(arguments: list[str], matrix: str, scratch: Path, *flags: str) -> Path:
+    """Runs `tune` or `dispatch` on the CPU from an empty dataset, and builds its export with these further flags."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    task = [f"--input=A={matrix}", "--device=cpu", f"--threads={THREADS}"]
+    foretune_json(*arguments, *task, f"--dataset={folder}/dataset", f"--export={folder}")
+    (source,) = folder.glob("*.c")
+    return compile_library(folder / "export.so", source, *flags)
 
 
 def median_outputs(command: list[object], processes: int, stdin: bytes = b"", **variables: str) -> list[float]:

@@ -11,12 +11,10 @@ from statistics import geometric_mean
 
 from common import (
     BENCHMARKS,
-    THREADS,
     argument_parser,
     compile_c,
-    compile_library,
     csr_pattern_bytes,
-    foretune_json,
+    export_library,
     input_name,
     median_outputs,
     print_header,
@@ -26,13 +24,6 @@ from common import (
 RANGE = "8..256"
 WIDTHS = [16, 50, 256]
 PROCESSES = 5
-
-
-def make_export(command: str, matrix: str, arguments: list[str], scratch: Path) -> Path:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    task = ["spmm", f"--input=A={matrix}", "--device=cpu", f"--threads={THREADS}"]
-    foretune_json(command, *task, *arguments, f"--dataset={folder}/dataset", f"--export={folder}")
-    return compile_library(folder / "spmm.so", folder / "spmm.c")
 
 
 def main() -> None:
@@ -50,10 +41,10 @@ def main() -> None:
         for matrix in options.matrices:
             pattern = csr_pattern_bytes(matrix)
             sampling = [f"--size=N={RANGE}", f"--samples={options.samples}", budget]
-            ranged = make_export("dispatch", matrix, sampling, scratch)
+            ranged = export_library(["dispatch", "spmm", *sampling], matrix, scratch)
             cells = []
             for width in WIDTHS:
-                fixed = make_export("tune", matrix, [f"--size=N={width}", budget], scratch)
+                fixed = export_library(["tune", "spmm", f"--size=N={width}", budget], matrix, scratch)
                 ranged_time, fixed_time = median_outputs([timer, width, ranged, fixed], PROCESSES, pattern)
                 ratios[width].append(ranged_time / fixed_time)
                 cells.append(f"{ranged_time / fixed_time:.2f} ({ranged_time:.0f} / {fixed_time:.0f} µs)")

@@ -12,11 +12,10 @@ from pathlib import Path
 from common import (
     BENCHMARKS,
     SPARSE_PRODUCTS,
-    THREADS,
     argument_parser,
     compile_c,
     csr_pattern_bytes,
-    foretune_json,
+    export_library,
     input_name,
     median_outputs,
     print_header,
@@ -39,10 +38,7 @@ def write_grid(side: int, scratch: Path) -> str:
 
 
 def build_export(product: str, matrix: str, options: list[str], flags: list[str], scratch: Path) -> Path:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    task = [*SPARSE_PRODUCTS[product], f"--input=A={matrix}", "--device=cpu", f"--threads={THREADS}"]
-    foretune_json("tune", *task, *options, f"--dataset={folder}/dataset", f"--export={folder}")
-    return compile_c(folder / "export.so", "-shared", "-fPIC", *flags, *folder.glob("*.c"))
+    return export_library(["tune", *SPARSE_PRODUCTS[product], *options], matrix, scratch, *flags)
 
 
 def main() -> None:
