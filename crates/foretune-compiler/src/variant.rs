@@ -17,7 +17,7 @@ pub struct Variant {
     pub(crate) wide_offsets: bool,
     /// The alignment, in elements, that the caller's arrays need. It exceeds 1 only for CUDA's vector loads and stores.
     pub(crate) alignment: usize,
-    /// The widths of a CPU's vector registers, in bytes, at which an export uses it. With `None` it does at all.
+    /// The widths of a CPU's vector registers, in bytes, at which an export uses it. `None` means every width.
     pub(crate) vector_bytes: Option<RangeInclusive<usize>>,
     /// Whether it was derived from a tuned variant, for inputs or processors that the tuned one does not suit.
     pub(crate) is_adapted: bool,

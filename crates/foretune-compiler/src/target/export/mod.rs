@@ -2,8 +2,9 @@
 //!
 //! `interface` writes what a user reads: the opening comment, the header and the functions' signatures. `plan` writes
 //! the host code that all back ends share. `c`, `cuda` and `wgsl` each assemble one back end's files from those.
-//! `bands` adds C's `prepare64`. `harness` appends entry points through which a worker runs an export, and `checks` lists the runs that verify it.
-//! `task` chooses the language and the variants, to which `adapted` adds those for other inputs and processors.
+//! `bands` adds C's `prepare64`. `harness` appends entry points through which a worker runs an export, and `checks`
+//! lists the runs that verify it. `task` chooses the language and the variants, to which `adapted` adds those for other
+//! inputs and processors.
 
 mod adapted;
 mod bands;
