@@ -1,13 +1,15 @@
 //! The search on a part of a matrix. The processor is described with a tiny cache, so that a small matrix has one.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use foretune::{Dataset, Device, Environment, Event, Request, StopReason, TuneOptions, TuneReport, Workload};
-use foretune_core::Hardware;
+use foretune_core::{Hardware, Trial};
 
 use crate::support::sandbox::*;
 
 const BUDGET: usize = 12;
+const ON_PART: usize = 8;
 
 /// Tunes SpMV, and returns the report with the number of its trials on the whole matrix.
 fn tune(is_interrupted: bool) -> (TuneReport, usize) {
@@ -36,8 +38,15 @@ fn tune(is_interrupted: bool) -> (TuneReport, usize) {
 #[test]
 fn most_of_the_budget_goes_to_a_part_and_the_winner_is_timed_on_the_whole() {
     let (report, on_whole) = tune(false);
-    assert_eq!((report.trials.len(), on_whole, report.stop_reason), (BUDGET, 4, StopReason::Budget));
-    assert!(report.trials[BUDGET - on_whole..].iter().any(|trial| trial.settings == report.best.config));
+    assert_eq!((report.trials.len() - on_whole, report.stop_reason), (ON_PART, StopReason::Budget));
+    assert!((2..=BUDGET - ON_PART).contains(&on_whole), "{on_whole} trials were on the whole matrix");
+    let family = |trial: &Trial| {
+        let is_cut = trial.settings.count("panel").is_some_and(|columns| columns > 0);
+        (["format", "renumber"].map(|name| trial.settings.get(name).cloned()), is_cut)
+    };
+    let families = HashSet::<_>::from_iter(report.trials[..4].iter().map(family));
+    assert_eq!(families.len(), 4, "the default and the survey's three trials store the matrix in different ways");
+    assert!(report.trials[ON_PART..].iter().any(|trial| trial.settings == report.best.config));
 }
 
 #[test]

@@ -42,9 +42,10 @@ mod variant;
 
 pub use compute::Kernel;
 pub use error::CompileError;
-pub use features::{Coarsening, Factor, MATRIX_BYTES_PER_ENTRY, Throughput};
+pub use features::{Coarsening, Factor, Throughput};
 pub use frontend::LanguageError;
 pub use instance::{Instance, SizeError};
+pub use schedule::StorageFamily;
 pub use search_task::SearchTask;
 pub use signature::{Declaration, Role};
 pub use target::Target;

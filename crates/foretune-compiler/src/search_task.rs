@@ -17,6 +17,7 @@ use crate::format;
 use crate::instance::Instance;
 use crate::problem::{PatternArrays, problem};
 use crate::reference;
+use crate::schedule::StorageFamily;
 use crate::target::{Target, cpu, gpu};
 use crate::tuning_space::TuningSpace;
 use crate::variant::Variant;
@@ -176,6 +177,15 @@ impl SearchTask {
     /// A selector computes the statistic `NAME` by calling `ft_NAME(a)`.
     pub fn statistics(&self) -> Option<CFunction> {
         format::statistics(self.instance())
+    }
+
+    pub fn storage_family(&self, config: &Config) -> StorageFamily {
+        self.tuning.storage_family(&self.space.settings(config))
+    }
+
+    /// Frees the copies of the pattern that features were counted on. Features that are known need none of them again.
+    pub fn release_copies(&self) {
+        self.tuning.release_copies();
     }
 
     /// Whether the configuration's packer accepts every input.

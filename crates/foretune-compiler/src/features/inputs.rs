@@ -45,6 +45,11 @@ impl Inputs {
         self.items[usize::from(is_transposed)].get_or_init(|| ItemProfiles::new(self.pattern(is_transposed)))
     }
 
+    /// See [`SectionProfiles::release_copies`].
+    pub fn release_copies(&self) {
+        self.sections.iter().filter_map(OnceCell::get).for_each(SectionProfiles::release_copies);
+    }
+
     fn pattern(&self, is_transposed: bool) -> &Arc<Pattern> {
         let matrix = self.sparse.as_ref().and_then(Sparse::matrix).expect("a nest with two sparse modes has a matrix");
         if is_transposed { self.transposed.get_or_init(|| matrix.transposed().into()) } else { matrix }

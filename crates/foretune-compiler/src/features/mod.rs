@@ -23,7 +23,7 @@ use crate::compute::Plans;
 use crate::target::Target;
 
 /// The name of the feature that has the logarithm of the bytes that a row reduction stores for each entry.
-pub const MATRIX_BYTES_PER_ENTRY: &str = "log_matrix_bytes_per_entry";
+pub(crate) const MATRIX_BYTES_PER_ENTRY: &str = "log_matrix_bytes_per_entry";
 /// [`log`] clamps its argument to this value.
 const MIN_LOG_ARGUMENT: f64 = 1e-9;
 

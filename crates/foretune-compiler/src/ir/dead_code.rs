@@ -53,6 +53,7 @@ fn mark_used<'a>(vars: &[Var], exprs: impl IntoIterator<Item = &'a Expr>, is_use
                 (&[*vector], vec![child])
             }
             Expr::Load { offset: child, .. }
+            | Expr::Spread { offset: child, .. }
             | Expr::InWindow { offset: child, .. }
             | Expr::NonFinite(child)
             | Expr::ToReal(child) => (&[], vec![child]),

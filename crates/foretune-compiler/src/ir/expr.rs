@@ -79,6 +79,13 @@ pub(crate) enum Expr {
         offset: Box<Expr>,
         lanes: usize,
     },
+    /// Element `pick` of the four from `offset` on, in every lane. The four share one load.
+    Spread {
+        buffer: Buffer,
+        offset: Box<Expr>,
+        pick: usize,
+        lanes: usize,
+    },
     /// A vector built from one scalar for each lane.
     Build(Vec<Expr>),
     /// One lane of a vector.

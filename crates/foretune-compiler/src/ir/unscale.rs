@@ -48,6 +48,7 @@ fn unscale_expr(expr: &mut Expr) {
         | Expr::InWindow { .. }
         | Expr::Gather { .. }
         | Expr::Permute { .. }
+        | Expr::Spread { .. }
         | Expr::Lane { .. }
         | Expr::SumLanes(_)
         | Expr::Position(_)

@@ -119,6 +119,7 @@ impl Device {
             | Expr::Deinterleave { .. }
             | Expr::Gather { .. }
             | Expr::Permute { .. }
+            | Expr::Spread { .. }
             | Expr::SumLanes(_)
             | Expr::NonFinite(_) => Some(Self::Cpu),
             Expr::Position(_) | Expr::Shuffle { .. } => Some(Self::Gpu),
@@ -274,6 +275,9 @@ impl Checker<'_> {
                 let elements = (self.load(*buffer, start)?, self.load(*indices, offset)?);
                 (elements == (Element::Real, Element::U8) && [*lanes, 2 * lanes].contains(span))
                     .then_some(Type::Real(*lanes))
+            }
+            Expr::Spread { buffer, offset, lanes, .. } => {
+                (self.load(*buffer, offset)? == Element::Real && *lanes >= 8).then_some(Type::Real(*lanes))
             }
             Expr::Build(lanes) => {
                 lanes.iter().try_for_each(|lane| self.expect(lane, Type::Real(1)))?;

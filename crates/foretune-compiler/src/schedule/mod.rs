@@ -9,6 +9,7 @@ mod walk;
 pub(crate) use self::cpu::{CopyAxis, CpuSchedule, LONGEST_RUN, PackedCopy, SMALL_VOLUME, Traversal};
 pub(crate) use self::grid::{Axis, GridSchedule, USUAL_THREADS};
 pub(crate) use self::items::{ItemSchedule, Partition, Staging};
+pub use self::sections::StorageFamily;
 pub(crate) use self::sections::{MAX_CODES, Numbering, Sections, Split};
 pub(crate) use self::walk::Walk;
 use crate::compute::Plan;

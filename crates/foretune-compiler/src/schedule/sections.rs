@@ -19,7 +19,7 @@ pub(crate) enum Split {
 }
 
 /// A new numbering of a square matrix's rows and columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Numbering {
     /// The columns with most entries come first.
     Degree,
@@ -49,11 +49,26 @@ pub(crate) struct Sections {
     /// Whether each part copies its tile of the dense operand.
     pub pack: bool,
     pub gather: bool,
+    /// Whether four values share a load, and are then broadcast by shuffles.
+    pub spreads_values: bool,
     pub index_bits: usize,
     pub delta: bool,
     pub split: Split,
     /// The parts for each thread.
     pub chunks: usize,
+}
+
+/// What decides the bytes that a configuration moves. Configurations of one family differ only in details.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct StorageFamily(Vec<(&'static str, Option<Numbering>, [bool; 3])>);
+
+impl StorageFamily {
+    pub(crate) fn of<'a>(all: impl Iterator<Item = &'a Sections>) -> Self {
+        let key = |sections: &Sections| {
+            (sections.format.name(), sections.numbering, [sections.symmetric, sections.repeats, sections.panel > 0])
+        };
+        Self(all.map(key).collect())
+    }
 }
 
 impl Sections {
@@ -72,6 +87,7 @@ impl Sections {
         tiles_outermost: false,
         pack: false,
         gather: false,
+        spreads_values: false,
         index_bits: 32,
         delta: false,
         split: Split::None,

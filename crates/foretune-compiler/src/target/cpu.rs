@@ -10,13 +10,17 @@ use crate::ir::{ArgumentKind, Validated};
 pub(crate) const LINE_BYTES: usize = 64;
 /// The independent accumulators that keep two multiply-add units busy, at a latency of four cycles.
 pub(crate) const FMA_CHAINS: usize = 8;
+/// The floats that one load brings to every 128-bit part of a vector, from where a cheap shuffle broadcasts each.
+pub(crate) const SPREAD_VALUES: usize = 4;
 /// The vector types and helpers that printed C relies on.
 pub(crate) const KERNEL_SUPPORT: &str = concat!(
     kernels_file!("support/vectors.h"),
     "\n",
     kernels_file!("support/gather.h"),
     "\n",
-    kernels_file!("support/masked.h")
+    kernels_file!("support/masked.h"),
+    "\n",
+    kernels_file!("support/spread.h")
 );
 
 /// Prints a program with a worker's entry point. It is named by its hash, so that any candidates can share a file.

@@ -15,7 +15,7 @@ use crate::format::{Packing, most_cells};
 use crate::instance::ENTRIES;
 use crate::ir::Validated;
 use crate::lower::{self, Lowered};
-use crate::schedule::{GpuSchedule, Traversal};
+use crate::schedule::{GpuSchedule, StorageFamily, Traversal};
 use crate::space::{CpuSpace, GpuSpace};
 use crate::target::{Processor, Target};
 use crate::variant::Variant;
@@ -119,6 +119,16 @@ impl TuningSpace {
             vector_bytes: None,
             is_adapted: false,
         })
+    }
+
+    pub fn storage_family(&self, settings: &Settings) -> StorageFamily {
+        let Device::Cpu(_, space) = &self.device else { return StorageFamily::default() };
+        let schedules = space.read(&self.plans, settings).schedules;
+        StorageFamily::of(schedules.iter().filter_map(|schedule| schedule.sections()))
+    }
+
+    pub fn release_copies(&self) {
+        self.inputs.release_copies();
     }
 
     /// Whether some nest reduces each row of a matrix to one output, as SpMV does.

@@ -62,6 +62,7 @@ pub(crate) struct WorkerProcess {
 impl WorkerProcess {
     /// Starts a worker, whose log is a nameless file in `log_folder`. A GPU's worker is not pinned, as suits its driver.
     pub(super) fn spawn(program: &Path, pinning: Option<&Pinning>, log_folder: &Path) -> io::Result<Self> {
+        release_freed_memory();
         let mut command = worker_command(program);
         if let Some(Pinning { threads, places }) = pinning {
             let places = Vec::from_iter(places.iter().map(|place| format!("{{{place}}}")));
@@ -166,6 +167,15 @@ impl WorkerProcess {
         } else {
             WorkerError::Failed(FailureKind::RuntimeError.because(message))
         }
+    }
+}
+
+/// Returns this process's freed memory to the system. glibc would keep what a search on a large matrix has used.
+fn release_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call touches only memory that the allocator holds free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

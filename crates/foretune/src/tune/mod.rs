@@ -2,8 +2,9 @@
 //!
 //! [`tune`] has `transfer` learn from `prior` records, runs the `search` within its `limits`, and has `remeasure`
 //! choose the winner from the search's `history`. `compare` then sets the winner beside a library and the machine's
-//! bound. On a large matrix, most of the search runs on a `part`. On CUDA, `screening` lets compiled code choose the
-//! trials. `replay` runs the same search on recorded timings.
+//! bound. On a large matrix, most of the search runs on a `part`, after a `survey` of storage families. On CUDA,
+//! `screening` lets compiled code choose the trials.
+//! `replay` runs the same search on recorded timings.
 
 pub(crate) mod compare;
 pub(crate) mod history;
@@ -16,6 +17,7 @@ pub(crate) mod replay;
 pub(crate) mod report;
 mod screening;
 pub(crate) mod search;
+mod survey;
 pub(crate) mod transfer;
 
 use std::time::Instant;

@@ -1,9 +1,9 @@
 //! The search on a part of a large matrix. Trials there cost less, and only its leaders are tried on the whole.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
-use foretune_compiler::MATRIX_BYTES_PER_ENTRY;
-use foretune_core::{Config, Featurizer, Hardware, Trial};
+use foretune_compiler::SearchTask;
+use foretune_core::{Config, Features, Featurizer, Hardware, Trial};
 use foretune_search::{Context, Proposal, Strategy};
 
 use super::history::History;
@@ -11,6 +11,7 @@ use super::limits::{INTERACTIVE_DISTURBANCES, Limits, StopReason};
 use super::options::TuneOptions;
 use super::search::Search;
 use super::search_from;
+use super::survey::Survey;
 use super::transfer::surrogate;
 use crate::event::Observer;
 use crate::measure::context::MeasureContext;
@@ -20,10 +21,16 @@ use crate::{Environment, Error, Event, Workload};
 
 /// In CSR, the part takes this multiple of the last-level cache, so that it is read from main memory as the whole is.
 const CACHE_MULTIPLE: usize = 2;
-/// This many of the part's fastest configurations are tried on the whole matrix, after the default.
+/// Up to this many of the part's configurations are tried on the whole matrix, after the default.
 const LEADERS: usize = 3;
-/// Formats whose bytes differ by less than this in the logarithm are equally lean, and the faster of them counts.
-const LEANNESS_TOLERANCE: f32 = 0.1;
+/// A storage family is projected to the whole matrix if it came within this factor of the fastest on the part.
+const CONTENDING_FACTOR: f64 = 1.5;
+/// It leads if its projected time is within this factor of the lowest.
+const LEADING_FACTOR: f64 = 1.25;
+/// One in this many of the part's trials goes to the survey of storage families.
+const TRIALS_PER_SURVEYED_FAMILY: usize = 3;
+/// The survey has this many trials where the budget is open.
+const USUAL_SURVEY: usize = 8;
 /// A smaller budget is spent on the whole matrix alone.
 const MIN_BUDGET: usize = 3 * (LEADERS + 1);
 /// The part gets this share of a time limit. The trials on the whole matrix then take what they need.
@@ -51,6 +58,7 @@ impl PartSearch {
         let is_wanted = !workload.is_narrowed && options.budget.is_none_or(|budget| budget >= MIN_BUDGET);
         let entries = CACHE_MULTIPLE * processor.l3_bytes / (dtype.bytes() + size_of::<u32>());
         let Some(part) = is_wanted.then(|| workload.part(entries)).flatten() else { return Ok(None) };
+        let Some((part_task, whole_task)) = part.search_task().zip(workload.search_task()) else { return Ok(None) };
 
         let options = TuneOptions {
             budget: options.budget.map(|budget| budget - (LEADERS + 1)),
@@ -59,13 +67,16 @@ impl PartSearch {
         };
         let stored = if options.isolated { Vec::new() } else { reusable_trials(&part, environment)? };
         let context = MeasureContext::open(&part, environment, options.seed, TrialIds::PerRun)?;
-        let strategy = options.strategy.start(part.space(), options.seed);
+        let mut strategy = options.strategy.start(part.space(), options.seed);
+        if options.strategy.uses_model() {
+            let families = options.budget.map_or(USUAL_SURVEY, |budget| budget.div_ceil(TRIALS_PER_SURVEYED_FAMILY));
+            strategy = Box::new(Survey::new(strategy, part_task, families.min(USUAL_SURVEY)));
+        }
         let searched = search_from(&context, &options, strategy, stored, INTERACTIVE_DISTURBANCES, observe);
         context.close()?;
         let (history, stop_reason) = searched?;
 
-        let on_whole = |config| workload.space().nearest_to(&part.space().settings(config));
-        let leaders = leaders(&part, &history).into_iter().filter_map(on_whole).collect();
+        let leaders = leaders(part_task, whole_task, &history);
         Ok(Some(Self { history, stop_reason, leaders }))
     }
 
@@ -109,18 +120,39 @@ impl PartSearch {
     }
 }
 
-/// The part's configurations, fastest first. A cache holds more of a part than of the whole, and so hides some of what
-/// a lean format gains. The second place therefore goes to the contender that stores the fewest bytes.
-fn leaders<'a>(part: &Workload, history: &'a History) -> Vec<&'a Config> {
-    let ranking = history.ranking();
-    let contenders = ranking.iter().take_while(|(_, timing)| Some(timing.ratio()) <= history.losing_ratio());
-    let bytes = Vec::from_iter(contenders.map(|(config, _)| part.features(config).get(MATRIX_BYTES_PER_ENTRY)));
-    let least = bytes.iter().flatten().copied().fold(f32::INFINITY, f32::min);
-    let leanest = bytes.iter().position(|bytes| bytes.is_some_and(|bytes| bytes <= least + LEANNESS_TOLERANCE));
-    let mut leaders = Vec::from_iter(ranking.into_iter().map(|(config, _)| config));
-    if let Some(position @ 1..) = leanest {
-        leaders[1..=position].rotate_right(1);
+/// The configurations of the whole matrix's space that are worth a trial, the most promising first.
+///
+/// A cache holds more of a part than of the whole, and so hides some of what a lean format or a new numbering gains.
+/// The fastest of each storage family is therefore ranked by its time on the part, scaled as its estimate scales.
+fn leaders(part: &SearchTask, whole: &SearchTask, history: &History) -> VecDeque<Config> {
+    let on_whole = |config: &Config| whole.space().nearest_to(&part.space().settings(config));
+    let estimate =
+        |task: &SearchTask, config: &Config| task.features(config).get(Features::ESTIMATE).map_or(0.0, f64::from);
+    let (ranking, mut families) = (history.ranking(), HashSet::new());
+    let max_ratio = CONTENDING_FACTOR * history.best_ratio.unwrap_or(0.0);
+    let mut projected = Vec::new();
+    for (config, timing) in ranking.iter().take_while(|(_, timing)| timing.ratio() <= max_ratio) {
+        if families.insert(part.storage_family(config))
+            && let Some(twin) = on_whole(config)
+        {
+            projected.push((timing.ratio() * (estimate(whole, &twin) - estimate(part, config)).exp(), twin));
+            whole.release_copies();
+        }
     }
+    projected.sort_by(|(left, _), (right, _)| left.total_cmp(right));
+    let max_projected = projected.first().map_or(0.0, |(ratio, _)| LEADING_FACTOR * ratio);
+    let mut leaders = VecDeque::from_iter(
+        projected.into_iter().take_while(|(ratio, _)| *ratio <= max_projected).map(|(_, config)| config).take(LEADERS),
+    );
+    // A lone leader is joined by the runner-up of its family, in case the part's timings were unlucky.
+    if let [leader] = leaders.make_contiguous() {
+        let family = whole.storage_family(leader);
+        let relatives = ranking.iter().filter_map(|(config, _)| on_whole(config));
+        leaders.extend(relatives.filter(|config| whole.storage_family(config) == family).nth(1));
+    }
+    // Their features are counted now, so that the copies of the pattern can be freed before a worker needs the memory.
+    leaders.iter().for_each(|config| _ = whole.features(config));
+    whole.release_copies();
     leaders
 }
 

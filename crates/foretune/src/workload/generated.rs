@@ -107,7 +107,7 @@ impl TunableKernel for Generated {
         let mut files = files_of(&export, label.name);
         webgpu::describe_generated(&mut files);
         if let Some(part) = part {
-            let checks = vec![export.check_of_choice(&self.search_task)];
+            let checks = vec![export.check_on_whole(&self.search_task)];
             return Ok(Exportable { files, checks, part_checks: export.checks_on_part(part) });
         }
         let checks = (0..export.variant_count()).flat_map(|number| export.checks(&self.search_task, number));

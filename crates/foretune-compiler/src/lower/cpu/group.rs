@@ -9,7 +9,7 @@ use super::prefetch::Prefetches;
 use super::repair::Probes;
 use super::sections::{Section, Visit};
 use super::storage::Cell;
-use crate::compute::Scalar;
+use crate::compute::{Scalar, VALUE};
 use crate::ir::{Expr, Program, Stmt, Var};
 use crate::lower::access::{Access, Site};
 use crate::lower::accumulators::Accumulators;
@@ -135,7 +135,14 @@ impl Group<'_> {
             let used = uses.entry(outputs).or_default();
             let copy = std::mem::replace(used, *used + 1) % copies;
             accumulators.reserve(program, before, outputs, site.lanes(), copy + 1);
-            let value = self.access.evaluate(program, &mut block, &term, &site, None);
+            let spread = storage.spread_value(&cells, &lanes[0], site.lanes());
+            let value = block.evaluate(program, &term, None, &mut |program, block, read| match &spread {
+                Some(spread) if read.buffer == VALUE => {
+                    let var = block.once(program, "value", spread.clone());
+                    Value::of(program, var)
+                }
+                _ => self.access.read(program, block, read, &site),
+            });
             accumulators.add(program, &mut block, outputs, copy, value);
         }
         if storage.sections.symmetric {

@@ -4,8 +4,10 @@ use crate::compute::Nest;
 use crate::format::Columns;
 use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt, Type};
 use crate::lower::address::lowered;
+use crate::lower::emit::Value;
 use crate::lower::{Bindings, Range};
 use crate::schedule::Sections;
+use crate::target::cpu::SPREAD_VALUES;
 
 pub(super) struct StoredSection {
     pub sections: Sections,
@@ -144,6 +146,18 @@ impl StoredSection {
         let per_cell = per_cell.into_iter().filter(|(_, is_stored)| *is_stored);
         let per_cell = per_cell.map(|(buffer, _)| (buffer, first.number.clone(), cells.len()));
         per_cell.chain([(self.index, first.step.clone() * indices_per_step, steps * indices_per_step)]).collect()
+    }
+
+    /// The value of one of some consecutive `cells`, in all these lanes, if it shares its load with its neighbours.
+    pub fn spread_value(&self, cells: &[Cell], cell: &Cell, lanes: usize) -> Option<Value> {
+        let first = cells.iter().map(|cell| cell.number.split().1).min()?;
+        let position = (cell.number.split().1 - first) as usize;
+        let pick = position % SPREAD_VALUES;
+        let has_neighbours = position - pick + SPREAD_VALUES <= cells.len();
+        (self.sections.spreads_values && has_neighbours && lanes >= 2 * SPREAD_VALUES).then(|| {
+            let offset = (cell.number.clone() - pick).into();
+            Value { expr: Expr::Spread { buffer: self.value, offset, pick, lanes }, lanes }
+        })
     }
 
     /// The place of a cell's value in [`Self::value`].

@@ -12,10 +12,12 @@ use crate::schedule::{CpuSchedule, Sections, Split, Traversal};
 use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
-use crate::target::cpu::LINE_BYTES;
+use crate::target::cpu::{LINE_BYTES, SPREAD_VALUES};
 
 /// The bytes of the narrowest vector that can be gathered.
 const MIN_GATHERED_BYTES: usize = 32;
+/// The most vectors in a tile whose values are spread.
+const MAX_SPREAD_TILE: usize = 4;
 /// With wide rows, a panel is sized for this many bytes of each column's dense row.
 const PANEL_COLUMN_BYTES: usize = 2 * LINE_BYTES;
 /// A streamed matrix may have this many panels, since most of a graph's entries can lie in the first few.
@@ -45,6 +47,7 @@ struct MemoryKnobs {
     prefetch: Count,
     prefetch_every: Count,
     gather: Condition,
+    spreads_values: Condition,
     stream: Condition,
 }
 
@@ -77,6 +80,7 @@ impl RowKnobs {
             tiles_outermost: inner.tiles_outermost.value(values) == Some(true),
             pack: inner.pack.holds(values),
             gather: memory.gather.holds(values),
+            spreads_values: memory.spreads_values.holds(values),
             index_bits: self.indices.bits.value(values),
             delta: self.indices.delta.holds(values),
             split: if is_fused { Split::RowBlocks } else { threads.split.value(values).unwrap_or(Split::None) },
@@ -199,6 +203,13 @@ impl MemoryKnobs {
             .when(formats.format_is(|format| format.has_exact_columns()) | formats.min_fill.above(0));
         let gather = knobs.flag(gather);
 
+        // With more vectors in a tile, a value's own load is too small a share to matter.
+        let fills_a_load = formats.chosen_meets(|offered| (offered.cells() * &inner.unroll).at_least(SPREAD_VALUES));
+        let spreads_values = Knob::flag("spread", "load four values at once, and broadcast them by shuffles")
+            .when(lanes > 1 && processor.element_bytes == size_of::<f32>())
+            .when(vector.at_least(2 * SPREAD_VALUES) & inner.tile.at_most(MAX_SPREAD_TILE) & fills_a_load);
+        let spreads_values = knobs.flag(spreads_values);
+
         // Each vector of the output must start on a vector's boundary, and nearly all must be written only once.
         let has_whole_vectors = match roles.dense_column.filter(|_| lanes > 1) {
             Some(index) => {
@@ -218,7 +229,7 @@ impl MemoryKnobs {
             }
         };
         let stream = context.stream(vector).when(has_whole_vectors & panel.equals(0));
-        Self { prefetch, prefetch_every, gather, stream: knobs.flag(stream) }
+        Self { prefetch, prefetch_every, gather, spreads_values, stream: knobs.flag(stream) }
     }
 }
 

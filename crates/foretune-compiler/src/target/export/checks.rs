@@ -13,6 +13,11 @@ impl Export {
     /// Returns the checks of variant `number` on the input of `task`, which the variant must fit. The checks of all
     /// the variants together run every kernel, packer and selector in the export.
     pub fn checks(&self, task: &SearchTask, number: usize) -> Vec<ExportCheck> {
+        self.checks_of(task, number, self.variants[number].variant.is_adapted)
+    }
+
+    /// If the variant `may_refuse` the input, a later one is checked in its place.
+    fn checks_of(&self, task: &SearchTask, number: usize, may_refuse: bool) -> Vec<ExportCheck> {
         let instance = task.instance();
         let NamedVariant { name, variant } = &self.variants[number];
         let check = |subject: &str, stages| ExportCheck {
@@ -20,12 +25,7 @@ impl Export {
             stages,
             operands: CheckOperands::Usual,
         };
-        let forced = HarnessOptions {
-            variant: Some(number),
-            calls_update: true,
-            misaligns_results: true,
-            may_refuse: variant.is_adapted,
-        };
+        let forced = HarnessOptions { variant: Some(number), calls_update: true, misaligns_results: true, may_refuse };
         match task.target() {
             Target::Cpu { .. } => {
                 let mut checks = vec![check("the variant", self.host_stages(task, forced))];
@@ -65,13 +65,21 @@ impl Export {
     /// Returns the checks of all the variants of a C export, on a part of the input that it was tuned on. Any of them
     /// may refuse that part.
     pub fn checks_on_part(&self, part: &SearchTask) -> Vec<ExportCheck> {
-        let mut lenient = self.clone();
-        lenient.variants.iter_mut().for_each(|named| named.variant.is_adapted = true);
-        (0..self.variant_count()).flat_map(|number| lenient.checks(part, number)).collect()
+        (0..self.variant_count()).flat_map(|number| self.checks_of(part, number, true)).collect()
+    }
+
+    /// Returns the check that completes [`Self::checks_on_part`] on the whole input, which the tuned variant must accept.
+    pub fn check_on_whole(&self, task: &SearchTask) -> ExportCheck {
+        let options = HarnessOptions { variant: Some(0), calls_update: true, ..HarnessOptions::default() };
+        ExportCheck {
+            subject: format!("the variant `{}`", self.variants[0].name),
+            stages: self.host_stages(task, options),
+            operands: CheckOperands::Usual,
+        }
     }
 
     /// Returns the check that calls a C export as a user would.
-    pub fn check_of_choice(&self, task: &SearchTask) -> ExportCheck {
+    fn check_of_choice(&self, task: &SearchTask) -> ExportCheck {
         ExportCheck {
             subject: "the variant that `prepare` chooses".into(),
             stages: self.host_stages(task, HarnessOptions::default()),

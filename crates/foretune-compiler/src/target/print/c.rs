@@ -264,6 +264,9 @@ impl Dialect for Printer<'_> {
                     self.address(*indices, offset)
                 )
             }
+            Expr::Spread { buffer, offset, pick, lanes } => {
+                format!("FT_SPREAD{lanes}({}, {pick})", self.address(*buffer, offset))
+            }
             Expr::Build(lanes) => self.vector_literal(lanes.len(), &self.list(lanes)),
             Expr::Lane { vector, lane } => {
                 let element = format!("{}[{}]", self.var(*vector), self.expr(lane));

@@ -125,6 +125,7 @@ impl Dialect for Printer<'_> {
             | Expr::Load { .. }
             | Expr::Gather { .. }
             | Expr::Permute { .. }
+            | Expr::Spread { .. }
             | Expr::Build(_)
             | Expr::Lane { .. }
             | Expr::SumLanes(_)

@@ -1,5 +1,6 @@
 //! What one call of a schedule executes and moves, and the time that a simple machine would take for it.
 
+use super::profile::Shape;
 use super::streamed::{Streaming, value_bytes};
 use super::{Estimator, RowSchedule};
 use crate::features::cpu::machine::{
@@ -10,8 +11,11 @@ use crate::features::work::EntryWork;
 use crate::format::CSR;
 use crate::schedule::Split;
 use crate::target::Processor;
+use crate::target::cpu::SPREAD_VALUES;
 use crate::target::cpu::{FMA_CHAINS, LINE_BYTES};
 
+/// A shuffle within 128 bits can take a pipe that multiply-adds do not use, and so counts as this share of one.
+const SPREAD_SHUFFLE_SHARE: f64 = 0.5;
 /// The overhead of handing out a part beyond each thread's first.
 const CHUNK_CYCLES: f64 = 150.0;
 /// An entry of the remainder takes this long where a row has one output.
@@ -99,14 +103,14 @@ impl Counts {
         let sections = schedule.sections;
         let layout = sections.layout;
         let stored = profiles.stored_by(&sections);
-        let pattern = stored.pattern();
+        let Shape { rows, cols, entries } = stored.shape;
         let profile = stored.of(sections.format, layout);
         let lanes_in_use =
             if work.dense_columns > 1 { schedule.vector } else { sections.cells_per_vector(schedule.vector) };
         let [rows, cols, height, width, vector] =
-            [pattern.rows(), pattern.cols(), layout.height, layout.width, lanes_in_use].map(|count| count as f64);
+            [rows, cols, layout.height, layout.width, lanes_in_use].map(|count| count as f64);
         let is_wide = work.dense_columns > 1;
-        let is_streamed = !is_wide && processor.streams(profiles.pattern().nonzeros());
+        let is_streamed = !is_wide && processor.streams(profiles.shape.entries);
         let element_bytes = processor.element_bytes as f64;
         let column_bytes = work.elements_per_column() * element_bytes;
         let cells = profile.cells;
@@ -131,7 +135,7 @@ impl Counts {
         let share_of_rows = |entries: f64| 1.0 - (-entries / rows.max(1.0)).exp();
         let lines = match sections.panel {
             1.. if is_streamed => stored.lines_per_row(sections.panel),
-            _ => 1.0 + (panels - 1.0) * share_of_rows(pattern.nonzeros() as f64 / panels),
+            _ => 1.0 + (panels - 1.0) * share_of_rows(entries as f64 / panels),
         };
         let groups = profile.groups * lines * runs;
         let left_out = profile.left_out * if sections.symmetric { 2.0 } else { 1.0 } + stored.crossing as f64;
@@ -146,7 +150,9 @@ impl Counts {
         if is_wide {
             multiply_adds = cells * row_vectors;
             dense_loads = indices * width * (row_vectors * work.gathered_rows + passes * work.gathered_scalars);
-            other_loads = (cells + indices) * passes;
+            let value_loads = if sections.spreads_values { cells / SPREAD_VALUES as f64 } else { cells };
+            other_loads = (value_loads + indices) * passes;
+            shuffles += if sections.spreads_values { SPREAD_SHUFFLE_SHARE * cells * passes } else { 0.0 };
             sums = height * schedule.tile as f64;
         } else {
             multiply_adds = (cells - single_steps) / vector + single_steps;

@@ -55,9 +55,22 @@ impl Profile {
     }
 }
 
+/// The size of a pattern.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub rows: usize,
+    pub cols: usize,
+    pub entries: usize,
+}
+
 pub(crate) struct SectionProfiles {
-    /// The matrix as it is walked.
-    pattern: Arc<Pattern>,
+    /// The matrix as it is walked, before any new numbering or halving.
+    whole: Arc<Pattern>,
+    numbering: Option<Numbering>,
+    is_half: bool,
+    /// What those leave of the matrix. A copy is large, so it may be released, and is then made again on demand.
+    stored: RefCell<Option<Arc<Pattern>>>,
+    pub(super) shape: Shape,
     threads: usize,
     known: RefCell<FxHashMap<(&'static str, Layout), Profile>>,
     /// Whether the rows are reordered, and the log2 of the columns that count as one.
@@ -75,8 +88,16 @@ pub(crate) struct SectionProfiles {
 
 impl SectionProfiles {
     pub fn new(pattern: Arc<Pattern>, threads: usize) -> Self {
+        Self::of_stored(pattern.clone(), pattern, threads)
+    }
+
+    fn of_stored(whole: Arc<Pattern>, stored: Arc<Pattern>, threads: usize) -> Self {
         Self {
-            pattern,
+            whole,
+            numbering: None,
+            is_half: false,
+            shape: Shape { rows: stored.rows(), cols: stored.cols(), entries: stored.nonzeros() },
+            stored: Some(stored).into(),
             threads,
             known: RefCell::default(),
             reuses: RefCell::default(),
@@ -93,47 +114,57 @@ impl SectionProfiles {
     pub(super) fn stored_by(&self, sections: &Sections) -> &Self {
         let numbered = sections.numbering.map_or(self, |numbering| {
             let cell = if numbering == Numbering::Degree { &self.by_degree } else { &self.by_neighbours };
-            cell.get_or_init(|| Self::new(renumbered(&self.pattern, numbering).into(), self.threads).into())
+            cell.get_or_init(|| {
+                let stored = renumbered(&self.whole, numbering).into();
+                Self { numbering: Some(numbering), ..Self::of_stored(self.whole.clone(), stored, self.threads) }.into()
+            })
         });
-        if sections.symmetric { numbered.half.get_or_init(|| numbered.lower_half().into()) } else { numbered }
+        let half = || {
+            let (stored, crossing) = lower_half(&numbered.stored(), self.threads);
+            let profiles = Self::of_stored(self.whole.clone(), stored.into(), self.threads);
+            Self { numbering: sections.numbering, is_half: true, crossing, ..profiles }.into()
+        };
+        if sections.symmetric { numbered.half.get_or_init(half) } else { numbered }
     }
 
-    /// The entries on and below the diagonal whose columns lie among their own thread's rows.
-    fn lower_half(&self) -> Self {
-        let pattern = &*self.pattern;
-        let share = pattern.nonzeros().div_ceil(self.threads).max(1);
-        let (mut first_row, mut crossing) = (0, 0);
-        let rows = (0..pattern.rows()).map(|row| {
-            let part_of = |row: usize| pattern.row_ptr()[row] as usize / share;
-            first_row = if part_of(row) > part_of(first_row) { row } else { first_row };
-            let columns = pattern.row(row);
-            let [first, end] = [first_row, row + 1].map(|edge| columns.partition_point(|col| (*col as usize) < edge));
-            crossing += 2 * first;
-            columns[first..end].iter().copied()
-        });
-        let half = Pattern::from_rows(pattern.cols(), rows);
-        Self { crossing, ..Self::new(half.into(), self.threads) }
+    fn stored(&self) -> Arc<Pattern> {
+        let derive = || {
+            let whole = self.whole.clone();
+            let numbered = self.numbering.map_or(whole, |numbering| renumbered(&self.whole, numbering).into());
+            if self.is_half { lower_half(&numbered, self.threads).0.into() } else { numbered }
+        };
+        self.stored.borrow_mut().get_or_insert_with(derive).clone()
+    }
+
+    /// Frees the renumbered and halved copies of the pattern. What has been counted on them stays known.
+    pub fn release_copies(&self) {
+        self.stored.take();
+        let derived = [&self.by_degree, &self.by_neighbours, &self.half];
+        derived.into_iter().filter_map(OnceCell::get).for_each(|profiles| profiles.release_copies());
     }
 
     /// The mean number of panels in which a row has a line. It always has one in the first. `panel` is a power of two.
     pub(super) fn lines_per_row(&self, panel: usize) -> f64 {
-        let later_lines = |row: usize| {
-            let lines = self.pattern.row(row).chunk_by(|left, right| (left ^ right) < panel as u32);
-            lines.filter(|line| line[0] as usize >= panel).count()
+        let count = || {
+            let pattern = self.stored();
+            let later_lines = |row: usize| {
+                let lines = pattern.row(row).chunk_by(|left, right| (left ^ right) < panel as u32);
+                lines.filter(|line| line[0] as usize >= panel).count()
+            };
+            1.0 + (0..pattern.rows()).map(later_lines).sum::<usize>() as f64 / pattern.rows().max(1) as f64
         };
-        let rows = self.pattern.rows();
-        let count = || 1.0 + (0..rows).map(later_lines).sum::<usize>() as f64 / rows.max(1) as f64;
         *self.lines_per_row.borrow_mut().entry(panel).or_insert_with(count)
     }
 
     /// The share of the entries in groups of this height that repeat no earlier one.
     pub(super) fn novel_share(&self, height: usize) -> f64 {
-        let count = || self.pattern.values().map_or(1.0, |values| values.novel_share(&self.pattern, height));
+        let count = || self.whole.values().map_or(1.0, |values| values.novel_share(&self.whole, height));
         *self.novel_shares.borrow_mut().entry(height).or_insert_with(count)
     }
 
+    /// The matrix before any new numbering or halving.
     pub fn pattern(&self) -> &Pattern {
-        &self.pattern
+        &self.whole
     }
 
     pub fn of(&self, format: &dyn Format, layout: Layout) -> Profile {
@@ -142,19 +173,21 @@ impl SectionProfiles {
 
     /// The share of the entries that do not find their column in a cache, where a column takes so many bytes.
     pub(super) fn misses(&self, is_reordered: bool, column_bytes: usize, cache_bytes: usize) -> f64 {
-        let pattern = &*self.pattern;
         let shift = (LINE_BYTES / column_bytes).max(1).ilog2();
-        let is_reordered = is_reordered && pattern.nonzeros() <= MAX_REORDERED_ENTRIES;
+        let is_reordered = is_reordered && self.shape.entries <= MAX_REORDERED_ENTRIES;
         let mut reuses = self.reuses.borrow_mut();
-        let reuse = reuses.entry((is_reordered, shift)).or_insert_with(|| match is_reordered {
-            true => Reuse::of(pattern, neighbours_first(pattern).into_iter(), shift),
-            false => Reuse::of(pattern, 0..pattern.rows(), shift),
+        let reuse = reuses.entry((is_reordered, shift)).or_insert_with(|| {
+            let pattern = &*self.stored();
+            match is_reordered {
+                true => Reuse::of(pattern, neighbours_first(pattern).into_iter(), shift),
+                false => Reuse::of(pattern, 0..pattern.rows(), shift),
+            }
         });
         reuse.misses(cache_bytes as f64 / (column_bytes << shift) as f64)
     }
 
     fn compute(&self, format: &dyn Format, layout: Layout) -> Profile {
-        let Steps { per_group, exact } = format.steps(layout, &self.pattern);
+        let Steps { per_group, exact } = format.steps(layout, &self.stored());
         let sum_of = |count: &dyn Fn(u32) -> u32| {
             per_group.iter().map(|tally| u64::from(count(tally.steps))).sum::<u64>() as f64
         };
@@ -165,11 +198,8 @@ impl SectionProfiles {
             f64::from(tally.steps) * layout.width as f64 + f64::from(tally.left_out) * REMAINDER_COST + ROW_COST
         };
         let total_work = per_group.iter().map(work_of).sum::<f64>().max(1.0);
-        let cells = if format.has_fill() {
-            steps * (layout.height * layout.width) as f64
-        } else {
-            self.pattern.nonzeros() as f64
-        };
+        let cells =
+            if format.has_fill() { steps * (layout.height * layout.width) as f64 } else { self.shape.entries as f64 };
 
         let mut by_rows = vec![0.0; self.threads];
         let mut by_work = vec![0.0; self.threads];
@@ -185,7 +215,7 @@ impl SectionProfiles {
             heaviest = heaviest.max(work);
         }
         let imbalance = |shares: Vec<f64>| shares.into_iter().fold(1.0, |most: f64, share| most.max(share * threads));
-        let most_cells = most_cells(self.pattern.nonzeros()) as f64 * if exact { 1.0 } else { SAMPLING_MARGIN };
+        let most_cells = most_cells(self.shape.entries) as f64 * if exact { 1.0 } else { SAMPLING_MARGIN };
         Profile {
             fits: cells <= most_cells,
             cells,
@@ -199,4 +229,21 @@ impl SectionProfiles {
             heaviest,
         }
     }
+}
+
+/// The entries on and below the diagonal whose columns lie among their own thread's rows, and the number of the whole
+/// matrix's entries that lie between two threads' rows.
+fn lower_half(pattern: &Pattern, threads: usize) -> (Pattern, usize) {
+    let share = pattern.nonzeros().div_ceil(threads).max(1);
+    let (mut first_row, mut crossing) = (0, 0);
+    let rows = (0..pattern.rows()).map(|row| {
+        let part_of = |row: usize| pattern.row_ptr()[row] as usize / share;
+        first_row = if part_of(row) > part_of(first_row) { row } else { first_row };
+        let columns = pattern.row(row);
+        let [first, end] = [first_row, row + 1].map(|edge| columns.partition_point(|col| (*col as usize) < edge));
+        crossing += 2 * first;
+        columns[first..end].iter().copied()
+    });
+    let half = Pattern::from_rows(pattern.cols(), rows);
+    (half, crossing)
 }

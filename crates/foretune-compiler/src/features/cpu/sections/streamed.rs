@@ -68,10 +68,10 @@ impl Counts {
             }
         }
 
-        let stored = estimator.profiles.stored_by(&sections).pattern();
-        let touches = stored.nonzeros() as f64 * if sections.symmetric { 2.0 } else { 1.0 } + self.left_out;
+        let stored = estimator.profiles.stored_by(&sections).shape;
+        let touches = stored.entries as f64 * if sections.symmetric { 2.0 } else { 1.0 } + self.left_out;
         let [l1_misses, l2_misses] = estimator.misses(schedule).map(|share| share * touches * LINE_BYTES as f64);
-        let rows = stored.rows() as f64;
+        let rows = stored.rows as f64;
         let main_memory = bandwidth(processor, self.matrix_bytes + self.output_bytes + self.dense_bytes);
         // Each copy reads an index and an element, and reads a line before it writes to it.
         let copy_bytes = INDEX_BYTES + 3.0 * processor.element_bytes as f64;
