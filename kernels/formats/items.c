@@ -7,7 +7,7 @@
  * item_info  A pair for each item: its row, and its slot in `partial`, or -1 if it is a whole row. A pair follows for
  *            each split row: its row, and its first slot. The second element of the last pair is the number of slots.
  * runs       A triple for each block: its first item, the lanes for each of its items, and the length of its longest
- *            item. The number of items follows.
+ *            item. The number of items follows. On a merge path it has only the first row of each block, and the total.
  * partial_at The start, in the workspace, of the partial sums of split rows. A second launch adds them up. */
 
 enum {
@@ -17,7 +17,6 @@ enum {
     FT_BUCKETS = 32,                             /* There is one bucket for each power of two. */
     FT_WHOLE_ROW = -1,                           /* The slot of an item that needs no partial sum. */
     FT_RUN_FIELDS = 3,                           /* The elements of `runs` for each block. */
-    FT_16_BIT_COLS = 1 << 16,                    /* The number of columns that a 16-bit index can address. */
     FT_MAX_NARROW_OFFSET = INT32_MAX - (1 << 20) /* The margin is for threads that step past the end of an item. */
 };
 
@@ -125,6 +124,34 @@ static int64_t ft_partition_items(const ft_item *items, int64_t item_count, cons
     return blocks;
 }
 
+/* Cuts the merge path of the rows' ends and the entries into stretches of `run_capacity` steps, and stores the row in
+ * which each begins. Returns the number of stretches. */
+static int64_t ft_store_merge_path(const int32_t *ptr, int64_t rows, int64_t capacity, ft_packed *packed, int *failed) {
+    int64_t blocks = (rows + ptr[rows] + capacity - 1) / capacity;
+    int32_t *first_row = (int32_t *)ft_allocate(packed, "runs", (int64_t)sizeof *first_row * (blocks + 1), failed);
+    int64_t row = 0;
+    for (int64_t block = 0; first_row && block <= blocks; block++) {
+        /* The end of a row comes after all the entries and the ends before it. */
+        while (row < rows && row + ptr[row + 1] < block * capacity) {
+            row++;
+        }
+        first_row[block] = (int32_t)row;
+    }
+    return blocks;
+}
+
+/* Partitions the items among thread blocks, and stores their runs. Returns the number of blocks. */
+static int64_t ft_store_runs(const ft_item *items, int64_t item_count, const ft_item_options *options,
+                             ft_packed *packed, int *failed) {
+    int64_t blocks = ft_partition_items(items, item_count, options, NULL);
+    int32_t *runs =
+        (int32_t *)ft_allocate(packed, "runs", (int64_t)sizeof *runs * (FT_RUN_FIELDS * blocks + 1), failed);
+    if (runs) {
+        ft_partition_items(items, item_count, options, runs);
+    }
+    return blocks;
+}
+
 /* Allocates and writes all the buffers and scalars. Returns NULL, or the reason for a failure. */
 static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values, const ft_item_options *options,
                                   ft_packed *packed) {
@@ -141,11 +168,15 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
             partial_slots += segments;
         }
     }
+    if (options->is_merge_path) {
+        /* Each block leaves a partial sum of its first row, and one of its last. */
+        partial_slots = 2 * ((item_count + entries) / options->run_capacity + 1);
+    }
     int64_t partial_elements = partial_slots * options->row_outputs;
     int64_t partial_at = ft_reserve_partial(packed, partial_elements);
     /* Neither `item_info` nor `runs` has more than four elements for each item. */
-    int needs_wide_offsets = entries > FT_MAX_NARROW_OFFSET || 4 * item_count > FT_MAX_NARROW_OFFSET ||
-                             partial_at + partial_elements > FT_MAX_NARROW_OFFSET;
+    int needs_wide_offsets =
+        entries + 4 * item_count > FT_MAX_NARROW_OFFSET || partial_at + partial_elements > FT_MAX_NARROW_OFFSET;
     if (item_count > INT32_MAX || (options->has_narrow_offsets && needs_wide_offsets)) {
         return "the matrix is too large for 32-bit offsets";
     }
@@ -169,7 +200,10 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
 
     ft_cut_rows(matrix, options, items, item_info + 2 * item_count);
     memset((char *)index + index_bytes * entries, 0, (size_t)index_bytes * FT_LOAD_PADDING);
-    memset(value + entries, 0, sizeof(ft_real) * FT_LOAD_PADDING);
+    /* The padding repeats a value, and so needs no code of its own. */
+    for (int64_t padding = entries; padding < cells; padding++) {
+        value[padding] = entries ? values[0] : 0;
+    }
 
     /* The entries are copied in the order of their items. */
     int32_t cell = 0;
@@ -191,11 +225,9 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     }
     item_ptr[item_count] = cell;
 
-    int64_t blocks = ft_partition_items(items, item_count, options, NULL);
-    int32_t *runs = (int32_t *)ft_allocate(packed, "runs", int_bytes * (FT_RUN_FIELDS * blocks + 1), &failed);
-    if (runs) {
-        ft_partition_items(items, item_count, options, runs);
-    }
+    int64_t blocks = options->is_merge_path
+                         ? ft_store_merge_path(item_ptr, item_count, options->run_capacity, packed, &failed)
+                         : ft_store_runs(items, item_count, options, packed, &failed);
     free(items);
     ft_put_scalar(packed, "partial_at", partial_at, &failed);
     ft_put_scalar(packed, "items", item_count, &failed);
@@ -203,7 +235,10 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     ft_put_scalar(packed, "blocks", blocks, &failed);
     int64_t finish_blocks = (split_rows * options->row_outputs + FT_FINISH_THREADS - 1) / FT_FINISH_THREADS;
     ft_put_scalar(packed, "finish_blocks", finish_blocks, &failed);
-    return failed ? "out of memory" : NULL;
+    if (failed) {
+        return "out of memory";
+    }
+    return options->max_values ? ft_code_values(options->max_values, cells, value, packed) : NULL;
 }
 
 /* Packs a valid matrix. Returns NULL, or the reason why the options do not fit it. */

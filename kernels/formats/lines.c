@@ -23,7 +23,7 @@ static inline void ft_partition(const int64_t *work_before, int64_t groups, int6
  * Where the rows of lines are stored, the padding comes first in its group and names the row of the first real line.
  * The kernel then overwrites whatever it wrote for the padding. */
 static inline int ft_sort_and_pad_lines(const ft_section *section, ft_line *lines, int64_t count, int64_t window) {
-    ft_line *buffer = malloc((size_t)(count < window ? count + 1 : window) * sizeof *buffer);
+    ft_line *buffer = (ft_line *)malloc((size_t)(count < window ? count + 1 : window) * sizeof *buffer);
     if (!buffer) {
         return 0;
     }
@@ -47,7 +47,7 @@ static inline int ft_sort_and_pad_lines(const ft_section *section, ft_line *line
  * temporary memory with an element for each group. Returns 0 if memory runs out. */
 static inline int ft_reorder_within_parts(const ft_section *section, const int32_t *similarity_order, int64_t parts,
                                           const int32_t *part_start, int64_t *group_part, int32_t *order) {
-    int32_t *cursors = malloc((size_t)parts * sizeof *cursors);
+    int32_t *cursors = (int32_t *)malloc((size_t)parts * sizeof *cursors);
     if (!cursors) {
         return 0;
     }
@@ -73,11 +73,11 @@ static inline int32_t *ft_partition_rows(const ft_section *section, const ft_mat
     const int32_t *ptr = section->matrix.ptr;
     int64_t rows = section->matrix.rows;
     int64_t groups = (rows + section->options.height - 1) / section->options.height;
-    int64_t *work_before = calloc((size_t)groups + 1, sizeof *work_before);
+    int64_t *work_before = (int64_t *)calloc((size_t)groups + 1, sizeof *work_before);
     int32_t *similarity_order = options->reorders ? ft_order_by_columns(&section->matrix) : NULL;
     int32_t *order = NULL;
     if (work_before && (similarity_order || !options->reorders)) {
-        order = malloc((size_t)(rows + 1) * sizeof *order);
+        order = (int32_t *)malloc((size_t)(rows + 1) * sizeof *order);
     }
 
     if (order) {
@@ -138,8 +138,8 @@ static inline void ft_cut_row(const ft_matrix *matrix, int32_t row, int64_t pane
 static int ft_build_lines(ft_section *section, const ft_matrix_options *options, const int32_t *block_rows) {
     /* A block is one panel of one part. */
     int64_t blocks = section->parts * section->panels;
-    int64_t *cursors = calloc((size_t)blocks, sizeof *cursors);
-    int32_t *part_start = malloc((size_t)(section->parts + 1) * sizeof *part_start);
+    int64_t *cursors = (int64_t *)calloc((size_t)blocks, sizeof *cursors);
+    int32_t *part_start = (int32_t *)malloc((size_t)(section->parts + 1) * sizeof *part_start);
     int32_t *order = part_start ? ft_partition_rows(section, options, section->parts, block_rows, part_start) : NULL;
     int succeeded = cursors && order;
 
@@ -158,7 +158,8 @@ static int ft_build_lines(ft_section *section, const ft_matrix_options *options,
     }
     succeeded = succeeded && section->groups <= INT32_MAX;
     if (succeeded) {
-        section->lines = ft_allocate_array(section->groups * section->options.height * (int64_t)sizeof(ft_line));
+        section->lines =
+            (ft_line *)ft_allocate_array(section->groups * section->options.height * (int64_t)sizeof(ft_line));
         succeeded = section->lines != NULL;
     }
 
@@ -187,7 +188,7 @@ static int ft_build_lines(ft_section *section, const ft_matrix_options *options,
 /* Partitions a section that was placed as a single part. Each group's work is then known exactly, with its fill and
  * its entries in the remainder. Returns 0 if memory runs out. */
 static int ft_partition_groups(ft_section *section, const ft_matrix_options *options, int64_t parts) {
-    int64_t *work_before = calloc((size_t)section->groups + 1, sizeof *work_before);
+    int64_t *work_before = (int64_t *)calloc((size_t)section->groups + 1, sizeof *work_before);
     if (!work_before) {
         return 0;
     }

@@ -3,7 +3,7 @@
 
 /* Puts the columns that have most entries first. In a graph with hubs, those few take most of the reads. */
 static inline int ft_number_by_degree(int64_t size, const int32_t *ptr, const int32_t *idx, int32_t *old_of) {
-    int32_t *degrees = calloc((size_t)size + 1, sizeof *degrees);
+    int32_t *degrees = (int32_t *)calloc((size_t)size + 1, sizeof *degrees);
     if (!degrees) {
         return 0;
     }
@@ -16,7 +16,7 @@ static inline int ft_number_by_degree(int64_t size, const int32_t *ptr, const in
     }
 
     /* The counting sort is stable, so columns of one degree keep their locality. */
-    int32_t *cursors = calloc((size_t)max_degree + 2, sizeof *cursors);
+    int32_t *cursors = (int32_t *)calloc((size_t)max_degree + 2, sizeof *cursors);
     int succeeded = cursors != NULL;
     for (int64_t col = 0; succeeded && col < size; col++) {
         cursors[(int64_t)max_degree - degrees[col] + 1]++;
@@ -34,7 +34,7 @@ static inline int ft_number_by_degree(int64_t size, const int32_t *ptr, const in
 
 /* Numbers breadth first, as Cuthill and McKee do. A mesh's neighbours then have numbers that lie close together. */
 static inline int ft_number_by_neighbours(int64_t size, const int32_t *ptr, const int32_t *idx, int32_t *old_of) {
-    uint8_t *is_numbered = calloc((size_t)size + 1, 1);
+    uint8_t *is_numbered = (uint8_t *)calloc((size_t)size + 1, 1);
     if (!is_numbered) {
         return 0;
     }

@@ -69,12 +69,12 @@ static inline int32_t *ft_order_by_columns(const ft_matrix *matrix) {
     int64_t rows = matrix->rows;
     int64_t entries = matrix->ptr[rows];
     int64_t max_pushes = (FT_LEVELS * rows < entries ? FT_LEVELS * rows : entries) + 1;
-    ft_row_score *scores = malloc((size_t)(rows + 1) * sizeof *scores);
-    ft_queue_node *nodes = malloc((size_t)(max_pushes + 1) * sizeof *nodes);
-    int32_t *order = malloc((size_t)(rows + 1) * sizeof *order);
-    int32_t *col_ptr = calloc((size_t)matrix->cols + 2, sizeof *col_ptr);
-    int32_t *row_idx = malloc((size_t)(entries + 1) * sizeof *row_idx);
-    uint8_t *is_col_read = calloc((size_t)matrix->cols + 1, 1);
+    ft_row_score *scores = (ft_row_score *)malloc((size_t)(rows + 1) * sizeof *scores);
+    ft_queue_node *nodes = (ft_queue_node *)malloc((size_t)(max_pushes + 1) * sizeof *nodes);
+    int32_t *order = (int32_t *)malloc((size_t)(rows + 1) * sizeof *order);
+    int32_t *col_ptr = (int32_t *)calloc((size_t)matrix->cols + 2, sizeof *col_ptr);
+    int32_t *row_idx = (int32_t *)malloc((size_t)(entries + 1) * sizeof *row_idx);
+    uint8_t *is_col_read = (uint8_t *)calloc((size_t)matrix->cols + 1, 1);
     if (!scores || !nodes || !col_ptr || !row_idx || !is_col_read) {
         free(order);
         order = NULL;

@@ -1,7 +1,7 @@
-/* The CPU's packer for the sections of a matrix.
+/* The packer for the sections of a matrix. For a GPU there is one part.
  *
- * Threads take parts, and no two parts share a row. The first panel of the primary section has a line for every row of
- * its part, so it initialises the output. The kernel then adds the other panels and the remainder. */
+ * A CPU's threads take parts, and no two parts share a row. The first panel of the primary section has a line for every
+ * row of its part, so it initialises the output. The kernel then adds the other panels and the remainder. */
 
 enum {
     FT_SCRATCH_COL_MULTIPLE = 16 /* Rounding a tile's copy up to this many columns keeps each part's aligned. */
@@ -18,7 +18,8 @@ typedef struct {
 static inline ft_parts ft_choose_parts(const ft_matrix_options *options, const ft_packed *packed) {
     if (options->follows_row_blocks) {
         int64_t chunk = ft_get_scalar(packed, "blocks_per_thread");
-        return (ft_parts){ft_get_scalar(packed, "threads") * chunk, chunk, ft_find(packed, "block_rows")};
+        return (ft_parts){ft_get_scalar(packed, "threads") * chunk, chunk,
+                          (const int32_t *)ft_find(packed, "block_rows")};
     }
     int64_t threads = options->is_threaded ? ft_count_threads() : 1;
     return (ft_parts){threads * options->chunks, options->is_dynamic ? 1 : options->chunks, NULL};
@@ -28,9 +29,9 @@ static inline ft_parts ft_choose_parts(const ft_matrix_options *options, const f
  * panel needs. Returns the number of columns that all the panels copy for one tile. */
 static int64_t ft_allocate_scratch(const ft_section *section, int64_t tile_width, int64_t parts, ft_packed *packed,
                                    int *failed) {
-    ft_col_range *ranges =
-        ft_allocate(packed, "panel_cols", section->parts * section->panels * (int64_t)sizeof *ranges, failed);
-    int64_t *scratch_cols = ft_allocate(packed, "scratch_cols", sizeof *scratch_cols, failed);
+    ft_col_range *ranges = (ft_col_range *)ft_allocate(
+        packed, "panel_cols", section->parts * section->panels * (int64_t)sizeof *ranges, failed);
+    int64_t *scratch_cols = (int64_t *)ft_allocate(packed, "scratch_cols", sizeof *scratch_cols, failed);
     if (*failed) {
         return 0;
     }
@@ -68,13 +69,17 @@ static const char *ft_lay_out_primary(ft_section *primary, const ft_matrix_optio
     if (primary->panels * (parts.block_rows ? parts.chunk : 1) > ft_max_cells(entries)) {
         return "there would be more panels than entries";
     }
-    primary->part_ptr = calloc((size_t)(parts.count * primary->panels + 1), sizeof *primary->part_ptr);
+    primary->part_ptr = (int32_t *)calloc((size_t)(parts.count * primary->panels + 1), sizeof *primary->part_ptr);
     if (!primary->part_ptr || !ft_build_lines(primary, options, parts.block_rows) ||
         !ft_place_entries(primary, primary->matrix.ptr[primary->matrix.rows])) {
         return "out of memory";
     }
     if (primary->cell_ptr[primary->groups] > ft_max_cells(entries)) {
         return "the format would store too many zeros";
+    }
+    int64_t lines = primary->groups * primary->options.height;
+    if (options->has_narrow_offsets && entries + lines + primary->cell_ptr[primary->groups] > FT_MAX_NARROW_ELEMENTS) {
+        return "the matrix is too large for 32-bit offsets";
     }
     return options->partitions_first || ft_partition_groups(primary, options, parts.count) ? NULL : "out of memory";
 }
@@ -101,7 +106,10 @@ static const char *ft_store_sections(const ft_section *primary, const ft_section
     int failed = 0;
     ft_put_scalar(packed, "parts", parts.count, &failed);
     ft_put_scalar(packed, "panels", primary->panels, &failed);
-    int32_t *slot = options->has_slots ? ft_allocate(packed, "slot", entries * (int64_t)sizeof *slot, &failed) : NULL;
+    ft_put_scalar(packed, "groups", primary->groups, &failed);
+    ft_put_scalar(packed, "rest_groups", remainder->groups, &failed);
+    int32_t *slot =
+        options->has_slots ? (int32_t *)ft_allocate(packed, "slot", entries * (int64_t)sizeof *slot, &failed) : NULL;
     if (options->tile_width) {
         int64_t copied_cols = ft_allocate_scratch(primary, options->tile_width, parts.count, packed, &failed);
         if (copied_cols > ft_max_cells(entries)) {
@@ -154,15 +162,17 @@ static const char *ft_arrange_matrix(const ft_matrix_options *options, const ft_
 static const char *ft_pack_sections(const ft_matrix_options *options, const ft_section_options *sections,
                                     int64_t section_count, const ft_matrix *matrix, const ft_real *values,
                                     ft_packed *packed) {
-    ft_section primary = {.options = sections[FT_PRIMARY]};
-    ft_section remainder = {.panels = 1};
+    ft_section primary = FT_ZEROED;
+    ft_section remainder = FT_ZEROED;
+    primary.options = sections[FT_PRIMARY];
+    remainder.panels = 1;
     if (section_count > FT_REMAINDER) {
         remainder.options = sections[FT_REMAINDER];
     }
     int64_t first_allocation = packed->count;
     ft_parts parts = ft_choose_parts(options, packed);
 
-    ft_left_out left_out = {.matrix = *matrix};
+    ft_left_out left_out = {*matrix, NULL, 0};
     const char *error = options->cuts_rows ? ft_cut_into_pieces(&left_out.matrix, parts.count, packed) : NULL;
     if (!error) {
         error = ft_arrange_matrix(options, &primary.options, &left_out.matrix, packed);

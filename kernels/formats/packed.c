@@ -9,8 +9,18 @@ enum {
     FT_MAX_ALLOCATIONS = 512, /* The capacity of the table. Foretune's worker declares the same layout. */
     FT_NAME_BYTES = 32,       /* The room for a name that is put together at run time. */
     FT_ALIGNMENT = 64,        /* Every allocation begins on a cache line of this many bytes. */
+    FT_16_BIT_COLS = 1 << 16, /* The number of columns that a 16-bit index can address. */
     FT_NAN_BYTE = 0xff        /* A float or a double that is filled with this byte is a NaN. */
 };
+
+/* The initialiser that zeroes a struct. Each language warns about the other's. */
+#ifdef __cplusplus
+#define FT_ZEROED \
+    {             \
+    }
+#else
+#define FT_ZEROED {0}
+#endif
 
 /* A buffer, or a scalar, which is a buffer of one int64_t. */
 typedef struct {

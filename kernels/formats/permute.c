@@ -39,7 +39,7 @@ static inline int ft_sort_row(int32_t *idx, int32_t *source, int32_t length) {
     }
 
     /* Each entry poses as a line whose length falls as its column rises. */
-    ft_line *entries = malloc(2 * (size_t)length * sizeof *entries);
+    ft_line *entries = (ft_line *)malloc(2 * (size_t)length * sizeof *entries);
     if (!entries) {
         return 0;
     }
@@ -60,7 +60,7 @@ static inline int ft_sort_row(int32_t *idx, int32_t *source, int32_t length) {
 static int ft_permute(ft_matrix *matrix, const int32_t *old_of, const int32_t *new_of, int sorts_rows) {
     const ft_matrix old = *matrix;
     int64_t entries = old.ptr[old.rows];
-    int32_t *ptr = ft_allocate_array((old.rows + 1 + 2 * entries) * (int64_t)sizeof *ptr);
+    int32_t *ptr = (int32_t *)ft_allocate_array((old.rows + 1 + 2 * entries) * (int64_t)sizeof *ptr);
     if (!ptr) {
         return 0;
     }
@@ -99,8 +99,8 @@ static const char *ft_renumber(const ft_matrix_options *options, ft_matrix *matr
         return "only a square matrix can be renumbered";
     }
     int failed = 0;
-    int32_t *old_of = ft_allocate(packed, "old_of", size * (int64_t)sizeof *old_of, &failed);
-    int32_t *new_of = ft_allocate(packed, "new_of", size * (int64_t)sizeof *new_of, &failed);
+    int32_t *old_of = (int32_t *)ft_allocate(packed, "old_of", size * (int64_t)sizeof *old_of, &failed);
+    int32_t *new_of = (int32_t *)ft_allocate(packed, "new_of", size * (int64_t)sizeof *new_of, &failed);
     ft_allocate(packed, "renumbered_input", size * (int64_t)sizeof(ft_real), &failed);
     ft_allocate(packed, "renumbered_output", size * (int64_t)sizeof(ft_real), &failed);
     if (failed || !(options->numbers_by_degree ? ft_number_by_degree(size, matrix->ptr, matrix->idx, old_of)

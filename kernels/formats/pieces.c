@@ -19,8 +19,10 @@ static const char *ft_cut_into_pieces(ft_matrix *matrix, int64_t parts, ft_packe
         return "there would be too many pieces";
     }
     int failed = 0;
-    int32_t *first_piece = ft_allocate(packed, "first_piece", (matrix->rows + 1) * (int64_t)sizeof(int32_t), &failed);
-    int32_t *piece_ptr = ft_allocate(packed, "piece_ptr", (max_pieces + 1) * (int64_t)sizeof(int32_t), &failed);
+    int32_t *first_piece =
+        (int32_t *)ft_allocate(packed, "first_piece", (matrix->rows + 1) * (int64_t)sizeof(int32_t), &failed);
+    int32_t *piece_ptr =
+        (int32_t *)ft_allocate(packed, "piece_ptr", (max_pieces + 1) * (int64_t)sizeof(int32_t), &failed);
     ft_allocate(packed, "piece_total", max_pieces * (int64_t)sizeof(ft_real), &failed);
     if (failed) {
         return "out of memory";

@@ -26,7 +26,8 @@ enum {
 
 /* Returns the maximum number of cells that a matrix of `entries` entries may be packed into. */
 static inline int64_t ft_max_cells(int64_t entries) {
-    int64_t small_limit = FT_SMALL_GROWTH * entries < FT_SMALL_CELLS ? FT_SMALL_GROWTH * entries : FT_SMALL_CELLS;
+    int64_t small_limit =
+        FT_SMALL_GROWTH * entries < FT_SMALL_CELLS ? FT_SMALL_GROWTH * entries : (int64_t)FT_SMALL_CELLS;
     int64_t large_limit = FT_LARGE_GROWTH * entries;
     int64_t limit = (small_limit > large_limit ? small_limit : large_limit) + FT_EXTRA_CELLS;
     return limit < INT32_MAX ? limit : INT32_MAX;

@@ -19,7 +19,7 @@ static int ft_mark_left_out(const ft_section *section, ft_left_out *left_out) {
     if (!left_out->count) {
         return 1;
     }
-    uint8_t *is_left_out = ft_allocate_array(entries);
+    uint8_t *is_left_out = (uint8_t *)ft_allocate_array(entries);
     const int32_t *entry_step = section->entry_step;
     for (int64_t entry = 0; is_left_out && entry < entries; entry++) {
         is_left_out[entry] = entry_step[entry] == FT_IN_REMAINDER;
@@ -51,7 +51,7 @@ static int ft_build_remainder(const ft_section *primary, const ft_left_out *left
     int64_t entries = left_out->count;
 
     /* The remainder's matrix has no row offsets, so its `ptr` only marks the allocation. */
-    int32_t *idx = ft_allocate_array((2 * entries + 2) * (int64_t)sizeof *idx);
+    int32_t *idx = (int32_t *)ft_allocate_array((2 * entries + 2) * (int64_t)sizeof *idx);
     if (!idx) {
         return 0;
     }
@@ -61,8 +61,8 @@ static int ft_build_remainder(const ft_section *primary, const ft_left_out *left
     /* Each row begins at most one line. Further lines come from cutting long ones, and from padding. */
     int64_t rows = left_out->matrix.rows;
     int64_t max_lines = (entries < rows ? entries : rows) + entries / max_length + remainder->parts * height;
-    remainder->lines = ft_allocate_array(max_lines * (int64_t)sizeof *remainder->lines);
-    remainder->part_ptr = calloc((size_t)remainder->parts + 1, sizeof *remainder->part_ptr);
+    remainder->lines = (ft_line *)ft_allocate_array(max_lines * (int64_t)sizeof *remainder->lines);
+    remainder->part_ptr = (int32_t *)calloc((size_t)remainder->parts + 1, sizeof *remainder->part_ptr);
     if (!remainder->lines || !remainder->part_ptr) {
         return 0;
     }

@@ -1,8 +1,8 @@
-/* The storage that all of the CPU's sparse formats share. */
+/* The storage that all sparse formats share. */
 
 enum {
     FT_LOOKAHEAD = 64,        /* Prefetching reads indices up to this many steps past the last. */
-    FT_16_BIT_COLS = 1 << 16, /* The number of columns that a 16-bit index can address. */
+    FT_PREFETCHED_LINES = 16, /* Storing a line prefetches the values of the line that comes this many later. */
     FT_PLACEMENT_TASKS = 256  /* Threads take the groups in about this many dynamic chunks. */
 };
 
@@ -71,32 +71,31 @@ static inline ft_placement ft_within_part(const ft_section *section, ft_placemen
 /* Calls the format's `place` on every group, and computes `step_ptr` and `cell_ptr`. Returns 0 if memory runs out. */
 static int ft_place_entries(ft_section *section, int64_t entries) {
     section->runs = section->options.format.has_runs ? (1 << section->options.height) - 1 : 1;
-    section->step_ptr = calloc((size_t)(section->groups * section->runs + 1), sizeof *section->step_ptr);
-    section->cell_ptr = calloc((size_t)section->groups + 1, sizeof *section->cell_ptr);
+    section->step_ptr = (int32_t *)calloc((size_t)(section->groups * section->runs + 1), sizeof *section->step_ptr);
+    section->cell_ptr = (int64_t *)calloc((size_t)section->groups + 1, sizeof *section->cell_ptr);
     if (!section->step_ptr || !section->cell_ptr) {
         return 0;
     }
     /* A format that neither reads the columns nor leaves any entry out puts a line's entries in consecutive steps. */
     if (section->options.format.needs_sorted_rows || section->options.max_line_entries) {
-        section->entry_step = ft_allocate_array(entries * (int64_t)sizeof *section->entry_step);
-        section->entry_offset = ft_prefer_huge_pages(calloc((size_t)entries + 1, 1), entries);
+        section->entry_step = (int32_t *)ft_allocate_array(entries * (int64_t)sizeof *section->entry_step);
+        section->entry_offset = (uint8_t *)ft_prefer_huge_pages(calloc((size_t)entries + 1, 1), entries);
         if (!section->entry_step || !section->entry_offset) {
             return 0;
         }
     }
 
-    const ft_placement placement = {
-        .idx = section->matrix.idx,
-        .entries = entries,
-        .cols = section->matrix.cols,
-        .height = section->options.height,
-        .width = section->options.width,
-        .span = section->options.span,
-        .min_step_entries = section->options.min_step_entries,
-        .max_line_entries = section->options.max_line_entries,
-        .entry_step = section->entry_step,
-        .entry_offset = section->entry_offset,
-    };
+    ft_placement placement = FT_ZEROED;
+    placement.idx = section->matrix.idx;
+    placement.entries = entries;
+    placement.cols = section->matrix.cols;
+    placement.height = section->options.height;
+    placement.width = section->options.width;
+    placement.span = section->options.span;
+    placement.min_step_entries = section->options.min_step_entries;
+    placement.max_line_entries = section->options.max_line_entries;
+    placement.entry_step = section->entry_step;
+    placement.entry_offset = section->entry_offset;
     ft_place *place = ft_place_functions[section->options.format_number];
     int64_t left_out = 0;
 #ifdef _OPENMP
@@ -283,6 +282,23 @@ static inline __attribute__((always_inline)) int ft_store_group(const ft_section
     return findings;
 }
 
+/* Prefetches what the next groups will be stored from. Sorting and panels scatter a group's lines over the matrix. */
+static inline void ft_prefetch_groups(const ft_section *section, int64_t group, const ft_real *values) {
+    const ft_matrix matrix = section->matrix;
+    const int64_t height = section->options.height;
+    const int64_t end = (group + 1) * height;
+    if (!matrix.source || end + 2 * FT_PREFETCHED_LINES > section->groups * height) {
+        return;
+    }
+    for (const ft_line *line = section->lines + group * height; line < section->lines + end; line++) {
+        __builtin_prefetch(matrix.idx + line[2 * FT_PREFETCHED_LINES].first);
+        __builtin_prefetch(matrix.source + line[2 * FT_PREFETCHED_LINES].first);
+        if (line[FT_PREFETCHED_LINES].length) {
+            __builtin_prefetch(values + matrix.source[line[FT_PREFETCHED_LINES].first]);
+        }
+    }
+}
+
 /* The two sections of a packed matrix. */
 typedef enum {
     FT_PRIMARY,
@@ -296,30 +312,30 @@ static int ft_allocate_section(const ft_section *section, ft_section_kind kind, 
     int64_t indices = (steps + FT_LOOKAHEAD) * ft_indices_per_step(section);
     int64_t cells = section->cell_ptr[section->groups];
     int failed = 0;
-    ft_buffers buffers = {0};
+    ft_buffers buffers = FT_ZEROED;
 #define FT_ALLOCATE(name, count, element_bytes) \
     ft_allocate(packed, kind == FT_REMAINDER ? "rest_" name : name, (count) * (int64_t)(element_bytes), &failed)
-    buffers.part_ptr = FT_ALLOCATE("part_ptr", section->parts * section->panels + 1, sizeof(int32_t));
-    buffers.step_ptr = FT_ALLOCATE("step_ptr", section->groups * section->runs + 1, sizeof(int32_t));
+    buffers.part_ptr = (int32_t *)FT_ALLOCATE("part_ptr", section->parts * section->panels + 1, sizeof(int32_t));
+    buffers.step_ptr = (int32_t *)FT_ALLOCATE("step_ptr", section->groups * section->runs + 1, sizeof(int32_t));
     buffers.index = FT_ALLOCATE("index", indices, section->options.index_bits / 8);
-    buffers.value = FT_ALLOCATE("value", cells, sizeof(ft_real));
+    buffers.value = (ft_real *)FT_ALLOCATE("value", cells, sizeof(ft_real));
     if (section->options.format.has_runs) {
-        buffers.cell_ptr = FT_ALLOCATE("cell_ptr", section->groups, sizeof(int32_t));
+        buffers.cell_ptr = (int32_t *)FT_ALLOCATE("cell_ptr", section->groups, sizeof(int32_t));
     }
     if (section->options.has_row_of) {
-        buffers.row_of = FT_ALLOCATE("row_of", section->groups * section->options.height, sizeof(int32_t));
+        buffers.row_of = (int32_t *)FT_ALLOCATE("row_of", section->groups * section->options.height, sizeof(int32_t));
     }
     if (section->options.is_delta) {
-        buffers.base = FT_ALLOCATE("base", section->groups, sizeof(int32_t));
+        buffers.base = (int32_t *)FT_ALLOCATE("base", section->groups, sizeof(int32_t));
     }
     if (section->options.format.has_fill) {
-        buffers.present = FT_ALLOCATE("present", cells, sizeof(uint8_t));
+        buffers.present = (uint8_t *)FT_ALLOCATE("present", cells, sizeof(uint8_t));
     }
     if (section->options.format.has_picks) {
-        buffers.pick = FT_ALLOCATE("pick", cells, sizeof(uint8_t));
+        buffers.pick = (uint8_t *)FT_ALLOCATE("pick", cells, sizeof(uint8_t));
     }
     if (section->options.has_positions) {
-        buffers.position = FT_ALLOCATE("position", cells, sizeof(int32_t));
+        buffers.position = (int32_t *)FT_ALLOCATE("position", cells, sizeof(int32_t));
     }
     *allocated = buffers;
     return !failed;
@@ -356,6 +372,7 @@ static int ft_store_section(const ft_section *section, ft_section_kind kind, int
         }
         int32_t slot_mask = kind == FT_REMAINDER ? ~0 : 0;
         for (int64_t group = first_group; group < end_group; group++) {
+            ft_prefetch_groups(&local_section, group, values);
             findings |= ft_store_group(&local_section, group, values, buffers, slot, slot_mask);
         }
     }
@@ -376,7 +393,7 @@ static int ft_store_section(const ft_section *section, ft_section_kind kind, int
 FT_HELPER void ft_update_sections(const ft_packed *packed, int64_t request, const ft_real *values) {
     const ft_allocation *slots = ft_find_in_request(packed, request, "slot");
     const ft_allocation *primary = ft_find_in_request(packed, request, "value");
-    ft_real *value = primary->data;
+    ft_real *value = (ft_real *)primary->data;
     if (!slots) {
         for (int64_t entry = 0; entry < primary->bytes / (int64_t)sizeof *value; entry++) {
             value[entry] = ft_unlike_fill(values[entry]);
@@ -384,10 +401,10 @@ FT_HELPER void ft_update_sections(const ft_packed *packed, int64_t request, cons
         return;
     }
 
-    const int32_t *slot = slots->data;
+    const int32_t *slot = (const int32_t *)slots->data;
     int64_t entries = slots->bytes / (int64_t)sizeof *slot;
     const ft_allocation *remainder = ft_find_in_request(packed, request, "rest_value");
-    ft_real *remainder_value = remainder ? remainder->data : value;
+    ft_real *remainder_value = remainder ? (ft_real *)remainder->data : value;
     int64_t has_shared_cells = *(const int64_t *)ft_find_in_request(packed, request, "has_shared_cells")->data;
     for (int64_t entry = 0; has_shared_cells && entry < entries; entry++) {
         *(slot[entry] < 0 ? remainder_value + ~slot[entry] : value + slot[entry]) = 0;

@@ -28,7 +28,7 @@ static inline int ft_halves_exactly(ft_bits bits) {
 static int ft_cut_symmetric_parts(const ft_matrix *matrix, int64_t height, int64_t parts, int32_t *part_rows) {
     int64_t unit_rows = (FT_MAX_HEIGHT + height - 1) / height * height;
     int64_t units = matrix->rows / unit_rows;
-    int64_t *work_before = malloc((size_t)(units + 1) * sizeof *work_before);
+    int64_t *work_before = (int64_t *)malloc((size_t)(units + 1) * sizeof *work_before);
     if (!work_before) {
         return 0;
     }
@@ -94,7 +94,7 @@ static int64_t ft_pair_rows(const ft_matrix *whole, const ft_real *values, int32
  * out. */
 static int64_t ft_copy_half(const ft_matrix *whole, const ft_pairing pairing, int64_t pairs, ft_matrix *half) {
     const ft_matrix matrix = *whole;
-    int32_t *ptr = ft_allocate_array((matrix.rows + 1 + 2 * pairs) * (int64_t)sizeof *ptr);
+    int32_t *ptr = (int32_t *)ft_allocate_array((matrix.rows + 1 + 2 * pairs) * (int64_t)sizeof *ptr);
     if (!ptr) {
         return -1;
     }
@@ -134,9 +134,9 @@ static const char *ft_take_half(ft_section *primary, ft_left_out *left_out, cons
         return "the matrix is not square";
     }
     int failed = 0;
-    int32_t *part_rows = ft_allocate(packed, "part_rows", (parts + 1) * (int64_t)sizeof *part_rows, &failed);
-    left_out->is_left_out = ft_allocate_array(entries);
-    int32_t *per_row = calloc(2 * (size_t)matrix->rows + 1, sizeof *per_row);
+    int32_t *part_rows = (int32_t *)ft_allocate(packed, "part_rows", (parts + 1) * (int64_t)sizeof *part_rows, &failed);
+    left_out->is_left_out = (uint8_t *)ft_allocate_array(entries);
+    int32_t *per_row = (int32_t *)calloc(2 * (size_t)matrix->rows + 1, sizeof *per_row);
     if (failed || !left_out->is_left_out || !per_row ||
         !ft_cut_symmetric_parts(matrix, primary->options.height, parts, part_rows)) {
         free(per_row);

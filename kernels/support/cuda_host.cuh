@@ -28,15 +28,21 @@ inline bool ft_upload(ft_packed *packed, const char *name, bool holds_values, vo
     return true;
 }
 
-/* Queues a kernel on a grid of blocks x tiles. An empty grid launches nothing. */
+/* Queues a kernel on a grid of blocks x tiles. An empty grid launches nothing. `shared_bytes` is 0, unless the kernel's
+ * shared memory is too large to be declared. */
 template <class Kernel>
-cudaError_t ft_launch(Kernel *kernel, long long blocks, unsigned tiles, unsigned threads, void **arguments,
-                      cudaStream_t stream) {
+cudaError_t ft_launch(Kernel *kernel, long long blocks, unsigned tiles, unsigned threads, int shared_bytes,
+                      void **arguments, cudaStream_t stream) {
     if (blocks > INT32_MAX) {
         return cudaErrorInvalidValue;
     }
     if (!blocks) {
         return cudaSuccess;
     }
-    return cudaLaunchKernel(kernel, dim3((unsigned)blocks, tiles), dim3(threads), arguments, 0, stream);
+    cudaError_t error = shared_bytes
+                            ? cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes)
+                            : cudaSuccess;
+    return error ? error
+                 : cudaLaunchKernel(kernel, dim3((unsigned)blocks, tiles), dim3(threads), arguments, shared_bytes,
+                                    stream);
 }

@@ -128,3 +128,56 @@ __device__ inline void ft_store_lanes(ft_real *at, ft_vector<ft_real, N> vector)
         at[n] = vector[n];
     }
 }
+
+/* Returns the value of the warp's thread that has this number. Every thread of the warp must call it. */
+template <class T>
+__device__ inline T ft_shuffle_from(T value, int thread) {
+    const unsigned whole_warp = 0xffffffffu;
+    return __shfl_sync(whole_warp, value, thread);
+}
+
+/* The type of this size for which CUDA has loads and stores with cache hints. */
+template <int BYTES>
+struct ft_word;
+#define FT_DEFINE_WORD(Word)       \
+    template <>                    \
+    struct ft_word<sizeof(Word)> { \
+        typedef Word type;         \
+    }
+FT_DEFINE_WORD(unsigned char);
+FT_DEFINE_WORD(unsigned short);
+FT_DEFINE_WORD(unsigned);
+FT_DEFINE_WORD(uint2);
+FT_DEFINE_WORD(uint4);
+
+/* Loads a scalar or a vector that is used once, and so is the first to leave the caches. */
+template <class T>
+__device__ inline T ft_load_once(const T *at) {
+    typedef typename ft_word<sizeof(T)>::type Word;
+    union {
+        Word word;
+        T value;
+    } punned = {__ldcs((const Word *)at)};
+    return punned.value;
+}
+
+/* Stores a scalar or a vector that is the first to leave the caches. */
+template <class T>
+__device__ inline void ft_store_once(T *at, T value) {
+    typedef typename ft_word<sizeof(T)>::type Word;
+    union {
+        T value;
+        Word word;
+    } punned = {value};
+    __stcs((Word *)at, punned.word);
+}
+
+/* Starts COPIES copies of LANES elements each, from `array[offset]` on, to shared memory. Unless the elements exist, it
+ * reads nothing and writes zeros. */
+template <int COPIES, int LANES, class Index>
+__device__ inline void ft_copy_async(ft_real *to, const ft_real *array, Index offset, bool exists) {
+    const int bytes = LANES * sizeof(ft_real);
+    for (int n = 0; n < COPIES * LANES; n += LANES) {
+        ft_cp_async<bytes>(to + n, array + (exists ? offset + n : 0), exists ? bytes : 0);
+    }
+}

@@ -1,7 +1,8 @@
 /* Runs CUDA device code on the CPU, under any C++17 compiler. It is for checking results, and never for timing.
  *
  * Each thread of a block is a fiber, which runs until it ends or reaches a barrier or a shuffle. So a missing barrier
- * reads stale data, and a barrier or shuffle that not all threads reach aborts. */
+ * reads stale data, and a barrier or shuffle that not all threads reach aborts. An asynchronous copy writes NaNs when it
+ * starts, and its data only when its thread waits for it. */
 
 #pragma once
 
@@ -12,6 +13,7 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <deque>
 #include <functional>
 #include <utility>
 #include <vector>
@@ -27,19 +29,30 @@ struct dim3 {
     unsigned x, y, z;
     dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 namespace {
 
 enum State { RUNNING, AT_BARRIER, AT_SHUFFLE, DONE };
-enum { WARP = 32, STACK_BYTES = 16 << 10, MAX_THREADS = 1024, MAX_SHARED_BYTES = 256 << 10, POISON = 0xff };
+enum { WARP = 32, STACK_BYTES = 64 << 10, MAX_THREADS = 1024, MAX_SHARED_BYTES = 256 << 10, POISON = 0xff };
+
+struct Copy {
+    void *to;
+    const void *from;
+    int bytes, source_bytes;
+};
 
 struct Fiber {
     ucontext_t context;
     State state;
     double offered, received;
-    int bits;
+    /* The thread of the warp that a shuffle reads from. */
+    unsigned source;
+    /* The groups of unfinished copies, oldest first. The last one is still open. */
+    std::deque<std::vector<Copy>> copies;
 };
 
 ucontext_t scheduler;
@@ -77,7 +90,7 @@ inline bool all(unsigned first, unsigned count, State state) {
 
 /* Alternate blocks run their threads in opposite orders, so that neither order hides a race. */
 inline void run_block(bool backwards) {
-    for (unsigned n = 0; n < threads; n++) fibers[n].state = RUNNING;
+    for (unsigned n = 0; n < threads; n++) fibers[n].state = RUNNING, fibers[n].copies.assign(1, {});
     while (!all(0, threads, DONE)) {
         for (unsigned turn = 0; turn < threads; turn++) {
             current = backwards ? threads - 1 - turn : turn;
@@ -87,7 +100,7 @@ inline void run_block(bool backwards) {
         bool released = false;
         for (unsigned warp = 0; warp < threads; warp += WARP) {
             if (!all(warp, WARP, AT_SHUFFLE)) continue;
-            for (unsigned n = warp; n < warp + WARP; n++) fibers[n].received = fibers[n ^ fibers[n].bits].offered, fibers[n].state = RUNNING;
+            for (unsigned n = warp; n < warp + WARP; n++) fibers[n].received = fibers[warp + fibers[n].source].offered, fibers[n].state = RUNNING;
             released = true;
         }
         if (released || all(0, threads, DONE)) continue;
@@ -153,11 +166,61 @@ static inline long long __double_as_longlong(double value) { return emulator::wi
 
 static inline void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
 
-template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
-    emulator::require(mask == 0xffffffffu && bits < emulator::WARP, "a shuffle must take a whole warp, and stay within it");
+template <class T> static T __shfl_sync(unsigned mask, T value, int source) {
+    emulator::require(mask == 0xffffffffu && (unsigned)source < emulator::WARP, "a shuffle must take a whole warp, and stay within it");
     emulator::Fiber &fiber = emulator::fibers[emulator::current];
     fiber.offered = value;
-    fiber.bits = bits;
+    fiber.source = source;
     emulator::wait(emulator::AT_SHUFFLE);
     return (T)fiber.received;
+}
+
+template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
+    return __shfl_sync(mask, value, emulator::current % emulator::WARP ^ bits);
+}
+
+template <class T> static T __ldcs(const T *at) {
+    emulator::require((size_t)at % sizeof(T) == 0, "a load must be aligned");
+    T value;
+    return memcpy(&value, at, sizeof value), value;
+}
+
+template <class T> static void __stcs(T *at, T value) {
+    emulator::require((size_t)at % sizeof(T) == 0, "a store must be aligned");
+    memcpy(at, &value, sizeof value);
+}
+
+/* What follows stands in for the instructions in kernels/support/ptx.cuh, as the PTX manual describes them. */
+
+static inline unsigned char *ft_dynamic_shared() { return emulator::dynamic_shared; }
+
+template <int BYTES> static void ft_cp_async(void *to, const void *from, int source_bytes) {
+    static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
+    emulator::require(((size_t)to | (size_t)from) % BYTES == 0 && source_bytes <= BYTES, "an asynchronous copy must be aligned");
+    memset(to, emulator::POISON, BYTES);
+    emulator::fibers[emulator::current].copies.back().push_back({to, from, BYTES, source_bytes});
+}
+
+static inline void ft_commit_copies() { emulator::fibers[emulator::current].copies.emplace_back(); }
+
+/* Copies that were never committed belong to no group, and stay unfinished. */
+template <int PENDING> static void ft_wait_for_copies() {
+    for (auto &groups = emulator::fibers[emulator::current].copies; groups.size() > PENDING + 1; groups.pop_front())
+        for (const emulator::Copy &copy : groups.front()) memcpy(memset(copy.to, 0, copy.bytes), copy.from, copy.source_bytes);
+}
+
+/* The manual's groupID is the thread's number over 4, and its threadID_in_group the remainder. The left factor's element
+ * lies at [groupID][threadID_in_group], the right's at [threadID_in_group][groupID], and sum i at
+ * [groupID][2 * threadID_in_group + i]. */
+static inline void ft_mma_m8n8k4(double &first_sum, double &second_sum, double left, double right) {
+    static double lefts[emulator::MAX_THREADS / emulator::WARP][8][4], rights[emulator::MAX_THREADS / emulator::WARP][4][8];
+    const unsigned warp = emulator::current / emulator::WARP, group = emulator::current % emulator::WARP / 4, in_group = emulator::current % 4;
+    lefts[warp][group][in_group] = left;
+    rights[warp][in_group][group] = right;
+    __shfl_sync(0xffffffffu, 0, 0);
+    for (int k = 0; k < 4; k++) {
+        first_sum = fma(lefts[warp][group][k], rights[warp][k][2 * in_group], first_sum);
+        second_sum = fma(lefts[warp][group][k], rights[warp][k][2 * in_group + 1], second_sum);
+    }
+    __shfl_sync(0xffffffffu, 0, 0);
 }

@@ -75,24 +75,38 @@ static std::string read_file(const std::string &path) {
     return text << std::ifstream(path).rdbuf(), text.str();
 }
 
-struct Csr { int64_t rows, cols; const int *ptr, *idx; const void *values; int type; const void *active_buffer; };
+/* A matrix is in Sliced-ELL if it has a `slice` height, in BSR if it has a `block` side, and otherwise in CSR. */
+struct Csr { int64_t rows, cols; const int *ptr, *idx; const void *values; int type; const void *active_buffer; int64_t slice, block; };
 struct Dense { int64_t rows, cols; void *values; };
 
 template <class Real> static void multiply(Csr a, Real alpha, Dense b, Real beta, Dense c) {
     std::vector<long double> sums(c.rows * c.cols);
+    auto add = [&](int64_t row, int64_t col, int64_t cell) {
+        for (int64_t j = 0; j < c.cols; j++) sums[row * c.cols + j] += (long double)((Real *)a.values)[cell] * ((Real *)b.values)[col * b.cols + j];
+    };
     for (int64_t row = 0; row < a.rows; row++)
-        for (int entry = a.ptr[row]; entry < a.ptr[row + 1]; entry++)
-            for (int64_t j = 0; j < c.cols; j++)
-                sums[row * c.cols + j] += (long double)((Real *)a.values)[entry] * ((Real *)b.values)[a.idx[entry] * b.cols + j];
+        if (a.slice) {
+            for (int64_t cell = a.ptr[row / a.slice] + row % a.slice; cell < a.ptr[row / a.slice + 1]; cell += a.slice)
+                if (a.idx[cell] != -1) add(row, a.idx[cell], cell);
+        } else {
+            int64_t side = a.block ? a.block : 1;
+            for (int64_t block = a.ptr[row / side]; block < a.ptr[row / side + 1]; block++)
+                for (int64_t across = 0; across < side; across++) add(row, a.idx[block] * side + across, (block * side + row % side) * side + across);
+        }
     for (size_t n = 0; n < sums.size(); n++) ((Real *)c.values)[n] = alpha * sums[n] + beta * ((Real *)c.values)[n];
 }
 
 /* The real one takes the transpose flag, but is slower with it. So it is refused here, as an unfair comparison. */
 static int product(int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, void *buffer, bool preprocessed) {
-    REQUIRE(type == a->type && b->cols == c->cols && on_device((uintptr_t)buffer, 64) && (!preprocessed || a->active_buffer == buffer), 3);
+    REQUIRE(type == a->type && b->cols == c->cols && on_device((uintptr_t)buffer, 64) && (!preprocessed || a->slice || a->block || a->active_buffer == buffer), 3);
     REQUIRE(!operation && b->rows == a->cols && c->rows == a->rows, 3);
     if (type == 1) return enqueue(std::bind(multiply<double>, *a, *(double *)alpha, *b, *(double *)beta, *c));
     return enqueue(std::bind(multiply<float>, *a, *(float *)alpha, *b, *(float *)beta, *c));
+}
+
+/* With CUSPARSE_FORMAT, only that format works, and so is the one that a comparison reports. */
+static bool is_wanted(const Csr *matrix) {
+    return !getenv("CUSPARSE_FORMAT") || !strcmp(getenv("CUSPARSE_FORMAT"), matrix->slice ? "SELL" : matrix->block ? "BSR" : "CSR");
 }
 
 extern "C" {
@@ -118,7 +132,7 @@ int cuDeviceTotalMem_v2(size_t *bytes, int) { return *bytes = MEMORY_BYTES, 0; }
 int cuDeviceGetAttribute(int *value, int attribute, int) {
     int major = getenv("GPU_MAJOR") ? atoi(getenv("GPU_MAJOR")) : 8;
     const std::map<int, int> known = {{1, 1024}, {6, 65535}, {8, 49152}, {10, 32}, {13, 1000000}, {16, 4}, {38, 8192},
-                                      {39, 2048}, {75, major}, {76, 0}, {81, 65536}, {82, 65536}, {106, 32}};
+                                      {39, 2048}, {75, major}, {76, 0}, {81, 65536}, {82, 65536}, {97, MAX_SHARED_BYTES}, {106, 32}};
     REQUIRE(known.count(attribute), INVALID_VALUE);
     return *value = known.at(attribute), 0;
 }
@@ -292,6 +306,16 @@ int cusparseCreateCsr(Csr **matrix, int64_t rows, int64_t cols, int64_t entries,
     REQUIRE(ptr_type == 2 && idx_type == 2 && !base && on_device((uintptr_t)ptr, 4 * rows + 4) && ptr[rows] == entries, 3);
     return *matrix = new Csr{rows, cols, ptr, idx, values, type, nullptr}, 0;
 }
+#ifdef CUDA_13
+int cusparseCreateSlicedEll(Csr **matrix, int64_t rows, int64_t cols, int64_t entries, int64_t cells, int64_t slice, int *ptr, int *idx, void *values, int ptr_type, int idx_type, int base, int type) {
+    REQUIRE(ptr_type == 2 && idx_type == 2 && !base && entries <= cells && ptr[(rows + slice - 1) / slice] == cells && on_device((uintptr_t)idx, 4 * cells), 3);
+    return *matrix = new Csr{rows, cols, ptr, idx, values, type, nullptr, slice, 0}, 0;
+}
+int cusparseCreateBsr(Csr **matrix, int64_t rows, int64_t cols, int64_t blocks, int64_t height, int64_t width, int *ptr, int *idx, void *values, int ptr_type, int idx_type, int base, int type, int order) {
+    REQUIRE(ptr_type == 2 && idx_type == 2 && !base && order == 2 && height == width && ptr[rows] == blocks, 3);
+    return *matrix = new Csr{rows * height, cols * width, ptr, idx, values, type, nullptr, 0, height}, 0;
+}
+#endif
 int cusparseCreateDnMat(Dense **dense, int64_t rows, int64_t cols, int64_t leading, void *values, int type, int order) {
     REQUIRE(order == 2 && leading == cols && on_device((uintptr_t)values, rows * cols * (type ? 8 : 4)), 3);
     return *dense = new Dense{rows, cols, values}, 0;
@@ -300,8 +324,8 @@ int cusparseCreateDnVec(Dense **dense, int64_t length, void *values, int type) {
 
 #define SPMV(name, last) int name(void **handle, int operation, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
 #define SPMM(name, last) int name(void **handle, int operation, int, const void *alpha, Csr *a, Dense *b, const void *beta, Dense *c, int type, int algorithm, last)
-SPMV(cusparseSpMV_bufferSize, size_t *bytes) { REQUIRE(algorithm == 2 || algorithm == 3, 3); return *bytes = 64, 0; }
-SPMM(cusparseSpMM_bufferSize, size_t *bytes) { REQUIRE(algorithm == 4 || algorithm == 6 || algorithm == 12, 3); return *bytes = 64, 0; }
+SPMV(cusparseSpMV_bufferSize, size_t *bytes) { REQUIRE(is_wanted(a) && (a->slice ? algorithm == 5 : a->block ? algorithm == 6 : algorithm == 2 || algorithm == 3), 3); return *bytes = 64, 0; }
+SPMM(cusparseSpMM_bufferSize, size_t *bytes) { REQUIRE(is_wanted(a) && (a->block ? algorithm == 14 : algorithm == 4 || algorithm == 6 || algorithm == 12), 3); return *bytes = 64, 0; }
 #ifdef CUDA_13
 SPMV(cusparseSpMV_preprocess, void *buffer) { return a->active_buffer = buffer, 0; }
 #endif

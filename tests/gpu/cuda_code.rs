@@ -12,6 +12,7 @@ use rand::SeedableRng;
 use crate::support::driver::{Build, Case};
 use crate::support::exported_program::*;
 use crate::support::gpu::*;
+use crate::support::gpu_schedules::{DENSE_SCHEDULES, random_dense_program};
 use crate::support::random_expression::Expression;
 use crate::support::random_input::Input;
 use crate::support::random_program::{Program, baseline_cuda, random_nest_program};
@@ -23,13 +24,18 @@ fn long_row_task(expression: &Expression, dtype: DType) -> SearchTask {
     search_task(expression, dtype, cuda_target(), generate_sparse("uniform:rows=3,cols=5000,degree=4500"))
 }
 
-fn random_program(seed: u64) -> Program {
+fn random_program_where(seed: u64, condition: &str) -> Program {
     let mut rng = SeededRng::seed_from_u64(seed);
     let expression = Expression::random_matrix_kernel(seed, &mut rng);
     let dtype = if seed % 4 == 3 { DType::F64 } else { DType::F32 };
     let task = long_row_task(&expression, dtype);
-    let config = task.space().sample_sequentially(&mut rng).unwrap();
+    let config = task.space().narrowed(&[], &[condition.to_owned()]).unwrap().sample_sequentially(&mut rng).unwrap();
     Program { expression, dtype, task, config }
+}
+
+/// Half of the programs are in CSR, where most of the space's knobs are.
+fn random_program(seed: u64) -> Program {
+    random_program_where(seed, if seed % 8 < 4 { "format == 'csr'" } else { "format != 'csr'" })
 }
 
 fn random_candidates(count: u64) -> Vec<Stages> {
@@ -37,9 +43,10 @@ fn random_candidates(count: u64) -> Vec<Stages> {
 }
 
 #[test]
-fn nvrtc_13_compiles_300_random_configurations_for_sm_80_and_sm_90() {
-    let candidates = random_candidates(300);
-    for architecture in ["sm_80", "sm_90"] {
+fn nvrtc_13_compiles_300_random_configurations_for_sm_80_sm_90_and_sm_100() {
+    let mut candidates = random_candidates(300 - 2 * DENSE_SCHEDULES.len() as u64);
+    candidates.extend((0..2 * DENSE_SCHEDULES.len()).map(|number| random_dense_program(number as u64).0.stages()));
+    for architecture in ["sm_80", "sm_90", "sm_100"] {
         let built = compile_with_nvrtc(&candidates, "cu13/lib", architecture);
         assert_eq!(Vec::from_iter(built.iter().filter_map(Built::failure).cloned()), [], "{architecture}");
     }
@@ -59,7 +66,8 @@ fn nvrtc_12_compiles_random_configurations_and_blames_only_the_broken_one() {
 
 #[test]
 fn nvcc_compiles_exports_without_a_warning() {
-    let products = (0..4).map(random_program);
+    let products = [0, 1, 4, 5].map(random_program).into_iter();
+    let products = products.chain([random_dense_program(DENSE_SCHEDULES.len() as u64 - 1).0]);
     // These seeds give a stencil, SDDMM, MTTKRP and a reduction that is split among blocks.
     let nests = [6, 9, 12, 18].map(|seed| random_nest_program(seed, baseline_cuda).0);
     for program in products.chain(nests) {
@@ -95,7 +103,7 @@ fn assert_emulated_programs_are_correct(parity: usize) {
     let mut covered_paths = BTreeSet::new();
     let mut selected = Vec::new();
     for seed in 0..600 * rounds() {
-        let program = random_program(seed);
+        let program = random_program_where(seed, "format == 'csr' and split != 'merge_path'");
         let covered_before = covered_paths.len();
         covered_paths.extend(code_paths(&program));
         if covered_paths.len() > covered_before || seed < 30 * rounds() {
@@ -165,7 +173,8 @@ fn no_cuda_configuration_exceeds_the_devices_limits() {
     for (expression, dtype) in [(Expression::spmv(), DType::F32), (Expression::spmm(48), DType::F64)] {
         let task = search_task(&expression, dtype, Target::Gpu(gpu), generate_sparse("rmat:scale=8"));
         let mut max_shared_bytes = 0;
-        for config in (0..300).map(|_| task.space().sample(&mut rng).unwrap()) {
+        let in_csr = task.space().narrowed(&[], &["format == 'csr'".to_owned()]).unwrap();
+        for config in [task.space(), &in_csr].repeat(300).into_iter().map(|space| space.sample(&mut rng).unwrap()) {
             let program = gpu_program(task.job(&config).unwrap().stages);
             let array_bytes = program.source.lines().filter(|line| line.contains("__shared__")).map(|line| {
                 let length: usize = line.split(['[', ']']).nth(1).unwrap().parse().unwrap();

@@ -8,4 +8,5 @@ mod cuda_installations;
 mod gpu_check;
 mod gpu_model;
 mod programs;
+mod schedules;
 mod wgpu_back_end;

@@ -7,6 +7,7 @@ pub mod exported_program;
 pub mod farm;
 pub mod files;
 pub mod gpu;
+pub mod gpu_schedules;
 pub mod programs;
 pub mod random_dispatch;
 pub mod random_expression;

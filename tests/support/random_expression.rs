@@ -157,7 +157,7 @@ impl Expression {
         Self { ranged: vec!['p', 'a'], ..gemv }
     }
 
-    fn matmul([m, n, k]: [usize; 3]) -> Self {
+    pub fn matmul([m, n, k]: [usize; 3]) -> Self {
         Self::new(0, "ab", [('a', m), ('b', n), ('p', k)]).plus_dense_term(1.0, &["ap", "pb"])
     }
 
@@ -169,7 +169,7 @@ impl Expression {
         Self::new(3, "ia", [('a', rank)]).plus_sparse_term(1.0, &["ka", "la"])
     }
 
-    fn convolution([filters, channels, side]: [usize; 3], window: usize, stride: i64) -> Self {
+    pub fn convolution([filters, channels, side]: [usize; 3], window: usize, stride: i64) -> Self {
         const IMAGE: usize = 1;
         let extents = [('a', filters), ('b', side), ('c', side), ('p', channels), ('q', window), ('r', window)];
         let mut convolution = Self::new(0, "abc", extents).plus_dense_term(1.0, &["apqr", "pbc"]);

@@ -9,9 +9,13 @@ use foretune_tensor::{Generator, Sparse};
 use crate::support::random_expression::Expression;
 use crate::support::sandbox::fixture;
 
-/// Returns a target with the limits that every CUDA GPU has.
+/// Returns a target with the limits and the instructions of an A100.
 pub fn cuda_target() -> Target {
-    Target::Gpu(Gpu::baseline(GpuLanguage::Cuda))
+    Target::Gpu(Gpu {
+        compute_capability: Some(80),
+        opt_in_shared_bytes: Some(163 << 10),
+        ..Gpu::baseline(GpuLanguage::Cuda)
+    })
 }
 
 /// Returns a target with the limits that every WebGPU adapter has.

@@ -54,7 +54,7 @@ impl SearchTask {
         }
         let tuning = TuningSpace::new(Plans::new(&instance, symbols), target, sparse)?;
         // A part of a large matrix keeps the equalities too, although its own space may have no use for them.
-        let has_keyed_values = matches!(target, Target::Cpu { .. }) && tuning.has_one_output_per_row();
+        let has_keyed_values = !target.is_wgsl() && tuning.has_one_output_per_row();
         let arrays = sparse.map(|sparse| PatternArrays::new(sparse, has_keyed_values));
         let mut space = tuning.space();
         let coarsening = tuning.coarsening(&space);

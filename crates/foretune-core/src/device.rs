@@ -109,6 +109,10 @@ pub struct Gpu {
     pub language: GpuLanguage,
     pub max_block_threads: usize,
     pub max_shared_bytes: usize,
+    /// The shared memory that a block of a CUDA kernel can have if its launch asks for it.
+    pub opt_in_shared_bytes: Option<usize>,
+    /// CUDA's compute capability, such as 86 for 8.6.
+    pub compute_capability: Option<usize>,
     pub max_buffers: usize,
     pub max_buffer_bytes: u64,
     /// The most blocks along a grid's second dimension.
@@ -136,6 +140,8 @@ impl Gpu {
             language,
             max_block_threads: if is_cuda { 1024 } else { 256 },
             max_shared_bytes: if is_cuda { 48 << 10 } else { 16 << 10 },
+            opt_in_shared_bytes: None,
+            compute_capability: None,
             max_buffers: if is_cuda { 256 } else { 8 },
             max_buffer_bytes: if is_cuda { i64::MAX as u64 } else { 128 << 20 },
             max_grid_y: 65_535,

@@ -41,7 +41,7 @@ pub use frame::Frame;
 pub use job::{
     AccessMode, BlasCall, BlasRoutine, Body, BuildOptions, CFunction, Check, Content, Control, DeclaredArgument,
     ExactCheck, Expectation, GpuArgument, GpuProgram, Job, Launch, Operand, Passing, Prepare, Problem, Reference,
-    Signature, SparseCall, Stages, WindowedMode,
+    Signature, SparseCall, Stages, VendorFormat, WindowedMode,
 };
 pub use machine_fault::MachineFault;
 pub use parameter::{MAX_PARAMETER_VALUES, Parameter};

@@ -25,7 +25,7 @@ pub struct Architecture {
     /// The shared memory that the driver keeps for each block.
     reserved_shared_bytes: u64,
     /// The most that one block may have, with the opt-in for more than 48 KiB.
-    block_shared_kib: u64,
+    pub block_shared_kib: u64,
     /// Each warp scheduler issues one instruction in a cycle, and has its own registers and arithmetic pipes.
     pub(crate) schedulers: f64,
     pub(crate) fp32_rate: f64,

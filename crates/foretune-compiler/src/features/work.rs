@@ -109,3 +109,12 @@ impl EntryWork {
         self.gathered_rows * self.dense_columns as f64 + self.gathered_scalars
     }
 }
+
+/// The bytes that a cell stores of its value, where cells name theirs in a table of this many, or with 0 hold them.
+pub(super) fn value_bytes(value_table: usize, element_bytes: f64) -> f64 {
+    match value_table {
+        0 => element_bytes,
+        1 => 0.0,
+        _ => 1.0,
+    }
+}

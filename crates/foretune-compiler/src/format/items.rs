@@ -1,7 +1,7 @@
 //! The request for a matrix whose rows are cut into a GPU's work items, and the options of `kernels/formats/items.c`.
 
 use super::options::Options;
-use super::packer::{Call, Packer, Source};
+use super::packer::{CODES, Call, Packer, Source};
 use crate::schedule::{ItemSchedule, Partition};
 
 c_options! {
@@ -27,6 +27,10 @@ c_options! {
         block_lanes: usize,
         /// The maximum number of lanes for one item.
         max_item_lanes: usize,
+        /// Each run is a stretch of the merge path, and may begin and end within a row.
+        is_merge_path: bool,
+        /// The entries name their values in a table of at most this many. With 0 they hold them.
+        max_values: usize,
     }
 }
 
@@ -41,13 +45,20 @@ impl ItemRequest {
             is_transposed,
             index_bits: schedule.index_bits,
             has_narrow_offsets: !schedule.wide_offsets,
-            row_outputs: schedule.outputs,
+            row_outputs: schedule.tiling.outputs,
             max_item_entries: longest,
             is_bucketed: bucket,
             run_capacity: capacity,
             block_lanes: slots,
             max_item_lanes: lanes,
+            is_merge_path: schedule.follows_merge_path,
+            max_values: schedule.value_table,
         })
+    }
+
+    /// Whether the layout follows the values, so that new ones must be packed anew.
+    pub(super) fn depends_on_values(&self) -> bool {
+        self.0.max_values > 0
     }
 
     pub(super) fn call(&self, request: usize) -> Call {
@@ -56,5 +67,5 @@ impl ItemRequest {
 }
 
 pub(super) fn sources() -> Vec<Source> {
-    vec![ItemOptions::definition().into(), kernels_file!("formats/items.c").into()]
+    vec![CODES.into(), ItemOptions::definition().into(), kernels_file!("formats/items.c").into()]
 }

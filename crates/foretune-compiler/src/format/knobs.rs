@@ -1,5 +1,7 @@
 //! How a format declares its knobs, as data that a space turns into parameters and rules.
 
+use foretune_tensor::Pattern;
+
 use crate::space::Count;
 
 /// The most multiply-adds, or loads that build vectors, in an iteration of the inner loop. More only slows compilation.
@@ -41,6 +43,21 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    /// The limits of a row reduction whose matrix stays in the caches.
+    pub fn new(pattern: &Pattern, lanes: usize, vector_lanes: usize, accumulators: usize) -> Self {
+        Self {
+            rows: pattern.rows(),
+            cols: pattern.cols(),
+            entries: pattern.nonzeros(),
+            longest_row: pattern.row_lengths().max().unwrap_or(0) as usize,
+            lanes,
+            has_sparse_output: false,
+            vector_lanes,
+            accumulators,
+            is_streamed: false,
+        }
+    }
+
     pub fn outputs(&self) -> Outputs {
         match (self.has_sparse_output, self.lanes) {
             (true, _) => Outputs::PerEntry,

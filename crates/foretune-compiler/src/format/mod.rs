@@ -23,6 +23,7 @@ mod packing;
 mod sections;
 mod sell;
 mod shared;
+mod vendor;
 mod window;
 mod workspace;
 
@@ -37,7 +38,7 @@ pub(crate) use self::count::{Steps, Tally, most_cells, renumbered};
 pub(crate) use self::items::ItemRequest;
 pub(crate) use self::knobs::{Dimension, LayoutField, Limits, MAX_INNER_LOOP, Outputs, Terms};
 pub(crate) use self::packer::{PACKER_BASE, STATISTICS};
-pub(crate) use self::packing::{Packing, Request, Storage, holds_values, prefix, statistics, transposition};
+pub(crate) use self::packing::{Packing, Request, Storage, holds_values, prefix, statistics, vendor_storage};
 pub(crate) use self::sections::{SHARED_WINDOW, SectionRequest, SectionUse};
 pub(crate) use self::workspace::{BLOCK_ROW_MULTIPLE, Copies, Workspace, WorkspaceArray};
 use crate::ir::{Buffer, Expr};

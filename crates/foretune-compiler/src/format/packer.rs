@@ -6,13 +6,15 @@
 use std::borrow::Cow;
 
 use super::options::Options;
-use super::{fibres, items, sections, workspace};
+use super::{fibres, items, sections, vendor, workspace};
 
 /// The C that every packer needs: the types of the caller's matrix and of a packer's result.
 pub(crate) const PACKER_BASE: &str =
     concat!(kernels_file!("formats/matrix.c"), "\n", kernels_file!("formats/packed.c"));
 /// The C functions that compute a matrix's statistics, by which a selector chooses a variant.
 pub(crate) const STATISTICS: &str = kernels_file!("formats/statistics.c");
+/// The C that codes values, which sections and items share.
+pub(super) const CODES: &str = kernels_file!("formats/codes.c");
 /// The type of the caller's tensor, and its validation.
 pub(super) const TENSOR: &str = kernels_file!("formats/tensor.c");
 
@@ -32,6 +34,7 @@ pub(super) enum Packer {
     TensorSummaries,
     AllocatePartial,
     Transposition,
+    Vendor,
 }
 
 impl Packer {
@@ -48,6 +51,7 @@ impl Packer {
             Self::TensorSummaries => ["ft_summarise_tensor", "&a, packed"],
             Self::AllocatePartial => ["ft_allocate_partial", "packed"],
             Self::Transposition => ["ft_store_transposed", "a, values, packed"],
+            Self::Vendor => ["ft_store_for_vendor", "a, values, packed"],
         }
     }
 
@@ -60,6 +64,7 @@ impl Packer {
             Self::Items => items::sources(),
             Self::MatrixFibres | Self::TensorFibres => fibres::sources(),
             Self::MatrixSummaries | Self::TensorSummaries => workspace::summary_sources(),
+            Self::Vendor => vendor::sources(),
             Self::Transposition => vec![kernels_file!("support/transposed.c").into()],
         }
     }

@@ -4,12 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use foretune_core::{CFunction, Prepare};
+use foretune_core::{CFunction, Prepare, VendorFormat};
 
 use super::arguments::{entry_opening, input_arguments, sparse_struct_and_check};
 use super::packer::{Call, PACKER_BASE, Packer, STATISTICS, Source, TENSOR};
 use super::workspace::{row_block_call, summary_call};
-use super::{FORMATS, ItemRequest, SectionRequest, Workspace, fibres};
+use super::{FORMATS, ItemRequest, SectionRequest, Workspace, fibres, vendor};
 use crate::compute::Summary;
 use crate::instance::Instance;
 use crate::schedule::Walk;
@@ -43,9 +43,14 @@ pub(crate) fn holds_values(buffer: &str) -> bool {
     buffer.ends_with("value") || buffer == "summary"
 }
 
-/// The stage that transposes the caller's matrix for a vendor's library.
-pub(crate) fn transposition(instance: &Instance) -> Prepare {
-    Packing { calls: vec![Call::new(Packer::Transposition)], ..Packing::default() }.prepare(instance)
+/// The stage that gives a vendor's library the matrix, or its transpose, in a format. The caller's own CSR needs none.
+pub(crate) fn vendor_storage(instance: &Instance, format: VendorFormat, is_transposed: bool) -> Option<Prepare> {
+    let call = match format {
+        VendorFormat::Csr { .. } => is_transposed.then(|| Call::new(Packer::Transposition))?,
+        VendorFormat::SlicedEll { height } => vendor::call(is_transposed, false, height),
+        VendorFormat::Bsr { side } => vendor::call(is_transposed, true, side),
+    };
+    Some(Packing { calls: vec![call], ..Packing::default() }.prepare(instance))
 }
 
 /// A `prepare` function that takes no options and packs nothing. It returns a matrix's statistics as scalars.
@@ -105,7 +110,10 @@ impl Packing {
                     let packer = if has_tensor { Packer::TensorFibres } else { Packer::MatrixFibres };
                     (fibres::call(packer, number, walks, is_narrow), "ft_update_fibres")
                 }
-                Request::Items(items) => (items.call(number), "ft_update_items"),
+                Request::Items(items) => {
+                    packing.depends_on_values |= items.depends_on_values();
+                    (items.call(number), "ft_update_items")
+                }
             };
             packing.calls.push(call);
             packing.updates.push(format!("{update}(packed, {number}, values);"));

@@ -1,7 +1,7 @@
 //! The request for a matrix in one of the formats, and the options of `kernels/formats/pack.c`.
 
 use super::options::Options;
-use super::packer::{Call, Packer, Source};
+use super::packer::{CODES, Call, Packer, Source};
 use super::{FORMATS, Layout, Properties};
 use crate::schedule::{Numbering, Sections, Split};
 
@@ -49,6 +49,8 @@ c_options! {
         has_slots: bool,
         /// A matrix is refused if its repeated entries would share a cell.
         keeps_entries_apart: bool,
+        /// The kernel's offsets have 32 bits.
+        has_narrow_offsets: bool,
     }
 }
 
@@ -101,6 +103,7 @@ pub(crate) struct SectionUse {
     pub needs_positions: bool,
     /// A matrix is refused if its repeated entries would share a cell.
     pub keeps_entries_apart: bool,
+    pub has_narrow_offsets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,7 +112,6 @@ pub(crate) struct SectionRequest {
     /// The primary section comes before any remainder.
     sections: Vec<SectionOptions>,
     keeps_entry_order: bool,
-    depends_on_values: bool,
 }
 
 impl SectionRequest {
@@ -146,6 +148,7 @@ impl SectionRequest {
             remainder_cost: if sections.has_remainder() { sections.remainder_cost(usage.has_wide_rows) } else { 0 },
             has_slots: !(keeps_entry_order || depends_on_values),
             keeps_entries_apart: usage.keeps_entries_apart && has_fill,
+            has_narrow_offsets: usage.has_narrow_offsets,
         };
         let section_options = |section: Sections| {
             let Layout { height, width, span, least, longest, .. } = section.layout;
@@ -169,7 +172,7 @@ impl SectionRequest {
             }
         };
         let both = [*sections].into_iter().chain(sections.remainder(usage.has_wide_rows));
-        Self { matrix, sections: both.map(section_options).collect(), keeps_entry_order, depends_on_values }
+        Self { matrix, sections: both.map(section_options).collect(), keeps_entry_order }
     }
 
     /// Whether each entry's cell is its position among the caller's entries.
@@ -179,7 +182,7 @@ impl SectionRequest {
 
     /// Whether the layout follows the values, so that new ones must be packed anew.
     pub(super) fn depends_on_values(&self) -> bool {
-        self.depends_on_values
+        self.sections.iter().any(|section| section.is_symmetric || section.shares_repeats || section.max_values > 0)
     }
 
     /// The positions in [`FORMATS`] of its sections' formats.
@@ -194,16 +197,20 @@ impl SectionRequest {
 
 /// The packer's source, for the formats at these positions in [`FORMATS`].
 pub(super) fn sources(format_numbers: &[usize]) -> Vec<Source> {
-    let entry = |number: &usize| format!("    [{number}] = ft_{}_place,\n", FORMATS[*number].name());
+    let entry = |number: usize| match format_numbers.contains(&number) {
+        true => format!("    ft_{}_place,\n", FORMATS[number].name()),
+        false => "    NULL,\n".to_owned(),
+    };
     let table = format!(
-        "/* The `place` function of each format. */\nstatic ft_place *const ft_place_functions[] = {{\n{}}};\n",
-        String::from_iter(format_numbers.iter().map(entry))
+        "/* The `place` function of each format that is in use. */\nstatic ft_place *const ft_place_functions[] = {{\n{}}};\n",
+        String::from_iter((0..FORMATS.len()).map(entry))
     );
     let mut sources = vec![kernels_file!("formats/place.c").into()];
     sources.extend(format_numbers.iter().map(|number| FORMATS[*number].packer().into()));
     let generated = [table, Properties::definition(), SectionOptions::definition(), MatrixOptions::definition()];
     sources.extend(generated.map(Source::from));
     let shared = [
+        CODES,
         kernels_file!("formats/order.c"),
         kernels_file!("formats/numbering.c"),
         kernels_file!("formats/permute.c"),

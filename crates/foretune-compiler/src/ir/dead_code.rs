@@ -20,7 +20,13 @@ fn prune_block(block: &mut Vec<Stmt>, is_used: &mut [bool]) {
             Stmt::Assign(var, value) | Stmt::Accumulate(var, value) => (&[*var], vec![value]),
             Stmt::Store { offset, value, .. } => (&[], vec![offset, value]),
             Stmt::MaskedStore { offset, vector, count, .. } => (&[*vector], vec![offset, count]),
-            Stmt::Fence | Stmt::Unlikely | Stmt::Barrier => (&[], Vec::new()),
+            Stmt::Fence | Stmt::Unlikely | Stmt::Barrier | Stmt::CommitCopies | Stmt::WaitCopies(_) => {
+                (&[], Vec::new())
+            }
+            Stmt::CopyAsync(copy) => {
+                (&[], [&copy.target.1, &copy.source.1].into_iter().chain(&copy.condition).collect())
+            }
+            Stmt::MatrixProduct { sums, factors } => (sums, factors.iter().collect()),
             Stmt::For { start, end, body, .. } => {
                 prune_block(body, is_used);
                 (&[], vec![start, end])
@@ -49,13 +55,14 @@ fn mark_used<'a>(vars: &[Var], exprs: impl IntoIterator<Item = &'a Expr>, is_use
             Expr::Int(_) | Expr::Real(_) | Expr::Zero(_) | Expr::Scalar(_) | Expr::Position(_) => continue,
             Expr::Var(var) | Expr::SumLanes(var) | Expr::Shuffle { var, .. } => (&[*var], Vec::new()),
             Expr::Deinterleave { pair, .. } => (pair, Vec::new()),
-            Expr::Lane { vector, lane: child } | Expr::KeepLanes { vector, count: child, .. } => {
-                (&[*vector], vec![child])
-            }
+            Expr::Lane { vector, lane: child }
+            | Expr::ShuffleFrom { var: vector, thread: child }
+            | Expr::KeepLanes { vector, count: child, .. } => (&[*vector], vec![child]),
             Expr::Load { offset: child, .. }
             | Expr::Spread { offset: child, .. }
             | Expr::InWindow { offset: child, .. }
             | Expr::NonFinite(child)
+            | Expr::HoldsEntry(child)
             | Expr::ToReal(child) => (&[], vec![child]),
             Expr::Binary(_, first, second)
             | Expr::Gather { start: first, offset: second, .. }

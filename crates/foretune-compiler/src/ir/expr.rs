@@ -28,6 +28,7 @@ pub(crate) enum Operator {
     And,
     /// Bitwise and.
     Mask,
+    Xor,
 }
 
 /// A coordinate of a GPU thread. The third, `blockIdx.x`, is the launch's part.
@@ -101,6 +102,13 @@ pub(crate) enum Expr {
         var: Var,
         bits: usize,
     },
+    /// The value of the scalar `var` in the warp's thread of this number. The whole warp must evaluate it.
+    ShuffleFrom {
+        var: Var,
+        thread: Box<Expr>,
+    },
+    /// Whether a stored value is an entry's, and not the mark of a fill cell.
+    HoldsEntry(Box<Expr>),
     /// `[condition, then, otherwise]`. The branch that is not chosen may be evaluated, but cannot fault.
     Select(Box<[Expr; 3]>),
     /// Loads the lanes in `range`, which may extend past the vector. The other lanes are zero and touch no memory.
@@ -176,6 +184,14 @@ impl Expr {
     /// The remainder by a power of two, as a mask. Unlike `%`, it needs no correction for a negative operand.
     pub fn low_bits(self, divisor: usize) -> Self {
         self.binary(Operator::Mask, (divisor - 1).into())
+    }
+
+    pub fn xor(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Int(left), Self::Int(right)) => Self::Int(left ^ right),
+            (_, Self::Int(0)) => self,
+            _ => self.binary(Operator::Xor, other),
+        }
     }
 
     pub fn div_ceil(self, divisor: usize) -> Self {

@@ -108,6 +108,18 @@ pub(crate) enum Stmt {
     Unlikely,
     /// Waits for all the threads of the block, each of which must reach this statement.
     Barrier,
+    /// Starts a copy to shared memory, which is undefined until the thread has waited for the copy's group.
+    CopyAsync(Box<AsyncCopy>),
+    /// Ends a group of this thread's copies. It may be empty.
+    CommitCopies,
+    /// Waits until at most this number of the thread's latest groups are unfinished.
+    WaitCopies(usize),
+    /// The warp multiplies an 8x4 by a 4x8 matrix on tensor cores, and adds the product to the `sums`. Each thread has one
+    /// element of each factor and two of the product, where PTX's `mma.m8n8k4` puts them.
+    MatrixProduct {
+        sums: [Var; 2],
+        factors: [Expr; 2],
+    },
     For {
         var: Var,
         start: Expr,
@@ -124,6 +136,16 @@ pub(crate) enum Stmt {
         then: Vec<Stmt>,
         otherwise: Vec<Stmt>,
     },
+}
+
+/// A copy of consecutive elements from global to shared memory.
+#[derive(Clone, Debug)]
+pub(crate) struct AsyncCopy {
+    pub target: (Buffer, Expr),
+    pub source: (Buffer, Expr),
+    pub lanes: usize,
+    /// Where this does not hold, nothing is read, and zeros are written.
+    pub condition: Option<Expr>,
 }
 
 /// How a launch's parts are assigned to threads. `Static` and `Dynamic` are OpenMP's schedules.
@@ -156,6 +178,8 @@ pub(crate) struct Program {
     pub arguments: Vec<Argument>,
     pub vars: Vec<VarInfo>,
     pub launches: Vec<Launch>,
+    /// The buffers whose elements a GPU uses once, and so should evict from its caches first.
+    pub streamed: Vec<Buffer>,
     /// Where each array that a nest names lies, for the nest that is being lowered.
     pub arrays: BTreeMap<String, Array>,
 }
@@ -216,6 +240,17 @@ impl Program {
     ) -> Stmt {
         let var = self.var(hint, Type::Index);
         Stmt::For { var, start, end, stride, body: body(self, var.into()) }
+    }
+}
+
+impl Element {
+    pub fn bytes(self, real_bytes: usize) -> usize {
+        match self {
+            Self::U8 => size_of::<u8>(),
+            Self::U16 => size_of::<u16>(),
+            Self::I32 => size_of::<i32>(),
+            Self::Real => real_bytes,
+        }
     }
 }
 

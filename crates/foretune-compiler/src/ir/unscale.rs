@@ -24,7 +24,15 @@ fn unscale_block(block: &mut [Stmt]) {
                 unscale_block(then);
                 unscale_block(otherwise);
             }
-            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely | Stmt::Barrier => {}
+            Stmt::MaskedStore { .. }
+            | Stmt::Prefetch { .. }
+            | Stmt::Fence
+            | Stmt::Unlikely
+            | Stmt::Barrier
+            | Stmt::CopyAsync(_)
+            | Stmt::CommitCopies
+            | Stmt::WaitCopies(_)
+            | Stmt::MatrixProduct { .. } => {}
         }
     }
 }
@@ -53,6 +61,8 @@ fn unscale_expr(expr: &mut Expr) {
         | Expr::SumLanes(_)
         | Expr::Position(_)
         | Expr::Shuffle { .. }
+        | Expr::ShuffleFrom { .. }
+        | Expr::HoldsEntry(_)
         | Expr::MaskedLoad { .. }
         | Expr::KeepLanes { .. }
         | Expr::ToReal(_)

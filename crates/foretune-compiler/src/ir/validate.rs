@@ -30,11 +30,12 @@ pub(crate) struct Validated {
     used: Vec<Vec<bool>>,
     /// The distinct functions that it calls, each with a number of lanes.
     calls: Vec<(&'static Function, usize)>,
+    needs_sm_80: bool,
 }
 
 impl Validated {
     pub fn new(program: Program) -> Result<Self, IrError> {
-        let (mut used, mut calls) = (Vec::new(), Vec::new());
+        let (mut used, mut calls, mut needs_sm_80) = (Vec::new(), Vec::new(), false);
         for launch in &program.launches {
             let is_grid = matches!(launch.distribution, Distribution::Grid { .. });
             let device = if is_grid { Device::Gpu } else { Device::Cpu };
@@ -44,12 +45,13 @@ impl Validated {
                 scope: Vec::new(),
                 used: vec![false; program.arguments.len()],
                 calls: &mut calls,
+                needs_sm_80: &mut needs_sm_80,
             };
             checker.expect(&launch.parts, Type::Index)?;
             checker.block(Some(launch.part), &launch.body)?;
             used.push(checker.used);
         }
-        Ok(Self { program, used, calls })
+        Ok(Self { program, used, calls, needs_sm_80 })
     }
 
     /// A copy with each coefficient replaced by its sign. That changes no type, so the copy is valid too.
@@ -67,6 +69,11 @@ impl Validated {
     pub fn widest_vector(&self) -> usize {
         let lanes = |var: usize| if let Type::Real(lanes) = self.program.type_of(Var(var)) { lanes } else { 1 };
         (0..self.program.vars.len()).map(lanes).max().unwrap_or(1)
+    }
+
+    /// Whether it copies asynchronously or uses tensor cores, as only CUDA's compute capability 8.0 and later can.
+    pub fn needs_sm_80(&self) -> bool {
+        self.needs_sm_80
     }
 
     pub fn calls(&self) -> &[(&'static Function, usize)] {
@@ -100,7 +107,11 @@ impl Device {
     fn for_statement(stmt: &Stmt) -> Option<Self> {
         match stmt {
             Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely => Some(Self::Cpu),
-            Stmt::Barrier => Some(Self::Gpu),
+            Stmt::Barrier
+            | Stmt::CopyAsync(_)
+            | Stmt::CommitCopies
+            | Stmt::WaitCopies(_)
+            | Stmt::MatrixProduct { .. } => Some(Self::Gpu),
             Stmt::Let(..)
             | Stmt::Assign(..)
             | Stmt::Accumulate(..)
@@ -122,7 +133,9 @@ impl Device {
             | Expr::Spread { .. }
             | Expr::SumLanes(_)
             | Expr::NonFinite(_) => Some(Self::Cpu),
-            Expr::Position(_) | Expr::Shuffle { .. } => Some(Self::Gpu),
+            Expr::Position(_) | Expr::Shuffle { .. } | Expr::ShuffleFrom { .. } | Expr::HoldsEntry(_) => {
+                Some(Self::Gpu)
+            }
             Expr::Int(_)
             | Expr::Real(_)
             | Expr::Zero(_)
@@ -147,6 +160,7 @@ struct Checker<'a> {
     scope: Vec<Var>,
     used: Vec<bool>,
     calls: &'a mut Vec<(&'static Function, usize)>,
+    needs_sm_80: &'a mut bool,
 }
 
 impl Checker<'_> {
@@ -200,7 +214,18 @@ impl Checker<'_> {
                 }
             }
             Stmt::Prefetch { buffer, offset } => self.load(*buffer, offset).map(|_| ()),
-            Stmt::Fence | Stmt::Unlikely | Stmt::Barrier => Ok(()),
+            Stmt::Fence | Stmt::Unlikely | Stmt::Barrier | Stmt::CommitCopies | Stmt::WaitCopies(_) => Ok(()),
+            Stmt::CopyAsync(copy) => {
+                *self.needs_sm_80 = true;
+                self.argument(copy.target.0.0, |kind| matches!(kind, ArgumentKind::Shared(Element::Real, _)))?;
+                self.expect(&copy.target.1, Type::Index)?;
+                self.expect(&copy.source.0.load(copy.source.1.clone(), copy.lanes), Type::Real(copy.lanes))?;
+                copy.condition.iter().try_for_each(|condition| self.expect(condition, Type::Bool))
+            }
+            Stmt::MatrixProduct { sums, factors } => {
+                *self.needs_sm_80 = true;
+                sums.map(Expr::from).iter().chain(factors).try_for_each(|scalar| self.expect(scalar, Type::Real(1)))
+            }
             Stmt::For { var, start, end, body, .. } => {
                 self.expect(start, Type::Index)?;
                 self.expect(end, Type::Index)?;
@@ -243,6 +268,10 @@ impl Checker<'_> {
             Expr::Shuffle { var, .. } => {
                 Some(self.type_of(&Expr::Var(*var))?).filter(|found| matches!(found, Type::Real(_)))
             }
+            Expr::ShuffleFrom { var, thread } => {
+                self.expect(thread, Type::Index)?;
+                Some(self.type_of(&Expr::Var(*var))?).filter(|found| matches!(found, Type::Real(1) | Type::Index))
+            }
             Expr::Real(_) => Some(Type::Real(1)),
             Expr::Zero(lanes) => Some(Type::Real(*lanes)),
             Expr::Var(var) if self.scope.contains(var) => Some(self.program.type_of(*var)),
@@ -259,7 +288,15 @@ impl Checker<'_> {
                 (Operator::Less, Type::Index, Type::Index) => Some(Type::Bool),
                 (Operator::And, left, right) => (left == Type::Bool && right == Type::Bool).then_some(Type::Bool),
                 (_, Type::Index, Type::Index) => Some(Type::Index),
-                (Operator::Less | Operator::Mask | Operator::Min | Operator::Wrap | Operator::Remainder, ..) => None,
+                (
+                    Operator::Less
+                    | Operator::Mask
+                    | Operator::Xor
+                    | Operator::Min
+                    | Operator::Wrap
+                    | Operator::Remainder,
+                    ..,
+                ) => None,
                 (_, Type::Real(left), Type::Real(right)) => {
                     (left == right || left.min(right) == 1).then_some(Type::Real(left.max(right)))
                 }
@@ -311,7 +348,9 @@ impl Checker<'_> {
                 let found = self.type_of(&Expr::Var(*first))?;
                 self.expect(&Expr::Var(*second), found).map(|()| matches!(found, Type::Real(2..)).then_some(found))?
             }
-            Expr::NonFinite(value) => self.expect(value, Type::Real(1)).map(|()| Some(Type::Bool))?,
+            Expr::NonFinite(value) | Expr::HoldsEntry(value) => {
+                self.expect(value, Type::Real(1)).map(|()| Some(Type::Bool))?
+            }
             Expr::ToReal(index) => self.expect(index, Type::Index).map(|()| Some(Type::Real(1)))?,
             Expr::Call { function, lanes, arguments } => {
                 arguments.iter().try_for_each(|argument| self.expect(argument, Type::Real(*lanes)))?;

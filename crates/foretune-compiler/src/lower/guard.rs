@@ -27,6 +27,11 @@ impl Guard {
         self.conditions.iter().cloned().reduce(Expr::and)
     }
 
+    /// The whole condition, or `None` if it always holds.
+    pub fn expression(&self) -> Option<Expr> {
+        if self.is_never { Some(Expr::Int(0).less(Expr::Int(0))) } else { self.condition() }
+    }
+
     pub fn and(&self, other: &Self) -> Self {
         let new = other.conditions.iter().filter(|own| !self.conditions.contains(own));
         Self {

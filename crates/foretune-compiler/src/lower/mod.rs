@@ -14,6 +14,7 @@ mod guard;
 mod loops;
 mod memory;
 mod passes;
+mod storage;
 mod walk;
 
 pub(crate) use self::cpu::Levels;

@@ -4,7 +4,8 @@
 //! share each reduction, and so do *pieces* in different blocks, which a second launch merges. There are no atomics.
 
 use super::Walk;
-use crate::compute::{IndexKind, Nest, Read};
+use crate::compute::{IndexKind, Input, Nest, Read, Reducer, Tree};
+use crate::ir::Expr;
 use crate::lower::Stage;
 use crate::target::Capabilities;
 use crate::target::gpu::CUDA_WARP;
@@ -41,6 +42,16 @@ pub(crate) struct GridSchedule {
     pub staged: Vec<String>,
     pub step: usize,
     pub pad: usize,
+    /// Those of them whose last two modes change places in the copy.
+    pub transposed: Vec<String>,
+    /// If a copy's rows are permuted to spread them over the banks, the elements in one row of banks. Otherwise 0.
+    pub swizzle: usize,
+    /// The next copies are made by asynchronous instructions, into all buffers but the one in use.
+    pub is_async: bool,
+    /// The threads of a warp along the first output axis, where a warp takes a rectangle of the first two. Otherwise 0.
+    pub warp_width: usize,
+    /// The product that tensor cores compute, if they are used.
+    pub tensor_cores: Option<Contraction>,
     /// The next copy is loaded into registers while this one is used.
     pub prefetch: bool,
     /// Copies in shared memory, which steps use by turns.
@@ -49,7 +60,55 @@ pub(crate) struct GridSchedule {
     pub walk: Option<Walk>,
 }
 
+/// The indices in which a nest's term is a product of two matrices.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Contraction {
+    pub row: usize,
+    pub column: usize,
+    pub depth: usize,
+}
+
+impl Contraction {
+    /// A warp's instruction takes this many values of the depth, and gives each thread this many neighbouring sums.
+    pub const DEPTH: usize = 4;
+    pub const RUN: usize = 2;
+}
+
 impl Nest {
+    /// The term as a product of matrices, if it is one. The column is the output's last index. Both factors are zero
+    /// beyond the depth's end, so that a last step needs no mask.
+    pub(crate) fn contraction(&self) -> Option<Contraction> {
+        let (depth, mut outputs) = (self.shared_sum()?, self.dense(IndexKind::Output));
+        let column = outputs.pop()?;
+        let [Tree::Leaf(Input::Read(first)), Tree::Leaf(Input::Read(second))] = self.body.as_ref()?.factors() else {
+            return None;
+        };
+        let [left, right] = if first.uses(column) { [second, first] } else { [first, second] };
+        let ends_with_depth = |read: &Read| {
+            read.subscripts.iter().any(|mode| mode.is_index(depth) && mode.size == self.indices[depth].extent)
+        };
+        let rows = outputs.into_iter().filter(|index| left.uses(*index) && !right.uses(*index));
+        let row = rows.max_by_key(|index| self.indices[*index].length)?;
+        let fits = self.reducer == Reducer::Sum && right.uses(column) && !left.uses(column);
+        (fits && ends_with_depth(left) && ends_with_depth(right)).then_some(Contraction { row, column, depth })
+    }
+
+    /// The output index that would have neighbouring elements if this read's last two modes changed places. There is one
+    /// only where the last mode is summed.
+    pub(crate) fn transposed_output(&self, read: &Read) -> Option<usize> {
+        let [.., before_last, last] = &read.subscripts[..] else { return None };
+        let index = self.dense(IndexKind::Output).into_iter().find(|index| before_last.is_index(*index));
+        index.filter(|_| self.shared_sum().is_some_and(|sum| last.is_index(sum)))
+    }
+
+    /// The two output indices that a warp's rectangle spans. Neighbouring threads differ in the first.
+    pub(crate) fn warp_indices(&self) -> Option<[usize; 2]> {
+        match (self.contraction(), &self.dense(IndexKind::Output)[..]) {
+            (Some(Contraction { row, column, .. }), _) | (None, &[.., row, column]) => Some([column, row]),
+            (None, _) => None,
+        }
+    }
+
     /// The dense reduced index that lanes and pieces share, unless they share a walk's entries.
     pub(crate) fn shared_sum(&self) -> Option<usize> {
         let largest = self.largest_read();
@@ -114,6 +173,11 @@ impl GridSchedule {
             staged: Vec::new(),
             step: 1,
             pad: 0,
+            transposed: Vec::new(),
+            swizzle: 0,
+            is_async: false,
+            warp_width: 0,
+            tensor_cores: None,
             prefetch: false,
             buffers: 1,
             has_shuffles: false,
@@ -146,6 +210,23 @@ impl GridSchedule {
     pub fn spread(&self, wanted: Axis) -> [usize; 2] {
         let before = self.axes.iter().take_while(|(axis, _)| *axis != wanted).map(|(_, threads)| threads).product();
         [self.axes.iter().find(|(axis, _)| *axis == wanted).map_or(1, |(_, threads)| *threads), before]
+    }
+
+    /// The place along an axis of the thread that has this number.
+    pub fn position(&self, axis: Axis, thread: Expr) -> Expr {
+        let ([threads, apart], width) = (self.spread(axis), self.warp_width);
+        match self.axes[..] {
+            [(first, along_first), (second, _), ..] if width > 0 && (axis == first || axis == second) => {
+                let (warp, height) = (thread.clone() / CUDA_WARP, CUDA_WARP / width);
+                if axis == first {
+                    thread % width + warp % (threads / width) * width
+                } else {
+                    thread % CUDA_WARP / width + warp / (along_first / width) % (threads / height) * height
+                }
+            }
+            _ if threads > 1 && threads * apart == self.block_threads() => thread / apart,
+            _ => thread / apart % threads,
+        }
     }
 
     pub fn lanes(&self) -> usize {

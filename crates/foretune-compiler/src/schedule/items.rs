@@ -4,12 +4,17 @@
 //! item: its *lanes* share the entries, and its *columns* share the outputs. An item that is only part of a row leaves a
 //! partial result, and a second launch merges those. So there are no atomics, and results do not vary from run to run.
 
-/// What a block keeps of the matrix in shared memory.
+use super::OutputTiling;
+use crate::target::gpu::CUDA_WARP;
+
+/// Where a block keeps entries of the matrix between their load and their use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Staging {
     None,
     /// Each team loads the next piece of its item, an entry to a thread.
     TeamEntries,
+    /// Each team loads the next piece of its item into registers, and broadcasts the entries by shuffles.
+    TeamRegisters,
     /// The block loads all the entries of its run.
     RunEntries,
     /// The block evaluates the terms of its run. A row must have one output, and no term may depend on the row.
@@ -34,37 +39,23 @@ pub(crate) struct Partition {
 pub(crate) struct ItemSchedule {
     pub partition: Partition,
     pub threads: usize,
-    /// Threads of a team along a row's outputs.
-    pub columns: usize,
+    pub tiling: OutputTiling,
+    /// Whether a block takes a stretch of the merge path of the rows' ends and the entries, and each thread an equal
+    /// share of that. The path's length for a block is the partition's capacity.
+    pub follows_merge_path: bool,
     pub shuffle: bool,
     pub staging: Staging,
-    /// Elements in a load: outputs where a row has several, and otherwise entries.
+    /// The entries in a load of the matrix.
     pub vector: usize,
-    /// Vectors of outputs in a thread.
-    pub tile: usize,
     pub unroll: usize,
     pub index_bits: usize,
     pub wide_offsets: bool,
-    /// Outputs in a row.
-    pub outputs: usize,
+    /// The entries name their values in a table of this many. With 1 they store nothing, and with 0 the values themselves.
+    pub value_table: usize,
+    pub has_cache_hints: bool,
 }
 
 impl ItemSchedule {
-    /// The outputs in one of a thread's sums.
-    pub fn sum_lanes(&self) -> usize {
-        if self.outputs > 1 { self.vector } else { 1 }
-    }
-
-    /// The outputs of a row that one block covers.
-    pub fn span(&self) -> usize {
-        self.columns * self.tile * self.sum_lanes()
-    }
-
-    /// Blocks along a row's outputs.
-    pub fn tiles(&self) -> usize {
-        self.outputs.div_ceil(self.span())
-    }
-
     /// Whether the packer chooses each block's lanes.
     pub fn has_varying_lanes(&self) -> bool {
         self.partition.lanes > 1 && (self.partition.bucket || self.partition.capacity > 0)
@@ -76,15 +67,21 @@ impl ItemSchedule {
 
     pub fn staged_entries(&self) -> usize {
         match self.staging {
-            Staging::None => 0,
+            Staging::None | Staging::TeamRegisters => 0,
             Staging::TeamEntries => self.threads,
+            // Wide loads begin before the run's first entry.
+            Staging::RunEntries | Staging::RunProducts if self.vector > 1 => self.partition.capacity + self.vector,
             Staging::RunEntries | Staging::RunProducts => self.partition.capacity,
         }
     }
 
     pub fn shared_bytes(&self, element_bytes: usize) -> usize {
+        if self.follows_merge_path {
+            let scanned = if self.shuffle { self.threads / CUDA_WARP } else { 2 * self.threads };
+            return self.partition.capacity * (element_bytes + size_of::<i32>()) + scanned * element_bytes;
+        }
         let entry_bytes = element_bytes + if self.staging == Staging::RunProducts { 0 } else { 4 };
-        let sums = if self.reduces_in_shared_memory() { self.threads * self.tile * self.sum_lanes() } else { 0 };
+        let sums = if self.reduces_in_shared_memory() { self.threads * self.tiling.sums() } else { 0 };
         self.staged_entries() * entry_bytes + sums * element_bytes
     }
 }

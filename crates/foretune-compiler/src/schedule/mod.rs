@@ -2,15 +2,19 @@
 
 mod cpu;
 mod grid;
+mod groups;
 mod items;
 mod sections;
+mod tiling;
 mod walk;
 
 pub(crate) use self::cpu::{CopyAxis, CpuSchedule, LONGEST_RUN, PackedCopy, SMALL_VOLUME, Traversal};
-pub(crate) use self::grid::{Axis, GridSchedule, USUAL_THREADS};
+pub(crate) use self::grid::{Axis, Contraction, GridSchedule, USUAL_THREADS};
+pub(crate) use self::groups::GroupSchedule;
 pub(crate) use self::items::{ItemSchedule, Partition, Staging};
 pub use self::sections::StorageFamily;
 pub(crate) use self::sections::{MAX_CODES, Numbering, Sections, Split};
+pub(crate) use self::tiling::OutputTiling;
 pub(crate) use self::walk::Walk;
 use crate::compute::Plan;
 
@@ -26,6 +30,8 @@ pub(crate) struct Scheduled<'a, Schedule> {
 pub(crate) enum GpuSchedule {
     /// Teams of threads take the rows of a sparse matrix, or pieces of them.
     Items(ItemSchedule),
+    /// Teams of threads take the groups of rows in which a format stores a matrix.
+    Groups(GroupSchedule),
     /// Blocks take tiles of the output.
     Grid(GridSchedule),
 }

@@ -8,6 +8,7 @@
 
 mod cpu;
 mod descent;
+mod formats;
 mod gpu;
 mod knob;
 mod program;

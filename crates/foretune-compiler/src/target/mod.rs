@@ -31,6 +31,10 @@ pub(crate) struct Capabilities {
     pub has_64_bit_offsets: bool,
     /// Whether the threads of a warp can exchange values without shared memory.
     pub has_shuffles: bool,
+    pub has_cache_hints: bool,
+    /// Whether a thread can copy from global to shared memory without waiting.
+    pub has_async_copies: bool,
+    pub has_f64_tensor_cores: bool,
     pub has_gather_instruction: bool,
     /// Whether portable code can bind only a few buffers, so that all of a program's nests must share the packed ones.
     pub has_few_bindings: bool,
@@ -48,6 +52,8 @@ pub(crate) struct Processor {
 
 /// Registers that a sparse nest keeps free for the operands of its arithmetic.
 const SCRATCH_REGISTERS: usize = 4;
+/// `cp.async` and `mma` on doubles came with this compute capability.
+const AMPERE: usize = 80;
 /// Gather instructions came with vectors of this many bytes.
 const GATHER_VECTOR_BYTES: usize = 32;
 /// With this many entries, a matrix's bytes bound a product with one vector, however large the last cache is.
@@ -66,15 +72,21 @@ impl Target {
                 has_16_bit_indices: true,
                 has_64_bit_offsets: true,
                 has_shuffles: false,
+                has_cache_hints: false,
+                has_async_copies: false,
+                has_f64_tensor_cores: false,
                 has_gather_instruction: processor.vector_bytes >= GATHER_VECTOR_BYTES,
                 has_few_bindings: false,
             },
-            Self::Gpu(Gpu { language: GpuLanguage::Cuda, .. }) => Capabilities {
+            Self::Gpu(Gpu { language: GpuLanguage::Cuda, compute_capability, .. }) => Capabilities {
                 has_f64: true,
                 vector_bytes: WIDEST_LOAD,
                 has_16_bit_indices: true,
                 has_64_bit_offsets: true,
                 has_shuffles: true,
+                has_cache_hints: true,
+                has_async_copies: *compute_capability >= Some(AMPERE),
+                has_f64_tensor_cores: *compute_capability >= Some(AMPERE),
                 has_gather_instruction: false,
                 has_few_bindings: false,
             },
@@ -84,6 +96,9 @@ impl Target {
                 has_16_bit_indices: false,
                 has_64_bit_offsets: false,
                 has_shuffles: false,
+                has_cache_hints: false,
+                has_async_copies: false,
+                has_f64_tensor_cores: false,
                 has_gather_instruction: false,
                 has_few_bindings: true,
             },

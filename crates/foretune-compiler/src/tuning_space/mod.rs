@@ -102,7 +102,8 @@ impl TuningSpace {
             Device::Gpu(gpu, space) => {
                 let (scheduled, wide_offsets) = (space.read(plans, settings), widened || space.needs_wide_offsets());
                 let alignments = scheduled.schedules.iter().map(|schedule| match schedule {
-                    GpuSchedule::Items(items) => items.sum_lanes(),
+                    GpuSchedule::Items(items) => items.tiling.width,
+                    GpuSchedule::Groups(groups) => groups.tiling.width,
                     GpuSchedule::Grid(grid) => grid.vector,
                 });
                 let lowered = lower::gpu::lower(plans, &scheduled, Target::Gpu(*gpu).capabilities(), wide_offsets);
@@ -154,7 +155,8 @@ impl TuningSpace {
             // A CUDA export can give any schedule 64-bit offsets.
             Device::Gpu(_, space) => {
                 space.read(&self.plans, settings).schedules.iter().all(|schedule| match schedule {
-                    GpuSchedule::Items(items) => items.index_bits == 32,
+                    GpuSchedule::Items(items) => items.index_bits == 32 && items.value_table == 0,
+                    GpuSchedule::Groups(_) => false,
                     GpuSchedule::Grid(_) => true,
                 })
             }
@@ -187,8 +189,7 @@ impl TuningSpace {
         let of_nest = |nest: &Nest| match nest.as_row_reduction() {
             _ if nest.sparse.is_none() => 0,
             Some(roles) => {
-                let cells = if matches!(self.device, Device::Cpu(..)) { most_cells(entries) } else { 2 * entries };
-                (entries + cells) as u128 * (element_bytes + INDEX_BYTES)
+                (entries + most_cells(entries)) as u128 * (element_bytes + INDEX_BYTES)
                     + ROW_BYTES * nest.indices[roles.row].length as u128
             }
             None => LIVE_VARIANTS * entries as u128 * (element_bytes + WALK_INDEX_BYTES),

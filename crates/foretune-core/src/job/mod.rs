@@ -16,7 +16,7 @@ pub use self::check::{Check, ExactCheck, Expectation, Reference, WindowedMode};
 pub use self::code::{Body, BuildOptions, CFunction, GpuArgument, GpuProgram, Launch, Prepare, Stages};
 pub use self::operand::{AccessMode, Content, Operand};
 pub use self::signature::{DeclaredArgument, Passing, Signature};
-pub use self::vendor::{BlasCall, BlasRoutine, SparseCall};
+pub use self::vendor::{BlasCall, BlasRoutine, SparseCall, VendorFormat};
 use crate::digest;
 
 /// One candidate's code, with the problem that it runs on.

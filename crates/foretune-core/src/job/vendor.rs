@@ -7,15 +7,29 @@ use serde::{Deserialize, Serialize};
 
 use crate::DType;
 
-/// The product of a CSR matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
+/// One of cuSPARSE's sparse formats.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum VendorFormat {
+    /// It has several algorithms, such as `CSR_ALG1`.
+    Csr {
+        algorithm: u8,
+    },
+    SlicedEll {
+        height: usize,
+    },
+    Bsr {
+        side: usize,
+    },
+}
+
+/// The product of a sparse matrix and a row-major dense operand, by one of cuSPARSE's algorithms.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SparseCall {
-    /// The number in `CSR_ALG1`, and so on.
-    pub algorithm: u8,
+    pub format: VendorFormat,
     pub dtype: DType,
     /// The number of columns of the dense operand. With one column, the call is an SpMV.
     pub columns: usize,
-    /// The names of the matrix's rows, columns, row offsets, column indices and values, the dense operand and the
+    /// The names of the matrix's rows, columns, offsets, column indices and values, the dense operand and the
     /// output.
     pub arguments: [String; 7],
 }

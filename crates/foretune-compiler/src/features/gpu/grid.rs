@@ -28,6 +28,8 @@ const REDUCTION_STEP_INSTRUCTIONS: f64 = 3.0;
 const ITERATIONS_PER_MISS: f64 = 8.0;
 /// A prefetched copy still waits for this share of the latency.
 const PREFETCHED_LATENCY: f64 = 0.2;
+/// On the GPUs that are built for doubles, tensor cores multiply them at twice the rate of the plain units.
+const TENSOR_CORE_SHARE: f64 = 0.5;
 /// This keeps the mean size of a request finite where there are none.
 const MIN_REQUESTS: f64 = 1e-9;
 
@@ -106,7 +108,8 @@ pub(super) fn cost(estimator: &Estimator, nest: &Nest, schedule: &GridSchedule) 
     let term_operations = term_operations(nest);
     let multiply_adds = sums * per_iteration * term_operations;
     let finishing = sums * (REDUCTION_STEP_INSTRUCTIONS * lanes.log2().max(1.0) + epilogue_instructions(nest));
-    let looping = iterations * (multiply_adds + traffic.instructions + LOOP_INSTRUCTIONS);
+    let arithmetic_share = if schedule.tensor_cores.is_some() { TENSOR_CORE_SHARE } else { 1.0 };
+    let looping = iterations * (arithmetic_share * multiply_adds + traffic.instructions + LOOP_INSTRUCTIONS);
     let usage = Usage {
         blocks,
         threads,
@@ -130,7 +133,11 @@ pub(super) fn cost(estimator: &Estimator, nest: &Nest, schedule: &GridSchedule) 
         } else if stages.is_empty() {
             iterations / ITERATIONS_PER_MISS
         } else {
-            steps * if schedule.prefetch { PREFETCHED_LATENCY } else { 1.0 }
+            match schedule.prefetch {
+                _ if schedule.is_async => steps * PREFETCHED_LATENCY / (schedule.buffers - 1) as f64,
+                true => steps * PREFETCHED_LATENCY,
+                false => steps,
+            }
         };
         THREAD_LOADS + in_loop
     };

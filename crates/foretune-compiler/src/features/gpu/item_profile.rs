@@ -92,6 +92,21 @@ impl ItemProfiles {
         *self.known.borrow_mut().entry(partition).or_insert_with(|| self.compute(partition))
     }
 
+    /// Every thread takes equally many steps, and a second launch finishes one row for each block.
+    pub(super) fn along_merge_path(&self, Partition { capacity, slots, .. }: Partition) -> Profile {
+        let (blocks, steps) = ((self.rows + self.entries).div_ceil(capacity).max(1) as f64, (capacity / slots) as f64);
+        Profile {
+            items: self.rows as f64,
+            split_rows: blocks,
+            blocks,
+            block_iterations: blocks * steps,
+            lane_iterations: (self.rows + self.entries) as f64,
+            lanes: 1.0,
+            longest_iterations: steps,
+            longest_pieces: self.longest_row().div_ceil(capacity).max(1) as f64,
+        }
+    }
+
     fn compute(&self, partition: Partition) -> Profile {
         let longest = if partition.longest == 0 { usize::MAX } else { partition.longest };
         let pieces = |length: usize| length.div_ceil(longest).max(1);

@@ -1,7 +1,9 @@
-//! The features of a plan's schedules on a GPU. `items` estimates the row reductions of a matrix, and `grid` the rest.
+//! The features of a plan's schedules on a GPU. `items` and `groups` estimate row reductions, and `grid` the rest.
 
+mod balance;
 mod coarsening;
 mod grid;
+mod groups;
 mod item_profile;
 mod items;
 mod machine;
@@ -9,11 +11,11 @@ mod transactions;
 
 use foretune_core::{Features, Gpu};
 
+use self::balance::Balance;
 use self::coarsening::Requests;
 pub use self::coarsening::{Coarsening, Factor, Throughput};
 pub(crate) use self::grid::BASE_REGISTERS;
 pub(crate) use self::item_profile::ItemProfiles;
-use self::items::Balance;
 pub(crate) use self::machine::GpuMachine;
 use self::machine::Usage;
 use super::program::{self, Summary};
@@ -40,7 +42,7 @@ struct Cost {
 
 /// How much of the threads' work is useful.
 enum Occupation {
-    Items(Balance),
+    Rows(Balance),
     /// The share of the threads' outputs that exist.
     Grid {
         output_use: f64,
@@ -71,6 +73,7 @@ impl<'a> Estimator<'a> {
         let nest = self.plans.nest(&scheduled.plan.steps[step]);
         match &scheduled.schedules[step] {
             GpuSchedule::Items(schedule) => items::cost(self, nest, schedule),
+            GpuSchedule::Groups(schedule) => groups::cost(self, nest, schedule),
             GpuSchedule::Grid(schedule) => grid::cost(self, nest, schedule),
         }
     }
@@ -111,7 +114,7 @@ pub(crate) fn features(
     named.extend(BOUND_SHARES.into_iter().zip(lead.bounds_us.map(|bound| log(bound / lead_control_us))));
     named.push((THROUGHPUT_SHARE, log(Throughput::new(machine, &lead.usage, lead.requests).share_of(machine))));
     match &lead.occupation {
-        Occupation::Items(balance) => named.extend(evaluate(&items::FEATURES, balance)),
+        Occupation::Rows(balance) => named.extend(evaluate(&balance::FEATURES, balance)),
         Occupation::Grid { output_use } => named.push((OUTPUT_USE, *output_use)),
     }
     named.extend([(LAUNCHES, lead.launches), (Features::CONTROL_ESTIMATE, log(control_us / 1e3))]);
@@ -133,7 +136,7 @@ pub(crate) fn features(
 pub(super) fn names(nest: &Nest) -> Vec<&'static str> {
     let mut names = [&[Features::ESTIMATE][..], &BOUND_SHARES, &[THROUGHPUT_SHARE]].concat();
     match nest.as_row_reduction() {
-        Some(_) => names.extend(names_in(&items::FEATURES)),
+        Some(_) => names.extend(names_in(&balance::FEATURES)),
         None => names.push(OUTPUT_USE),
     }
     names.extend([LAUNCHES, Features::CONTROL_ESTIMATE]);

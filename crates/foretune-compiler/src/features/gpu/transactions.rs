@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::coarsening::Requests;
 use super::machine::{BANKS, SECTOR_BYTES, WORD_BYTES};
 use crate::compute::{IndexKind, Nest, Read};
+use crate::ir::Expr;
 use crate::lower::Stage;
-use crate::schedule::{Axis, GridSchedule};
+use crate::schedule::{Axis, Contraction, GridSchedule};
 
 /// Rows that different slices or entries read are taken to be this many elements apart, and so to share nothing.
 const FAR: i64 = 1 << 20;
@@ -56,11 +57,25 @@ impl Counter<'_> {
             Axis::Slices => FAR * FAR * i64::from(is_stored || sparse(IndexKind::Reduced) || sparse(IndexKind::Output)),
         };
         let address = |thread: usize| {
-            let along =
-                |&(axis, threads): &(Axis, usize)| apart(axis) * (thread / schedule.spread(axis)[1] % threads) as i64;
+            if let Some(Contraction { row, column, depth }) = schedule.tensor_cores.filter(|_| *read != nest.output) {
+                let (group, in_group) = (thread / Contraction::DEPTH, thread % Contraction::DEPTH);
+                return (stride(row) + stride(column)) * group as i64 + stride(depth) * in_group as i64;
+            }
+            let along = |&(axis, _): &(Axis, usize)| apart(axis) * schedule.position(axis, thread.into()).split().1;
             schedule.axes.iter().map(along).sum()
         };
         (0..self.warp.min(schedule.block_threads())).map(address).collect()
+    }
+
+    /// The same in a staged copy. Each mode counts from the least coordinate that the warp reads.
+    fn staged_addresses(&self, read: &Read, stage: &Stage) -> Vec<i64> {
+        let modes = Vec::from_iter(read.subscripts.iter().map(|mode| self.addresses(read, &|index| mode.step(index))));
+        let lows = Vec::from_iter(modes.iter().map(|coordinates| coordinates.iter().copied().min().unwrap_or(0)));
+        let address = |thread: usize| {
+            let coordinates = modes.iter().zip(&lows).map(|(coordinates, low)| Expr::Int(coordinates[thread] - low));
+            stage.offset(coordinates.collect(), 1).split().1
+        };
+        (0..modes[0].len()).map(address).collect()
     }
 
     /// The aligned pieces of `bytes` that loads of this width touch.
@@ -132,13 +147,22 @@ impl Counter<'_> {
             let read = reads[0];
             let stage = stages.iter().find(|stage| stage.read.buffer == read.buffer);
             let in_rows = read.subscripts.last().is_some_and(|last| last.length.is_multiple_of(schedule.vector));
-            let width = self.width(read, stage.map_or(in_rows, |stage| stage.has_aligned_rows(schedule.vector)));
-            let elements = self.elements(reads);
+            let is_aligned = stage.map_or(in_rows, |stage| stage.has_aligned_rows(schedule.vector));
+            let transposed = nest.transposed_output(read).filter(|_| stage.is_some_and(|stage| stage.is_transposed));
+            let (width, elements) = match (schedule.tensor_cores, transposed) {
+                // A thread loads one element of each fragment.
+                (Some(Contraction { column, .. }), _) => {
+                    let sharing = Contraction::DEPTH * if read.uses(column) { Contraction::RUN } else { 1 };
+                    (1, self.elements(reads) / sharing as f64)
+                }
+                (None, Some(index)) => (if is_aligned { schedule.runs[index] } else { 1 }, self.elements(reads)),
+                (None, None) => (self.width(read, is_aligned), self.elements(reads)),
+            };
             let count = elements / width as f64;
             traffic.loaded += elements;
             traffic.instructions += count;
             if let Some(stage) = stage {
-                let conflicts = self.conflicts(&self.addresses(read, &|index| stage.stride(index)), width);
+                let conflicts = self.conflicts(&self.staged_addresses(read, stage), width);
                 traffic.staged += elements;
                 traffic.shared += iterations * count * conflicts;
                 continue;
@@ -162,13 +186,24 @@ impl Counter<'_> {
             let row_bytes = (stage.extents[stage.extents.len() - 1] * element_bytes) as f64;
             let bytes = per_thread * warp * element_bytes as f64;
             traffic.global += steps * bytes / row_bytes * (row_bytes / SECTOR_BYTES).ceil();
-            traffic.shared += steps * bytes / (WORD_BYTES * BANKS) as f64;
-            traffic.copying += steps * COPY_INSTRUCTIONS * per_thread / stage.width as f64;
+            traffic.shared += steps * bytes / (WORD_BYTES * BANKS) as f64 * self.transposing_conflicts(stage);
+            let stores = if stage.is_transposed { per_thread } else { 0.0 };
+            traffic.copying += steps * (COPY_INSTRUCTIONS * per_thread / stage.width as f64 + stores);
             traffic.held += per_thread.ceil() * f64::from(schedule.prefetch);
-            let loads = if schedule.prefetch { per_thread / stage.width as f64 } else { 1.0 };
+            let steps_ahead = if schedule.is_async { schedule.buffers - 1 } else { usize::from(schedule.prefetch) };
+            let loads = if steps_ahead > 0 { steps_ahead as f64 * per_thread / stage.width as f64 } else { 1.0 };
             traffic.requests.loads += loads;
             traffic.requests.bytes += loads * warp * (stage.width * element_bytes) as f64;
         }
+    }
+
+    /// How many times as many transactions a warp's stores to a copy take, because it is transposed.
+    fn transposing_conflicts(&self, stage: &Stage) -> f64 {
+        if !stage.is_transposed {
+            return 1.0;
+        }
+        let addresses = Vec::from_iter((0..self.warp).map(|thread| stage.targets(&thread.into())[0].split().1));
+        self.conflicts(&addresses, 1) / (self.element_bytes as f64 / WORD_BYTES as f64)
     }
 
     /// The sectors of the stores of a thread's outputs.

@@ -8,12 +8,12 @@ use super::mirror::Mirror;
 use super::prefetch::Prefetches;
 use super::repair::Probes;
 use super::sections::{Section, Visit};
-use super::storage::Cell;
 use crate::compute::{Scalar, VALUE};
 use crate::ir::{Expr, Program, Stmt, Var};
 use crate::lower::access::{Access, Site};
 use crate::lower::accumulators::Accumulators;
 use crate::lower::emit::{Block, Value};
+use crate::lower::storage::Cell;
 use crate::lower::{Point, moved};
 use crate::target::cpu::FMA_CHAINS;
 

@@ -16,7 +16,6 @@ mod prefetch;
 mod renumbered;
 mod repair;
 mod sections;
-mod storage;
 mod threads;
 mod tile;
 

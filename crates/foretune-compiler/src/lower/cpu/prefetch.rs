@@ -1,6 +1,6 @@
 //! Software prefetch. Callers say which elements a later iteration will read, and each cache line is fetched once.
 
-use crate::ir::{Buffer, Element, Expr, Program, Stmt};
+use crate::ir::{Buffer, Expr, Program, Stmt};
 use crate::schedule::CpuSchedule;
 use crate::target::Processor;
 use crate::target::cpu::LINE_BYTES;
@@ -40,12 +40,7 @@ impl<'a> Prefetches<'a> {
 
     /// Fetches a stream `distance` bytes ahead of a loop whose iteration reads `count` of its elements from `offset` on.
     pub fn add_stream(&mut self, program: &Program, (buffer, offset, count): (Buffer, Expr, usize), distance: usize) {
-        let element_bytes = match program.arguments[buffer.0].kind.element() {
-            Element::U8 => size_of::<u8>(),
-            Element::U16 => size_of::<u16>(),
-            Element::I32 => size_of::<i32>(),
-            Element::Real => self.element_bytes,
-        };
+        let element_bytes = program.arguments[buffer.0].kind.element().bytes(self.element_bytes);
         // The lines of a slow stream would be fetched many times over, and the hardware keeps ahead of it anyway.
         if count * element_bytes >= MIN_STREAM_BYTES {
             let lines = (0..count).step_by(LINE_BYTES / element_bytes);

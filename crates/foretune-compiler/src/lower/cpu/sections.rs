@@ -6,7 +6,6 @@ use super::entrywise::{self, Entry};
 use super::group::{Group, RowTile};
 use super::prefetch::Prefetches;
 use super::repair::Probes;
-use super::storage::StoredSection;
 use super::tile::Tile;
 use crate::compute::{Nest, Read, Scalar, Tree, VALUE, function};
 use crate::format::{Request, SectionRequest, SectionUse};
@@ -16,6 +15,7 @@ use crate::lower::address::lowered;
 use crate::lower::emit::Block;
 use crate::lower::loops::over_indices;
 use crate::lower::memory::Memory;
+use crate::lower::storage::StoredSection;
 use crate::lower::{Point, moved};
 use crate::schedule::{CopyAxis, CpuSchedule, Sections};
 use crate::target::Processor;
@@ -76,6 +76,7 @@ impl<'a> Matrix<'a> {
             marks_fill: !nest.has_sparse_output() && (!nest.is_linear_in_values() || nest.reads_output()),
             needs_positions: nest.position().is_some(),
             keeps_entries_apart: !nest.is_linear_in_values(),
+            has_narrow_offsets: false,
         };
         let request = SectionRequest::new(sections, usage);
         let keeps_entry_order = request.keeps_entry_order();

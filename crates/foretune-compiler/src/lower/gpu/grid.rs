@@ -7,7 +7,7 @@ use super::THREAD;
 use super::loads::{self, Place};
 use super::reduce::Lanes;
 use super::staging::Stage;
-use crate::compute::{IndexKind, Nest, Read, Reducer, Scalar};
+use crate::compute::{IndexKind, Nest, Read, Reducer, Scalar, Subscript};
 use crate::instance::ENTRIES;
 use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Type, Var};
 use crate::lower::address::lowered;
@@ -22,18 +22,18 @@ type Turn<'e> = &'e mut dyn FnMut(&mut Program, &[Expr]) -> Vec<Stmt>;
 
 /// One thread. Its points count from the block's origin.
 #[derive(Clone)]
-struct Thread<'a> {
-    nest: &'a Nest,
-    schedule: &'a GridSchedule,
-    stages: Vec<Stage>,
+pub(super) struct Thread<'a> {
+    pub nest: &'a Nest,
+    pub schedule: &'a GridSchedule,
+    pub stages: Vec<Stage>,
     /// For each index, where the block starts, and how far beyond the extent the last block reaches.
-    origin: Vec<Expr>,
-    overhang: Vec<usize>,
+    pub origin: Vec<Expr>,
+    pub overhang: Vec<usize>,
     /// Its outputs, each with the condition that its slice exists.
-    outputs: Vec<(Point, Guard)>,
-    sums: Vec<Var>,
-    lane: Expr,
-    piece: Expr,
+    pub outputs: Vec<(Point, Guard)>,
+    pub sums: Vec<Var>,
+    pub lane: Expr,
+    pub piece: Expr,
 }
 
 pub(super) fn launch(
@@ -43,14 +43,7 @@ pub(super) fn launch(
     walk: Option<&StoredWalk<'_>>,
 ) -> Launch {
     let (part, mut block, count) = (program.var("block", Type::Index), Vec::new(), nest.indices.len());
-    let position = |axis| {
-        let [threads, apart] = schedule.spread(axis);
-        if threads > 1 && threads * apart == schedule.block_threads() {
-            THREAD / apart
-        } else {
-            THREAD / apart % threads
-        }
-    };
+    let position = |axis| schedule.position(axis, THREAD);
     // Neighbouring blocks differ in the output's last index.
     let (mut parts, mut left) = (Expr::Int(1), Expr::from(part));
     let mut next_axis = |blocks: Expr| {
@@ -130,26 +123,29 @@ pub(super) fn launch(
 }
 
 impl Thread<'_> {
+    pub fn stage_of(&self, read: &Read) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.read.buffer == read.buffer)
+    }
+
     fn place(&self, program: &mut Program, read: &Read, point: &Point) -> Place {
         let (GridSchedule { vector, runs, .. }, last) = (self.schedule, read.subscripts.last());
-        let moves_aligned = last.is_some_and(|own| {
-            own.offset.number().is_some()
-                && own.modulus.is_none()
-                && own
-                    .steps
-                    .iter()
-                    .all(|(index, step)| (step * runs.get(*index).map_or(1, |run| *run as i64)) % *vector as i64 == 0)
-        });
-        if let Some(stage) = self.stages.iter().find(|stage| stage.read.buffer == read.buffer) {
-            return stage.place(program, read, point, moves_aligned && stage.has_aligned_rows(*vector));
+        let moves_aligned = |own: &Subscript| {
+            let is_whole_vectors = |(index, step): &(usize, i64)| {
+                (step * runs.get(*index).map_or(1, |run| *run as i64)) % *vector as i64 == 0
+            };
+            own.offset.number().is_some() && own.modulus.is_none() && own.steps.iter().all(is_whole_vectors)
+        };
+        if let Some(stage) = self.stage_of(read) {
+            let is_aligned = moves_aligned(&read.subscripts[stage.inner_mode()]) && stage.has_aligned_rows(*vector);
+            return stage.place(program, read, point, if is_aligned { *vector } else { 1 });
         }
         let point = Vec::from_iter(self.origin.iter().zip(point).map(|(origin, own)| origin.clone() + own.clone()));
         let (subscripts, mut guard) = (read.at(program, &point), Guard::default());
         for (own, value) in read.subscripts.iter().zip(&subscripts) {
             own.require(program, &mut guard, value, own.leaves(self.nest, &self.overhang));
         }
-        let is_aligned =
-            moves_aligned && last.and_then(|own| own.size.number()).is_some_and(|size| size % *vector as i64 == 0);
+        let is_aligned = last
+            .is_some_and(|own| moves_aligned(own) && own.size.number().is_some_and(|size| size % *vector as i64 == 0));
         let (buffer, offset) = read.address(program, &subscripts);
         Place { buffer, offset, subscripts, guard, is_aligned }
     }
@@ -178,15 +174,18 @@ impl Thread<'_> {
         (0..points.len()).map(at_point).collect()
     }
 
+    /// The dense reduced indices that each thread loops over whole.
+    pub fn unshared_sums(&self) -> Vec<usize> {
+        let sums = self.nest.dense(IndexKind::Reduced).into_iter();
+        sums.filter(|index| self.schedule.shared_sum != Some(*index)).collect()
+    }
+
     /// Reduces the terms with these values of the shared indices, for all values of the other dense reduced ones.
-    fn add(&self, program: &mut Program, shared: &[Bindings]) -> Vec<Stmt> {
+    pub fn add(&self, program: &mut Program, shared: &[Bindings]) -> Vec<Stmt> {
         let nest = self.nest;
         let Some(body) = &nest.body else { return Vec::new() };
         let trees = if nest.reducer == Reducer::Sum { body.terms() } else { std::slice::from_ref(body) };
-        let others = Vec::from_iter(
-            nest.dense(IndexKind::Reduced).into_iter().filter(|index| self.schedule.shared_sum != Some(*index)),
-        );
-        over_indices(program, nest, &others, &[], &mut |program, others| {
+        over_indices(program, nest, &self.unshared_sums(), &[], &mut |program, others| {
             let bindings = shared.iter().map(|shared| [&shared[..], &others].concat());
             let points = Vec::from_iter(
                 bindings.flat_map(|bindings| self.outputs.iter().map(move |(point, _)| moved(point, &bindings))),
@@ -202,7 +201,7 @@ impl Thread<'_> {
     }
 
     /// This block's piece of a range. Every piece starts a multiple of `unit` into it.
-    fn own_piece(
+    pub fn own_piece(
         &self,
         program: &mut Program,
         block: &mut Vec<Stmt>,
@@ -219,7 +218,7 @@ impl Thread<'_> {
     }
 
     /// A lane's turns over a range whose length is a multiple of `run`. It takes `copies` runs at a time while it can.
-    fn sweep(
+    pub fn sweep(
         &self,
         program: &mut Program,
         [start, end]: [Expr; 2],
@@ -252,69 +251,9 @@ impl Thread<'_> {
         block
     }
 
-    fn stage(&self, program: &mut Program) -> Vec<Stmt> {
+    pub fn stage(&self, program: &mut Program) -> Vec<Stmt> {
         let copies = self.stages.iter().map(|stage| stage.copy(program, self.nest, self.schedule, &self.origin));
         Vec::from_iter(copies.chain((!self.stages.is_empty()).then_some(Stmt::Barrier)))
-    }
-
-    fn dense_sum(&self, program: &mut Program, index: usize) -> Vec<Stmt> {
-        let (Self { nest, schedule, stages, .. }, mut block) = (self, Vec::new());
-        let (extent, step) = (lowered(program, &nest.indices[index].extent), schedule.step);
-        let sweep = |thread: &Self, program: &mut Program, range| {
-            thread.sweep(
-                program,
-                range,
-                [schedule.lanes(), schedule.runs[index], schedule.coarsen],
-                &mut |program, values| {
-                    thread.add(program, &Vec::from_iter(values.iter().map(|own| vec![(index, own.clone())])))
-                },
-            )
-        };
-        let [start, end] = self.own_piece(
-            program,
-            &mut block,
-            [0.into(), extent],
-            if stages.is_empty() { schedule.runs[index] } else { step },
-        );
-        if stages.is_empty() {
-            return [block, sweep(self, program, [start, end])].concat();
-        }
-        let fetch = |program: &mut Program, stage: &Stage, first: Expr| {
-            let mut is_wanted = Guard::default();
-            is_wanted.less(first.clone(), end.clone());
-            stage.fetch(program, nest, schedule, &moved(&self.origin, &[(index, first)]), is_wanted)
-        };
-        let mut hold = |stage: &Stage| {
-            let loads = fetch(program, stage, start.clone()).into_iter();
-            Vec::from_iter(loads.map(|load| program.define(&mut block, "next", Type::Real(stage.width), load)))
-        };
-        let held = Vec::from_iter(stages.iter().filter(|_| schedule.prefetch).map(&mut hold));
-        block.push(program.repeat("step", [start, end.clone()], step, |program, first| {
-            let mut thread = Self { origin: moved(&self.origin, &[(index, first.clone())]), ..self.clone() };
-            let mut body = Vec::new();
-            let turn = program.named(&mut body, "buffer", first.clone() / step % schedule.buffers);
-            thread.stages.iter_mut().for_each(|stage| stage.turn = turn.clone());
-            body.extend(thread.stages.iter().zip(&held).flat_map(|(stage, vars)| stage.put(program, schedule, vars)));
-            body.extend(if schedule.prefetch { vec![Stmt::Barrier] } else { thread.stage(program) });
-            for (stage, vars) in stages.iter().zip(&held) {
-                body.extend(
-                    vars.iter()
-                        .zip(fetch(program, stage, first.clone() + step))
-                        .map(|(var, load)| Stmt::Assign(*var, load)),
-                );
-            }
-            let is_whole = nest.indices[index].constant().is_some_and(|extent| extent.is_multiple_of(step));
-            let length = if is_whole {
-                step.into()
-            } else {
-                program.named(&mut body, "length", (end.clone() - first).min(step.into()))
-            };
-            body.extend(sweep(&thread, program, [0.into(), length]));
-            // With two copies, the next step's own barrier comes before this step's copy is overwritten.
-            body.extend((schedule.buffers == 1).then_some(Stmt::Barrier));
-            body
-        }));
-        block
     }
 
     /// Lanes share a slice's fibres, or its entries if it has none.

@@ -1,12 +1,19 @@
 //! A plan's loops on a GPU, which are printed as CUDA or as WGSL.
 //!
-//! A matrix's row reduction runs as `items`, and any nest can run as a `grid`. Threads that share a reduction merge
-//! their results in `reduce`. There are no atomics, so results do not vary from run to run.
+//! A matrix's row reduction runs as `items` or along the `merge_path` in CSR, and as `groups` in the other formats. Any
+//! nest can run as a `grid`. Threads that share a reduction merge their results in `reduce`.
+//! There are no atomics, so results do not vary from run to run.
 
+mod dense_sum;
+mod entries;
 mod grid;
+mod groups;
+mod item_loops;
 mod items;
 mod loads;
+mod merge_path;
 mod reduce;
+mod rows;
 mod staging;
 
 pub(crate) use self::staging::{Stage, offsets as staged_offsets};
@@ -16,7 +23,7 @@ use super::passes::{Passes, Visits};
 use crate::compute::{Formula, Index, Plans};
 use crate::format::Copies;
 use crate::ir::{Expr, Position, Program};
-use crate::schedule::{GpuSchedule, GridSchedule, ItemSchedule, Scheduled};
+use crate::schedule::{GpuSchedule, GridSchedule, GroupSchedule, ItemSchedule, Scheduled};
 use crate::target::Capabilities;
 
 const THREAD: Expr = Expr::Position(Position::Thread);
@@ -35,6 +42,9 @@ pub(crate) fn lower(
         match schedule {
             GpuSchedule::Items(schedule) => {
                 items::launches(&mut program, &mut memory, nest, &ItemSchedule { wide_offsets, ..*schedule })
+            }
+            GpuSchedule::Groups(schedule) => {
+                groups::launches(&mut program, &mut memory, nest, &GroupSchedule { wide_offsets, ..*schedule })
             }
             GpuSchedule::Grid(schedule) => {
                 let count = schedule.pieces;

@@ -3,11 +3,15 @@
 use super::THREAD;
 use super::loads::Place;
 use crate::compute::{IndexKind, Nest, Read};
-use crate::ir::{ArgumentKind, Buffer, Element, Expr, Program, Stmt, Type, Var};
+use crate::ir::{ArgumentKind, AsyncCopy, Buffer, Element, Expr, Program, Stmt, Type, Var};
 use crate::lower::address::lowered;
 use crate::lower::guard::Guard;
+use crate::lower::moved;
 use crate::schedule::GridSchedule;
 use crate::target::gpu::WIDEST_LOAD;
+
+/// Swizzling moves this many neighbouring elements together. That keeps vectors whole, and a tensor core's fragments.
+const SWIZZLE_UNIT: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Stage {
@@ -16,8 +20,12 @@ pub(crate) struct Stage {
     /// For each mode: where the box starts, from the subscript at the block's origin, and its extent.
     lows: Vec<i64>,
     pub extents: Vec<usize>,
+    /// Whether the last two modes change places in the copy.
+    pub is_transposed: bool,
     /// Elements in a row of the copy, with the padding that moves rows to other banks.
     row: usize,
+    /// The schedule's [`GridSchedule::swizzle`].
+    swizzle: usize,
     /// Elements in a load from the operand.
     pub width: usize,
     buffers: usize,
@@ -80,8 +88,25 @@ impl Stage {
             lows.push(low - low.rem_euclid(unit));
             extents.push(((high - lows[mode] + 1) as usize).next_multiple_of(unit as usize));
         }
-        let row = extents[extents.len() - 1] + if extents.len() > 1 { schedule.pad } else { 0 };
-        Self { read, lows, extents, row, width: width as usize, buffers: schedule.buffers, turn: Expr::Int(0) }
+        let (is_transposed, has_rows) = (schedule.transposed.contains(&read.buffer), extents.len() > 1);
+        let row = extents[extents.len() - 1 - usize::from(is_transposed)] + if has_rows { schedule.pad } else { 0 };
+        let swizzle = if has_rows && row.is_multiple_of(SWIZZLE_UNIT) { schedule.swizzle } else { 0 };
+        let (width, buffers) = (width as usize, schedule.buffers);
+        Self { read, lows, extents, is_transposed, row, swizzle, width, buffers, turn: Expr::Int(0) }
+    }
+
+    /// Puts something that each mode has into the order of the copy.
+    fn in_layout_order<Item>(&self, mut items: Vec<Item>) -> Vec<Item> {
+        if self.is_transposed {
+            let last = items.len() - 1;
+            items.swap(last - 1, last);
+        }
+        items
+    }
+
+    /// The mode along which the copy's elements are neighbours.
+    pub fn inner_mode(&self) -> usize {
+        self.extents.len() - 1 - usize::from(self.is_transposed)
     }
 
     pub fn elements(&self) -> usize {
@@ -90,22 +115,27 @@ impl Stage {
 
     /// Of one copy. The next starts where the widest load can.
     fn length(&self) -> usize {
-        (self.elements() / self.extents[self.extents.len() - 1] * self.row).next_multiple_of(WIDEST_LOAD / 4)
+        (self.elements() / self.extents[self.inner_mode()] * self.row).next_multiple_of(WIDEST_LOAD / 4)
     }
 
     pub fn room(&self) -> usize {
         self.buffers * self.length()
     }
 
-    /// In the copy, from one value of an index to the next.
-    pub fn stride(&self, index: usize) -> i64 {
-        self.flattened(self.read.subscripts.iter().map(|own| Expr::Int(own.step(index))).collect()).split().1
-    }
-
-    fn flattened(&self, coordinates: Vec<Expr>) -> Expr {
-        let sizes = self.extents[..self.extents.len() - 1].iter().chain([&self.row]);
-        coordinates.into_iter().zip(sizes).fold(Expr::Int(0), |offset, (own, size)| offset * *size + own)
-            + self.turn.clone() * self.length()
+    /// The place in the copy of an element of the box. The variable part of its inner coordinate must be a multiple of
+    /// `aligned_to`. Neighbours within a vector then differ only in a constant.
+    pub fn offset(&self, coordinates: Vec<Expr>, aligned_to: usize) -> Expr {
+        let (mut outer, extents) = (self.in_layout_order(coordinates), self.in_layout_order(self.extents.clone()));
+        let mut inner = outer.pop().expect("a box has a mode");
+        if let Some(row) = outer.last().filter(|_| self.swizzle > 0) {
+            // Rows that would begin in the same bank XOR different units into their columns.
+            let units = (1 << (self.row / SWIZZLE_UNIT).trailing_zeros()).min(self.swizzle / SWIZZLE_UNIT);
+            let mask = row.clone() / (self.swizzle / SWIZZLE_UNIT / units) % units * SWIZZLE_UNIT;
+            let within = inner.split().1.rem_euclid(aligned_to as i64) as usize;
+            inner = (inner - within).xor(mask) + within;
+        }
+        let row = outer.into_iter().zip(extents).fold(Expr::Int(0), |row, (own, extent)| row * extent + own);
+        row * self.row + inner + self.turn.clone() * self.length()
     }
 
     /// Each launch has its own.
@@ -119,15 +149,15 @@ impl Stage {
     }
 
     /// Of one of the operand's reads, at a point that counts from the block's origin.
-    pub(super) fn place(&self, program: &mut Program, read: &Read, point: &[Expr], is_aligned: bool) -> Place {
+    pub(super) fn place(&self, program: &mut Program, read: &Read, point: &[Expr], aligned_to: usize) -> Place {
         let subscripts =
             Vec::from_iter(read.at(program, point).into_iter().zip(&self.lows).map(|(own, low)| own - Expr::Int(*low)));
         Place {
             buffer: self.buffer(program),
-            offset: self.flattened(subscripts.clone()),
-            subscripts,
+            offset: self.offset(subscripts.clone(), aligned_to),
+            subscripts: self.in_layout_order(subscripts),
             guard: Guard::default(),
-            is_aligned,
+            is_aligned: aligned_to > 1,
         }
     }
 
@@ -142,7 +172,8 @@ impl Stage {
         coordinates
     }
 
-    fn load(
+    /// Where a load reads the operand, and the condition that this lies in range.
+    fn source(
         &self,
         program: &mut Program,
         nest: &Nest,
@@ -150,7 +181,7 @@ impl Stage {
         origin: &[Expr],
         number: &Expr,
         mut guard: Guard,
-    ) -> Expr {
+    ) -> ((Buffer, Expr), Guard) {
         let (mut values, coordinates) = (self.read.at(program, origin), self.coordinates(number));
         for (mode, own) in self.read.subscripts.iter().enumerate() {
             let low = self.lows[mode];
@@ -173,23 +204,61 @@ impl Stage {
                 guard.less(values[mode].clone(), lowered(program, &own.size));
             }
         }
-        let (buffer, offset) = self.read.address(program, &values);
+        (self.read.address(program, &values), guard)
+    }
+
+    fn load(&self, ((buffer, offset), guard): ((Buffer, Expr), Guard)) -> Expr {
         guard.select(buffer.load(offset, self.width), Expr::Zero(self.width))
     }
 
-    fn store(&self, program: &mut Program, number: &Expr, vector: Var) -> Vec<Stmt> {
-        let (buffer, offset) = (self.buffer(program), self.flattened(self.coordinates(number)));
-        if self.has_aligned_rows(self.width) {
-            return vec![Stmt::store(buffer, offset, vector.into())];
+    /// The places in the copy of a load's elements: one if they move together, and otherwise one for each.
+    pub fn targets(&self, number: &Expr) -> Vec<Expr> {
+        let coordinates = self.coordinates(number);
+        if self.has_aligned_rows(self.width) && !self.is_transposed {
+            return vec![self.offset(coordinates, self.width)];
         }
-        (0..self.width).map(|lane| Stmt::store(buffer, offset.clone() + lane, vector.lane(lane))).collect()
+        let last = coordinates.len() - 1;
+        let of_lane = |lane: usize| self.offset(moved(&coordinates, &[(last, coordinates[last].clone() + lane)]), 1);
+        (0..self.width).map(of_lane).collect()
+    }
+
+    fn store(&self, program: &mut Program, number: &Expr, vector: Var) -> Vec<Stmt> {
+        let (buffer, targets) = (self.buffer(program), self.targets(number));
+        let is_whole = targets.len() == 1;
+        let store = |(lane, offset): (usize, Expr)| {
+            Stmt::store(buffer, offset, if is_whole { vector.into() } else { vector.lane(lane) })
+        };
+        targets.into_iter().enumerate().map(store).collect()
+    }
+
+    /// Starts the thread's share of an asynchronous copy.
+    pub(super) fn start_copy(
+        &self,
+        program: &mut Program,
+        nest: &Nest,
+        schedule: &GridSchedule,
+        origin: &[Expr],
+    ) -> Vec<Stmt> {
+        let (target, mut block) = (self.buffer(program), Vec::new());
+        for (number, is_own) in self.own_loads(schedule) {
+            let ((source, first), exists) = self.source(program, nest, schedule, origin, &number, Guard::default());
+            let targets = self.targets(&number);
+            let lanes = self.width / targets.len();
+            let copies = targets.into_iter().enumerate().map(|(lane, offset)| {
+                let (target, source) = ((target, offset), (source, first.clone() + lane));
+                Stmt::CopyAsync(AsyncCopy { target, source, lanes, condition: exists.expression() }.into())
+            });
+            block.extend(is_own.around(copies.collect()));
+        }
+        block
     }
 
     /// The block's threads share the loads, in the order of the operand's addresses.
     pub(super) fn copy(&self, program: &mut Program, nest: &Nest, schedule: &GridSchedule, origin: &[Expr]) -> Stmt {
         let loads = [THREAD, (self.elements() / self.width).into()];
         program.repeat("load", loads, schedule.block_threads(), |program, number| {
-            let (mut block, load) = (Vec::new(), self.load(program, nest, schedule, origin, &number, Guard::default()));
+            let (mut block, load) =
+                (Vec::new(), self.load(self.source(program, nest, schedule, origin, &number, Guard::default())));
             let vector = program.define(&mut block, "copy", Type::Real(self.width), load);
             [block, self.store(program, &number, vector)].concat()
         })
@@ -217,7 +286,8 @@ impl Stage {
         is_wanted: Guard,
     ) -> Vec<Expr> {
         let load = |(number, guard)| {
-            is_wanted.select(self.load(program, nest, schedule, origin, &number, guard), Expr::Zero(self.width))
+            is_wanted
+                .select(self.load(self.source(program, nest, schedule, origin, &number, guard)), Expr::Zero(self.width))
         };
         self.own_loads(schedule).map(load).collect()
     }

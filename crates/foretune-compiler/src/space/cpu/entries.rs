@@ -3,10 +3,10 @@
 //! It walks the operand in COO or CSF form. A sampled product may go through the sections of a format instead.
 
 use super::Context;
-use super::formats::FormatKnobs;
 use super::registers::RegisterTile;
 use crate::compute::{IndexKind, Nest};
 use crate::schedule::{CpuSchedule, Sections, Split, Traversal, Walk};
+use crate::space::formats::FormatKnobs;
 use crate::space::knob::{Choice, Knob, Knobs, powers_of_two};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::walk::{Storage, WalkKnobs};
@@ -121,7 +121,7 @@ fn declare_storage(
         return (Storage::declare(knobs, walks), None);
     }
     let (profiles, terms) = (context.inputs.sections(false), nest.volume(&nest.dense(IndexKind::Reduced)));
-    let formats = FormatKnobs::declare(knobs, context, profiles, terms as usize, &walks);
+    let formats = FormatKnobs::declare_for_cpu(knobs, context, profiles, terms as usize, &walks);
     formats.bound_layouts(knobs, context, profiles, &0.into(), None);
     (formats.storage.clone(), Some(formats))
 }

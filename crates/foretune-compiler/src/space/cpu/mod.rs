@@ -7,7 +7,6 @@
 mod caches;
 mod dense;
 mod entries;
-mod fill;
 mod formats;
 mod registers;
 mod row_blocks;

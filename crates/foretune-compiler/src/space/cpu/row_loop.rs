@@ -1,9 +1,9 @@
 //! The inner loop of a matrix's row reduction: how vectors and register tiles are laid over a format's steps.
 
 use super::Context;
-use super::formats::{FormatKnobs, OfferedFormat};
 use crate::compute::RowReduction;
 use crate::format::{Constraint, Limits, MAX_INNER_LOOP, Terms, most_cells};
+use crate::space::formats::{FormatKnobs, OfferedFormat};
 use crate::space::knob::{Choice, Knob, Knobs, Reliance, powers_of_two};
 use crate::space::term::{Condition, Count};
 

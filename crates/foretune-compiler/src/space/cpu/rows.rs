@@ -2,13 +2,13 @@
 
 use foretune_tensor::Pattern;
 
-use super::formats::FormatKnobs;
 use super::row_loop::RowLoop;
 use super::traffic::TrafficKnobs;
 use super::{Context, MAX_CHUNKS};
 use crate::compute::{IndexKind, Nest, Read, RowReduction};
 use crate::format::Limits;
 use crate::schedule::{CpuSchedule, Sections, Split, Traversal};
+use crate::space::formats::{FormatKnobs, delta_reach};
 use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
@@ -60,7 +60,7 @@ struct Threads {
 impl RowKnobs {
     pub fn declare(knobs: &mut Knobs, context: &Context, roles: RowReduction) -> Self {
         let profiles = context.inputs.sections(roles.is_transposed);
-        let formats = FormatKnobs::declare(knobs, context, profiles, roles.dense_columns(context.nest), &[]);
+        let formats = FormatKnobs::declare_for_cpu(knobs, context, profiles, roles.dense_columns(context.nest), &[]);
         let traffic = TrafficKnobs::declare(knobs, context, &formats, profiles.pattern());
         let panel = declare_panel(knobs, context, &formats, &traffic);
         formats.bound_layouts(knobs, context, profiles, &panel, Some(&traffic));
@@ -138,11 +138,7 @@ impl IndexKnobs {
         let delta = knobs.flag(delta.when(bits.equals(16) & may_be_relative).relies_on(Reliance::FewColumns));
         if may_be_relative {
             let keeps_neighbours = reach.map_or(Condition::FALSE, |reach| {
-                let has_short_windows = formats.chosen_meets(|offered| {
-                    offered.layout_terms().sorted.at_most(reach) | !offered.format.has_exact_columns()
-                });
-                let keeps_order = !&formats.reorder & !traffic.is_renumbered() & panel.equals(0);
-                keeps_order & formats.format_is(|format| format.has_exact_columns()) & has_short_windows
+                formats.keeps_neighbours(reach) & !traffic.is_renumbered() & panel.equals(0)
             });
             let has_narrow_panels = panel.above(0) & panel.at_most(NARROW_COORDINATES) & formats.limits.is_streamed;
             knobs.rule(
@@ -153,18 +149,6 @@ impl IndexKnobs {
         knobs.rule(traffic.repeats.implies(bits.equals(32)), "shared indices take no room");
         Self { bits, delta }
     }
-}
-
-/// The most consecutive rows whose columns a 16-bit offset spans, wherever those rows start.
-fn delta_reach(pattern: &Pattern) -> Option<usize> {
-    let ends = |row| pattern.row(row).first().into_iter().chain(pattern.row(row).last());
-    let fits = |rows: &usize| {
-        (0..pattern.rows()).step_by(*rows).all(|first| {
-            let columns = || (first..pattern.rows()).take(2 * rows).flat_map(ends);
-            columns().max().zip(columns().min()).is_none_or(|(high, low)| ((high - low) as usize) < NARROW_COORDINATES)
-        })
-    };
-    [64, 256, 1024, 4096].into_iter().take_while(fits).last()
 }
 
 impl MemoryKnobs {

@@ -3,9 +3,9 @@
 use foretune_tensor::{Pattern, ValueStructure};
 
 use super::Context;
-use super::formats::FormatKnobs;
 use crate::compute::IndexKind;
 use crate::schedule::{MAX_CODES, Numbering, Sections};
+use crate::space::formats::FormatKnobs;
 use crate::space::knob::{Choice, Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 

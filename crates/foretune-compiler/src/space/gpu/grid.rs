@@ -3,18 +3,22 @@
 use super::Context;
 use super::block::{Block, Work};
 use super::shared_memory::SharedMemory;
+use super::warps::Warps;
 use crate::compute::Nest;
 use crate::schedule::GridSchedule;
 use crate::space::knob::{Choice, Knobs};
 use crate::space::term::{Condition, Values};
 use crate::space::walk::{Storage, WalkKnobs};
 use crate::target::Capabilities;
+use crate::target::gpu::BANK_ROW_BYTES;
 
 pub(super) struct GridKnobs {
     capabilities: Capabilities,
     walk: Option<(Choice<Storage>, WalkKnobs)>,
     block: Block,
     shared_memory: SharedMemory,
+    warps: Warps,
+    element_bytes: usize,
 }
 
 impl GridKnobs {
@@ -42,14 +46,35 @@ impl GridKnobs {
         });
         let block = Block::declare(knobs, context, work);
         let shared_memory = SharedMemory::declare(knobs, context, &block);
-        Self { capabilities: context.capabilities, walk, block, shared_memory }
+        let warps = Warps::declare(knobs, context, &block, &shared_memory);
+        Self {
+            capabilities: context.capabilities,
+            walk,
+            block,
+            shared_memory,
+            warps,
+            element_bytes: context.element_bytes,
+        }
     }
 
     pub fn read(&self, nest: &Nest, values: &Values) -> GridSchedule {
         let Block { axes, pieces, vector, coarsen, tiles } = &self.block;
         let (vector, coarsen, shared_sum) = (vector.value(values), coarsen.value(values), nest.shared_sum());
         let mut tiles = Vec::from_iter(tiles.iter().map(|tile| tile.value(values)));
-        let widest = |index: usize| if vector > 1 && nest.takes_vectors(index, vector) { vector } else { 1 };
+        let SharedMemory { stages, step, pad, prefetch, buffers, transposes, swizzle, async_stages } =
+            &self.shared_memory;
+        let chosen = |flags: &[(String, Condition)]| {
+            Vec::from_iter(flags.iter().filter(|(_, flag)| flag.holds(values)).map(|(buffer, _)| buffer.clone()))
+        };
+        let (transposed, async_stages) = (chosen(transposes), async_stages.value(values));
+        let is_inner_in_copy = |index: usize| {
+            nest.reads()
+                .iter()
+                .any(|read| transposed.contains(&read.buffer) && nest.transposed_output(read) == Some(index))
+        };
+        let widest = |index: usize| {
+            if vector > 1 && (nest.takes_vectors(index, vector) || is_inner_in_copy(index)) { vector } else { 1 }
+        };
         if let Some(index) = nest.coarsened_output() {
             tiles[index] = coarsen * widest(index);
         }
@@ -59,7 +84,6 @@ impl GridKnobs {
         let walk = self.walk.as_ref().map(|(format, walk)| {
             walk.read(nest, values, format.value(values).expect("the format is always active"), nest.output_modes())
         });
-        let SharedMemory { stages, step, pad, prefetch, buffers } = &self.shared_memory;
         let schedule = GridSchedule {
             axes: axes.iter().map(|(axis, threads)| (*axis, threads.value(values))).collect(),
             runs: (0..tiles.len()).map(run).collect(),
@@ -69,14 +93,19 @@ impl GridKnobs {
             pieces: pieces.value(values),
             coarsen: if shared_sum.is_some() || nest.sums_entries() { coarsen } else { 1 },
             vector,
-            staged: stages.iter().filter(|(_, stage)| stage.holds(values)).map(|(buffer, _)| buffer.clone()).collect(),
+            staged: chosen(stages),
             step: step.value(values),
             pad: pad.value(values),
             prefetch: prefetch.holds(values),
-            buffers: buffers.value(values),
+            buffers: async_stages.max(buffers.value(values)),
+            transposed,
+            swizzle: if swizzle.holds(values) { BANK_ROW_BYTES / self.element_bytes } else { 0 },
+            is_async: async_stages > 0,
+            warp_width: 0,
+            tensor_cores: None,
             has_shuffles: false,
             walk,
         };
-        schedule.with_shuffles(self.capabilities)
+        self.warps.apply(nest, values, schedule).with_shuffles(self.capabilities)
     }
 }

@@ -1,17 +1,19 @@
 //! The space on a GPU. Whatever would pass one of the device's limits is ruled out here, before any compiling.
 //!
-//! A matrix's row reduction has the knobs of `items`. Any other nest has those of `grid`: a `block`,
-//! and its `shared_memory`.
+//! A matrix's row reduction has the knobs of `rows` and of its `formats`. Any other nest has those of `grid`: a `block`,
+//! its `shared_memory` and its `warps`.
 
 mod block;
+mod formats;
 mod grid;
-mod items;
+mod rows;
 mod shared_memory;
+mod warps;
 
 use foretune_core::{Gpu, Settings, Space};
 
 use self::grid::GridKnobs;
-use self::items::ItemKnobs;
+use self::rows::RowKnobs;
 use super::knob::Knobs;
 use super::program::PlanKnobs;
 use crate::CompileError;
@@ -25,6 +27,8 @@ use crate::target::gpu::NARROW_ELEMENTS;
 const WALK_BUFFERS: usize = 2;
 /// Items need `item_ptr`, `item_info`, `index` and `value`. Some schedules need `runs` too.
 const ITEM_BUFFERS: usize = 4;
+/// No format binds more than this.
+const MAX_MATRIX_BUFFERS: usize = 12;
 /// A walk stores at most this many numbers for each entry or slice.
 const WALK_NUMBERS: usize = 6;
 
@@ -40,7 +44,7 @@ pub(crate) struct GpuSpace {
 }
 
 enum NestKnobs {
-    Items(ItemKnobs),
+    Rows(Box<RowKnobs>),
     Grid(GridKnobs),
 }
 
@@ -63,7 +67,8 @@ impl GpuSpace {
         if needed > gpu.max_buffers {
             return Err(CompileError::TooManyBuffers { needed, limit: gpu.max_buffers });
         }
-        let may_have_runs = max_buffers(plans, &roles, ITEM_BUFFERS + 1) <= gpu.max_buffers;
+        let fits = |buffers: &usize| max_buffers(plans, &roles, *buffers) <= gpu.max_buffers;
+        let matrix_buffers = (ITEM_BUFFERS..=MAX_MATRIX_BUFFERS).take_while(fits).last().unwrap_or(ITEM_BUFFERS);
         let dtype = plans.instance.dtype;
         let (element_bytes, vector_lanes) = (dtype.bytes(), capabilities.vector_lanes(dtype));
 
@@ -73,7 +78,7 @@ impl GpuSpace {
             let nest = &plans.nests[position].nest;
             let context = Context { nest, gpu: &gpu, capabilities, inputs, element_bytes, vector_lanes };
             Ok(match roles[position] {
-                Some(roles) => NestKnobs::Items(ItemKnobs::declare(knobs, context, roles, may_have_runs)?),
+                Some(roles) => NestKnobs::Rows(RowKnobs::declare(knobs, context, roles, matrix_buffers)?.into()),
                 None => NestKnobs::Grid(GridKnobs::declare(knobs, context)),
             })
         });
@@ -99,7 +104,7 @@ impl GpuSpace {
         let values = self.knobs.read(settings);
         let plan = self.plan.read(plans, &values);
         let schedules = plan.steps.iter().map(|step| match &self.nests[step.nest] {
-            NestKnobs::Items(handles) => GpuSchedule::Items(handles.read(&values, self.wide_offsets)),
+            NestKnobs::Rows(handles) => handles.read(&values, self.wide_offsets),
             NestKnobs::Grid(handles) => GpuSchedule::Grid(handles.read(plans.nest(step), &values)),
         });
         Scheduled { plan, schedules: schedules.collect(), fused_rows: 0 }
@@ -124,8 +129,7 @@ impl GpuSpace {
 /// For each nest, the roles of its indices if it runs as items.
 fn item_roles(plans: &Plans, gpu: &Gpu, capabilities: Capabilities) -> Vec<Option<RowReduction>> {
     let may_have_items = !capabilities.has_few_bindings || plans.plans.iter().all(|plan| plan.steps.len() == 1);
-    let mut roles =
-        Vec::from_iter(plans.nests.iter().map(|named| items::roles(&named.nest).filter(|_| may_have_items)));
+    let mut roles = Vec::from_iter(plans.nests.iter().map(|named| rows::roles(&named.nest).filter(|_| may_have_items)));
     if max_buffers(plans, &roles, ITEM_BUFFERS) > gpu.max_buffers {
         roles.fill(None);
     }
@@ -152,7 +156,7 @@ fn max_offset(plans: &Plans, roles: &[Option<RowReduction>]) -> usize {
     let of_nests = plans.nests.iter().zip(roles).flat_map(|(named, roles)| {
         let nest = &named.nest;
         let packed = match roles {
-            Some(roles) => items::max_packed_elements(nest, *roles),
+            Some(roles) => rows::max_packed_elements(nest, *roles),
             None => WALK_NUMBERS * steps * plans.symbols.values().max().unwrap_or(&0),
         };
         nest.all_reads().into_iter().chain([&nest.output]).map(|read| read.length() as usize).chain([packed])
@@ -163,7 +167,7 @@ fn max_offset(plans: &Plans, roles: &[Option<RowReduction>]) -> usize {
 /// The default before any coarsening, in which each nest of items has its frozen control instead.
 fn control<'a>(space: &Space, knobs: &Knobs, nests: impl Iterator<Item = &'a NestKnobs>) -> Settings {
     let items = Vec::from_iter(nests.filter_map(|nest| match nest {
-        NestKnobs::Items(handles) => Some(handles),
+        NestKnobs::Rows(handles) => Some(handles),
         NestKnobs::Grid(_) => None,
     }));
     let default = space.settings(&space.starting_point().expect("no rule of a derived space excludes its default"));

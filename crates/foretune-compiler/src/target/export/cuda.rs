@@ -1,5 +1,7 @@
 //! The CUDA export: a `.cu` file with the measured kernels and packers, and its header.
 
+use foretune_core::DType;
+
 use super::harness::{Harness, plan_expression, with_optimisation};
 use super::interface::Interface;
 use super::plan::Placement;
@@ -15,6 +17,10 @@ use crate::variant::Variant;
 
 /// The host functions that upload buffers and launch kernels.
 const HOST_SUPPORT: &str = kernels_file!("support/cuda_host.cuh");
+const ARCHITECTURE_CHECK: &str = "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error \"These kernels need compute capability 8.0 or later. Build with -arch=sm_80 or later, or tune on this GPU.\"
+#endif
+";
 const STREAM_PARAMETER: &str = "cudaStream_t stream";
 /// The only packed buffer that kernels write to. It holds the temporaries, and the partial sums of split reductions.
 const WORKSPACE: &str = "partial";
@@ -31,7 +37,9 @@ struct Specialisation {
 /// Exports the variants for CUDA.
 pub(super) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
     let dtype = interface.instance.dtype;
-    let opening_comment = interface.opening_comment(variants, "Build with: nvcc -O3 -arch=native", &[]);
+    let needs_sm_80 = variants.iter().any(|variant| variant.program.needs_sm_80());
+    let needs = requirements(variants, needs_sm_80, dtype);
+    let opening_comment = interface.opening_comment(variants, "Build with: nvcc -O3 -arch=native", &needs);
     let declarations = interface.declarations("cudaError_t", &run_declarations(interface));
     let header = interface.header(&opening_comment, "#include <cuda_runtime_api.h>\n", &declarations);
 
@@ -60,13 +68,14 @@ pub(super) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
 /* Not every kernel needs every helper. */
 #pragma nv_diag_suppress declared_but_not_referenced
 #endif
-
+{architecture_check}
 extern \"C\" {{
 {declarations}}}
 
 namespace {{
 
 typedef {real} ft_real;
+typedef uint{bits}_t ft_bits;
 {HELPER}
 {packers}
 {HOST_SUPPORT}
@@ -74,11 +83,25 @@ typedef {real} ft_real;
 }} /* namespace */
 
 {definitions}",
+        architecture_check = if needs_sm_80 { ARCHITECTURE_CHECK } else { "" },
         real = real(dtype),
+        bits = 8 * dtype.bytes(),
         packers = interface.packer_source(variants),
         definitions = definitions(interface, variants, &calls),
     );
     interface.export(vec![("cu", source), ("h", header)], variants, harness(interface, variants))
+}
+
+/// Returns a field of the opening comment for each thing that the variants need, and that not every GPU has.
+fn requirements(variants: &[Variant], needs_sm_80: bool, dtype: DType) -> Vec<(&'static str, String)> {
+    let shared_bytes = variants.iter().flat_map(|Variant { program, .. }| {
+        (0..program.program().launches.len()).filter_map(|launch| print::dynamic_shared_bytes(program, launch, dtype))
+    });
+    let shared_memory = shared_bytes.max().map(|bytes| {
+        format!("{} KiB of shared memory for a block; on a GPU with less, run returns an error", bytes.div_ceil(1024))
+    });
+    let architecture = needs_sm_80.then(|| "compute capability 8.0 or later".to_owned());
+    architecture.into_iter().chain(shared_memory).map(|need| ("needs", need)).collect()
 }
 
 /// Lists the specialisations of all the variants, in the order in which `run` tests their conditions.
@@ -166,9 +189,10 @@ fn launch_statements(interface: &Interface<'_>, variant: &Variant, name: &str) -
         };
         let entry = print::entry_name(name, number);
         let blocks = print::grid_size_in_c(program, &launch.parts, "plan->");
+        let shared_bytes = print::dynamic_shared_bytes(&variant.program, number, interface.instance.dtype).unwrap_or(0);
         statements += &format!(
             "        if (!error) {{
-            error = ft_launch({entry}, {blocks}, {tiles}, {threads}, arguments, stream);
+            error = ft_launch({entry}, {blocks}, {tiles}, {threads}, {shared_bytes}, arguments, stream);
         }}
 "
         );
@@ -177,23 +201,24 @@ fn launch_statements(interface: &Interface<'_>, variant: &Variant, name: &str) -
 }
 
 /// Returns the definition of `update`. A dense kernel has none.
-fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
+fn update_definition(interface: &Interface<'_>, variants: &[Variant], free_device_memory: &str) -> String {
     let Some(signature) = interface.update_signature("cudaError_t") else { return String::new() };
     let buffers = interface.packed_arguments(variants).buffers.into_iter().filter(|buffer| holds_values(buffer));
     let copies = buffers.map(|buffer| {
         format!("    error = error ? error : ft_copy_to_device(&plan->packed, \"{buffer}\", plan->{buffer});\n")
     });
     format!(
-        "{update_values}
+        "{update_values}{repack}
 {signature} {{
-    ft_update_values(plan, values);
     /* Earlier runs, on any stream, must have finished with the old values. */
     cudaError_t error = cudaDeviceSynchronize();
-{copies}    return error ? error : cudaDeviceSynchronize();
+{statements}{copies}    return error ? error : cudaDeviceSynchronize();
 }}
 
 ",
         update_values = interface.update_values_definition(variants),
+        repack = interface.repack_definition(variants, free_device_memory),
+        statements = interface.update_statements(variants, "values", "cudaErrorMemoryAllocation"),
         copies = String::from_iter(copies),
     )
 }
@@ -237,7 +262,7 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant], calls: &str) -> 
 
 {variant_and_free}",
         prepare = interface.plan_and_prepare(variants, Placement::Gpu, &prepare_epilogue),
-        update = update_definition(interface, variants),
+        update = update_definition(interface, variants, &free_device_memory),
         run_with_workspace = run_with_workspace_signature(interface, argument_name),
         run = run_signature(interface, argument_name),
         operands = join(interface.instance.kernel.operands().map(argument_name), ", "),

@@ -6,8 +6,10 @@ use super::dialect::{Dialect, SourceWriter};
 use super::launch::entry_name;
 use crate::compute::function::{Language, definitions};
 use crate::ir::{
-    Argument, ArgumentKind, Buffer, Distribution, Element, Expr, Position, Program, Stmt, Type, Validated, Var,
+    Argument, ArgumentKind, AsyncCopy, Buffer, Distribution, Element, Expr, Position, Program, Stmt, Type, Validated,
+    Var,
 };
+use crate::target::gpu::{MAX_STATIC_SHARED_BYTES, WIDEST_LOAD};
 use crate::target::names::OPERAND_PREFIX;
 use crate::target::support::literal;
 use crate::variant::Variant;
@@ -83,8 +85,15 @@ pub(crate) fn cuda_kernels(
         let parameters = printer.parameters(validated);
         out.line("");
         out.open(&format!("{linkage} __global__ void __launch_bounds__({threads}{min_blocks}) {entry}({parameters})"));
+        let is_dynamic = dynamic_shared_bytes(validated, number, dtype).is_some();
+        let mut start = 0;
         for (name, element, length) in validated.shared(number) {
-            out.line(&format!("__shared__ __align__(16) {} {name}[{length}];", printer.element_type(element)));
+            let element_type = printer.element_type(element);
+            out.line(&match is_dynamic {
+                true => format!("{element_type} *const {name} = ({element_type} *)(ft_dynamic_shared() + {start});"),
+                false => format!("__shared__ __align__({WIDEST_LOAD}) {element_type} {name}[{length}];"),
+            });
+            start += shared_array_bytes(element, length, dtype);
         }
         // A grid of one block never reads its index, and nvcc warns of an unused variable.
         if launch.parts != Expr::Int(1) {
@@ -93,6 +102,16 @@ pub(crate) fn cuda_kernels(
         printer.block(&mut out, &launch.body);
     }
     definitions(validated.calls(), Language::Cuda, dtype) + &out.text
+}
+
+/// The bytes that a launch must ask for, if its shared arrays are too large to be declared.
+pub(crate) fn dynamic_shared_bytes(validated: &Validated, launch: usize, dtype: DType) -> Option<usize> {
+    let bytes = validated.shared(launch).map(|(_, element, length)| shared_array_bytes(element, length, dtype)).sum();
+    (bytes > MAX_STATIC_SHARED_BYTES).then_some(bytes)
+}
+
+fn shared_array_bytes(element: Element, length: usize, dtype: DType) -> usize {
+    (length * element.bytes(dtype.bytes())).next_multiple_of(WIDEST_LOAD)
 }
 
 struct Printer<'a> {
@@ -168,7 +187,13 @@ impl Printer<'_> {
     fn load(&self, buffer: Buffer, offset: &Expr, lanes: usize) -> String {
         let Argument { name, kind } = self.argument(buffer);
         let address = self.address(buffer, offset);
+        let is_streamed = self.program.streamed.contains(&buffer);
         match (kind.element(), lanes) {
+            (Element::Real, 1) if is_streamed => format!("ft_load_once({address})"),
+            (_, 1) if is_streamed => self.cast_to_index(format!("ft_load_once({address})")),
+            (element, _) if is_streamed && !self.is_misaligned(buffer) => {
+                format!("ft_load_once((const ft_vector<{}, {lanes}> *)({address}))", self.element_type(element))
+            }
             (Element::Real, 1) => format!("{name}[{}]", self.expr(offset)),
             (_, 1) => self.cast_to_index(format!("{name}[{}]", self.expr(offset))),
             _ if self.is_misaligned(buffer) => format!("ft_load_lanes<{lanes}>({address})"),
@@ -182,7 +207,12 @@ impl Printer<'_> {
         let lanes = if let Expr::Var(var) = value { self.lanes(*var) } else { 1 };
         let address = self.address(buffer, offset);
         let bytes = lanes * self.dtype.bytes();
+        let is_streamed = self.program.streamed.contains(&buffer);
         match lanes {
+            1 if is_streamed => format!("ft_store_once<ft_real>({address}, {stored});"),
+            _ if is_streamed && !self.is_misaligned(buffer) => {
+                format!("ft_store_once((ft_v{lanes} *)({address}), {stored});")
+            }
             1 => format!("{}[{}] = {stored};", self.argument(buffer).name, self.expr(offset)),
             _ if self.is_misaligned(buffer) => format!("ft_store_lanes({address}, {stored});"),
             _ if streaming && bytes >= MIN_STREAMING_BYTES => {
@@ -190,6 +220,15 @@ impl Printer<'_> {
             }
             _ => format!("*(ft_v{lanes} *)({address}) = {stored};"),
         }
+    }
+
+    /// A source that is not aligned is copied element by element.
+    fn async_copy(&self, AsyncCopy { target, source, lanes, condition }: &AsyncCopy) -> String {
+        let [copies, lanes] = if self.is_misaligned(source.0) { [*lanes, 1] } else { [1, *lanes] };
+        let condition = condition.as_ref().map_or("true".to_owned(), |condition| self.expr(condition));
+        let (array, offset) = (&self.argument(source.0).name, self.expr(&source.1));
+        let target = self.address(target.0, &target.1);
+        format!("ft_copy_async<{copies}, {lanes}>({target}, {array}, {offset}, {condition});")
     }
 
     fn vector_literal(&self, lanes: usize, elements: &str) -> String {
@@ -222,6 +261,12 @@ impl Dialect for Printer<'_> {
             Stmt::Fence => "FT_FENCE();".to_owned(),
             Stmt::Unlikely => "ft_cold_path();".to_owned(),
             Stmt::Barrier => "__syncthreads();".to_owned(),
+            Stmt::CopyAsync(copy) => self.async_copy(copy),
+            Stmt::CommitCopies => "ft_commit_copies();".to_owned(),
+            Stmt::WaitCopies(pending) => format!("ft_wait_for_copies<{pending}>();"),
+            Stmt::MatrixProduct { sums: [first, second], factors } => {
+                format!("ft_mma_m8n8k4({}, {}, {});", self.var(*first), self.var(*second), self.list(factors))
+            }
             Stmt::Let(..)
             | Stmt::Assign(..)
             | Stmt::Accumulate(..)
@@ -281,6 +326,8 @@ impl Dialect for Printer<'_> {
             Expr::Position(Position::Thread) => self.cast_to_index("threadIdx.x".to_owned()),
             Expr::Position(Position::Tile) => self.cast_to_index("blockIdx.y".to_owned()),
             Expr::Shuffle { var: shuffled, bits } => format!("ft_shuffle({}, {bits})", self.var(*shuffled)),
+            Expr::ShuffleFrom { var, thread } => format!("ft_shuffle_from({}, {})", self.var(*var), self.expr(thread)),
+            Expr::HoldsEntry(value) => format!("!ft_is_fill({})", self.expr(value)),
             Expr::Select(operands) => {
                 let [condition, then, otherwise] = operands.each_ref().map(|operand| self.expr(operand));
                 format!("({condition} ? {then} : {otherwise})")

@@ -51,6 +51,7 @@ pub(super) fn notation(operator: Operator) -> Notation {
         Operator::Divide => infix("/", 3),
         Operator::Remainder => infix("%", 3),
         Operator::Mask => Notation::Bracketed { symbol: "&" },
+        Operator::Xor => Notation::Bracketed { symbol: "^" },
         Operator::Min => Notation::Helper { name: "min" },
         Operator::Wrap => Notation::Helper { name: "wrap" },
     }
@@ -155,6 +156,10 @@ pub(super) trait Dialect {
             | Stmt::Prefetch { .. }
             | Stmt::Fence
             | Stmt::Unlikely
+            | Stmt::CopyAsync(_)
+            | Stmt::CommitCopies
+            | Stmt::WaitCopies(_)
+            | Stmt::MatrixProduct { .. }
             | Stmt::Barrier => out.line(&self.effect(stmt)),
         }
     }

@@ -7,7 +7,7 @@ mod dialect;
 mod launch;
 mod wgsl;
 
-pub(crate) use self::c::{CudaOptions, c_function, cuda_kernels};
+pub(crate) use self::c::{CudaOptions, c_function, cuda_kernels, dynamic_shared_bytes};
 pub(crate) use self::launch::{entry_name, grid_size_in_c};
 pub(crate) use self::wgsl::wgsl_module;
 

@@ -86,8 +86,15 @@ impl Dialect for Printer<'_> {
                 format!("{}[{}] = {};", self.program.arguments[buffer.0].name, self.expr(offset), self.expr(value))
             }
             Stmt::Barrier => "workgroupBarrier();".to_owned(),
-            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely => {
-                unreachable!("a GPU program has no {stmt:?}")
+            Stmt::MaskedStore { .. }
+            | Stmt::Prefetch { .. }
+            | Stmt::Fence
+            | Stmt::Unlikely
+            | Stmt::CopyAsync(_)
+            | Stmt::CommitCopies
+            | Stmt::WaitCopies(_)
+            | Stmt::MatrixProduct { .. } => {
+                unreachable!("WGSL's space has no {stmt:?}")
             }
             Stmt::Let(..)
             | Stmt::Assign(..)
@@ -119,6 +126,7 @@ impl Dialect for Printer<'_> {
             Expr::Call { function, arguments, .. } => {
                 format!("{}({})", function.callee(Language::Wgsl, 1), self.list(arguments))
             }
+            Expr::HoldsEntry(value) => format!("(bitcast<i32>({}) != -1)", self.expr(value)),
             Expr::ToReal(index) => format!("f32({})", self.expr(index)),
             Expr::Int(_) | Expr::Var(_) | Expr::InWindow { .. } | Expr::Binary(..) => self.expr(expr),
             Expr::Zero(_)
@@ -130,6 +138,7 @@ impl Dialect for Printer<'_> {
             | Expr::Lane { .. }
             | Expr::SumLanes(_)
             | Expr::Shuffle { .. }
+            | Expr::ShuffleFrom { .. }
             | Expr::MaskedLoad { .. }
             | Expr::KeepLanes { .. }
             | Expr::Deinterleave { .. }

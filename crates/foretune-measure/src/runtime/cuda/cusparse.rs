@@ -1,4 +1,4 @@
-//! cuSPARSE's SpMV and SpMM on CSR, as a baseline. Each is preprocessed once, and keeps its workspace between calls.
+//! cuSPARSE's SpMV and SpMM, as a baseline. Each is preprocessed once, and keeps its workspace between calls.
 
 use std::ffi::{c_char, c_void};
 use std::ptr::null_mut;
@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use cudarc::cusparse::sys::{
     self, cudaDataType, cusparseOperation_t as Operation, cusparseSpMMAlg_t, cusparseSpMVAlg_t, cusparseStatus_t,
 };
-use foretune_core::{DType, Failure, FailureKind, SparseCall};
+use foretune_core::{DType, Failure, FailureKind, SparseCall, VendorFormat};
 
 use super::driver::{DeviceMemory, Stream, out_of_memory, unusable};
 use super::library::{Library, LibrarySpec, Status, Target, call, checked};
@@ -60,6 +60,15 @@ enum DenseOperands {
     Matrices([sys::cusparseDnMatDescr_t; 2], cusparseSpMMAlg_t),
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct MatrixShape {
+    pub rows: i64,
+    pub cols: i64,
+    pub entries: i64,
+    /// The stored column indices: one for each entry, each cell of a slice, or each block.
+    pub indices: i64,
+}
+
 /// An SpMV or SpMM call that is ready to be queued.
 pub(super) struct SparseProduct {
     library: &'static Library,
@@ -89,52 +98,44 @@ macro_rules! multiply {
 }
 
 impl SparseProduct {
-    /// `addresses` are the row offsets, column indices, values, dense operand and output, which must outlive this.
-    pub fn new(
-        call: &SparseCall,
-        [rows, cols, entries]: [i64; 3],
-        addresses: [u64; 5],
-        stream: &Stream,
-    ) -> Result<Self, Failure> {
+    /// `addresses` are the offsets, column indices, values, dense operand and output, which must outlive this.
+    pub fn new(call: &SparseCall, shape: MatrixShape, addresses: [u64; 5], stream: &Stream) -> Result<Self, Failure> {
         let library = LIBRARY.get_or_init(|| SPEC.find(Target::new(&stream.architecture)));
         let library = library.as_ref().map_err(|error| unusable(error.clone()))?;
-        let dense = match (call.columns, call.algorithm) {
-            (1, 1) => DenseOperands::Vectors([null_mut(); 2], cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG1),
-            (1, _) => DenseOperands::Vectors([null_mut(); 2], cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG2),
-            (_, 1) => DenseOperands::Matrices([null_mut(); 2], cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG1),
-            (_, 2) => DenseOperands::Matrices([null_mut(); 2], cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG2),
-            _ => DenseOperands::Matrices([null_mut(); 2], cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG3),
+        let MatrixShape { rows, cols, .. } = shape;
+        let dense = match call.columns {
+            1 => DenseOperands::Vectors(
+                [null_mut(); 2],
+                match call.format {
+                    VendorFormat::Csr { algorithm: 1 } => cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG1,
+                    VendorFormat::Csr { .. } => cusparseSpMVAlg_t::CUSPARSE_SPMV_CSR_ALG2,
+                    VendorFormat::SlicedEll { .. } => cusparseSpMVAlg_t::CUSPARSE_SPMV_SELL_ALG1,
+                    VendorFormat::Bsr { .. } => cusparseSpMVAlg_t::CUSPARSE_SPMV_BSR_ALG1,
+                },
+            ),
+            _ => DenseOperands::Matrices(
+                [null_mut(); 2],
+                match call.format {
+                    VendorFormat::Csr { algorithm: 1 } => cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG1,
+                    VendorFormat::Csr { algorithm: 2 } => cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG2,
+                    VendorFormat::Csr { .. } => cusparseSpMMAlg_t::CUSPARSE_SPMM_CSR_ALG3,
+                    VendorFormat::SlicedEll { .. } => cusparseSpMMAlg_t::CUSPARSE_SPMM_ALG_DEFAULT,
+                    VendorFormat::Bsr { .. } => cusparseSpMMAlg_t::CUSPARSE_SPMM_BSR_ALG1,
+                },
+            ),
         };
         let mut product =
             Self { library, handle: null_mut(), matrix: null_mut(), dense, dtype: call.dtype, workspace: None };
-        let [row_offsets, column_indices, values, operand, output] = addresses.map(|address| address as *mut c_void);
+        let [offsets, column_indices, values, operand, output] = addresses.map(|address| address as *mut c_void);
         let width = call.columns as i64;
         let data_type = product.data_type();
-        let index_type = sys::cusparseIndexType_t::CUSPARSE_INDEX_32I;
-        let index_base = sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO;
         let mut workspace_bytes = 0;
         // SAFETY: each descriptor is made before it is used, from device arrays of the sizes that it is given. The stream
         // belongs to the primary context, which is current, and the runtime API shares the driver's stream handles.
         unsafe {
             checked!(library, cusparseCreate(&raw mut product.handle))?;
             checked!(library, cusparseSetStream(product.handle, stream.raw.cast()))?;
-            let matrix = &raw mut product.matrix;
-            checked!(
-                library,
-                cusparseCreateCsr(
-                    matrix,
-                    rows,
-                    cols,
-                    entries,
-                    row_offsets,
-                    column_indices,
-                    values,
-                    index_type,
-                    index_type,
-                    index_base,
-                    data_type
-                )
-            )?;
+            product.describe_matrix(call.format, shape, [offsets, column_indices, values])?;
             let order = sys::cusparseOrder_t::CUSPARSE_ORDER_ROW;
             for (side, (values, length)) in [(operand, cols), (output, rows)].into_iter().enumerate() {
                 match &mut product.dense {
@@ -149,12 +150,77 @@ impl SparseProduct {
             }
             multiply!(&product, cusparseSpMV_bufferSize, cusparseSpMM_bufferSize, &raw mut workspace_bytes)?;
             product.workspace = Some(DeviceMemory::new(workspace_bytes)?);
-            // SpMV's preprocessing came with CUDA 12.4.
-            if call.columns > 1 || library.has("cusparseSpMV_preprocess") {
+            // Only CSR is preprocessed, and for SpMV only since CUDA 12.4.
+            let is_csr = matches!(call.format, VendorFormat::Csr { .. });
+            if is_csr && (call.columns > 1 || library.has("cusparseSpMV_preprocess")) {
                 multiply!(&product, cusparseSpMV_preprocess, cusparseSpMM_preprocess, product.workspace())?;
             }
         }
         stream.synchronize().map(|()| product)
+    }
+
+    /// Makes the matrix's descriptor. A cuSPARSE that is too old for the format lacks the function, which is a failure.
+    ///
+    /// # Safety
+    /// The arrays must be on the device, and hold a matrix of this shape in this format.
+    unsafe fn describe_matrix(
+        &mut self,
+        format: VendorFormat,
+        MatrixShape { rows, cols, entries, indices }: MatrixShape,
+        [offsets, columns, values]: [*mut c_void; 3],
+    ) -> Result<(), Failure> {
+        let (library, real, matrix) = (self.library, self.data_type(), &raw mut self.matrix);
+        let (index, base) =
+            (sys::cusparseIndexType_t::CUSPARSE_INDEX_32I, sys::cusparseIndexBase_t::CUSPARSE_INDEX_BASE_ZERO);
+        // SAFETY: the caller vouches for the arrays.
+        unsafe {
+            match format {
+                VendorFormat::Csr { .. } => checked!(
+                    library,
+                    cusparseCreateCsr(matrix, rows, cols, entries, offsets, columns, values, index, index, base, real)
+                ),
+                VendorFormat::SlicedEll { height } => checked!(
+                    library,
+                    cusparseCreateSlicedEll(
+                        matrix,
+                        rows,
+                        cols,
+                        entries,
+                        indices,
+                        height as i64,
+                        offsets,
+                        columns,
+                        values,
+                        index,
+                        index,
+                        base,
+                        real
+                    )
+                ),
+                VendorFormat::Bsr { side } => {
+                    let (side, order) = (side as i64, sys::cusparseOrder_t::CUSPARSE_ORDER_ROW);
+                    checked!(
+                        library,
+                        cusparseCreateBsr(
+                            matrix,
+                            rows / side,
+                            cols / side,
+                            indices,
+                            side,
+                            side,
+                            offsets,
+                            columns,
+                            values,
+                            index,
+                            index,
+                            base,
+                            real,
+                            order
+                        )
+                    )
+                }
+            }
+        }
     }
 
     /// Queues the product without waiting, so that a graph can capture it.

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, SparseCall, Timer};
+use foretune_core::{Element, Failure, FailureKind, GpuArgument, GpuProgram, Passing, SparseCall, Timer, VendorFormat};
 
 use super::compiled::Compiled;
 use super::cublas::DenseProduct;
-use super::cusparse::SparseProduct;
+use super::cusparse::{MatrixShape, SparseProduct};
 use super::driver::{DeviceHandle, DeviceMemory, Graph, Kernel, LaunchConfig, Module, Stream};
 use super::guarded::GuardedMemory;
 use super::monitor::{Monitor, open_monitored};
@@ -99,7 +99,10 @@ impl CudaRuntime {
         let [rows, cols, arrays @ ..] = &call.arguments;
         let scalars = operands.scalars(packed);
         let indices = packed.bytes(&arrays[1]).map_or_else(|| operands.input(&arrays[1]), Ok)?;
-        let shape = [scalars.get(rows)?, scalars.get(cols)?, (indices.len() / size_of::<i32>()) as i64];
+        let indices = (indices.len() / size_of::<i32>()) as i64;
+        let entries =
+            if let VendorFormat::Csr { .. } = call.format { indices } else { scalars.get("vendor_entries")? };
+        let shape = MatrixShape { rows: scalars.get(rows)?, cols: scalars.get(cols)?, entries, indices };
         let mut buffers = Vec::new();
         let mut addresses = [0; 5];
         for (address, name) in addresses.iter_mut().zip(arrays) {

@@ -1,13 +1,14 @@
 //! What one call of a schedule executes and moves, and the time that a simple machine would take for it.
 
 use super::profile::Shape;
-use super::streamed::{Streaming, value_bytes};
+use super::streamed::Streaming;
 use super::{Estimator, RowSchedule};
 use crate::features::cpu::machine::{
     BANDWIDTHS, Cycles, INDEX_BYTES, MASKING_OPERATIONS, MULTIPLY_ADD_LATENCY, OPERATIONS_PER_CYCLE, bandwidth,
     launch_cycles, overflow,
 };
 use crate::features::work::EntryWork;
+use crate::features::work::value_bytes;
 use crate::format::CSR;
 use crate::schedule::Split;
 use crate::target::Processor;
@@ -200,7 +201,7 @@ impl Counts {
         };
         let index_bytes = (sections.index_bits / 8) as f64;
         let novel_share = if sections.repeats { profiles.novel_share(layout.height) } else { 1.0 };
-        let step_bytes = cells * value_bytes(schedule, element_bytes) + picks + indices * index_bytes;
+        let step_bytes = cells * value_bytes(sections.value_table, element_bytes) + picks + indices * index_bytes;
         let group_words = groups * if sections.repeats { 2.0 } else { 1.0 };
         // A line's row is stored for each of its visits.
         let row_words = if is_streamed && sections.has_row_of() { rows * lines } else { 0.0 };

@@ -38,6 +38,7 @@ pub(crate) struct Profile {
     /// The busiest thread's work over the mean, with the rows split evenly and with the work split evenly.
     imbalance_by_rows: f64,
     imbalance_by_work: f64,
+    pub longest_steps: f64,
     /// The heaviest group's share of the work.
     heaviest: f64,
 }
@@ -226,6 +227,7 @@ impl SectionProfiles {
             length_changes: per_group.windows(2).filter(|pair| pair[0].steps != pair[1].steps).count() as f64,
             imbalance_by_rows: imbalance(by_rows),
             imbalance_by_work: imbalance(by_work),
+            longest_steps: per_group.iter().map(|tally| tally.steps).max().unwrap_or(0).into(),
             heaviest,
         }
     }

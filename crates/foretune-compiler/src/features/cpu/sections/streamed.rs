@@ -1,7 +1,7 @@
 //! What a product with one vector adds to the counts, where no cache holds its matrix.
 
+use super::Estimator;
 use super::counts::Counts;
-use super::{Estimator, RowSchedule};
 use crate::features::cpu::machine::{BANDWIDTHS, INDEX_BYTES, bandwidth};
 use crate::schedule::MAX_CODES;
 use crate::target::cpu::LINE_BYTES;
@@ -24,15 +24,6 @@ pub(super) struct Streaming {
     pub stall_cycles: f64,
     /// The bytes of the matrix and of the output that arrive in one cycle.
     pub bandwidth: f64,
-}
-
-/// The bytes that a cell stores of its value.
-pub(super) fn value_bytes(schedule: RowSchedule, element_bytes: f64) -> f64 {
-    match schedule.sections.value_table {
-        0 => element_bytes,
-        1 => 0.0,
-        _ => 1.0,
-    }
 }
 
 impl Counts {

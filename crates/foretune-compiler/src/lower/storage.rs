@@ -161,12 +161,13 @@ impl StoredSection {
     }
 
     /// The place of a cell's value in [`Self::value`].
-    fn value_position(&self, cell: &Expr) -> Expr {
-        match self.sections.value_table {
-            0 => cell.clone(),
-            1 => Expr::Int(0),
-            span => Expr::InWindow { offset: self.code.at(cell.clone()).into(), span },
-        }
+    pub fn value_position(&self, cell: &Expr) -> Expr {
+        value_position(self.sections.value_table, self.code, cell.clone())
+    }
+
+    /// The stored arrays that a kernel reads once, from one end to the other.
+    pub fn streamed_buffers(&self) -> [Buffer; 2] {
+        [self.index, if self.sections.value_table > 0 { self.code } else { self.value }]
     }
 
     /// A cell of a format whose groups have one run.
@@ -181,8 +182,8 @@ impl StoredSection {
         self.sections.format.has_fill().then(|| Expr::Int(0).less(self.present.at(cell.clone())))
     }
 
-    /// The values of the nest's sparse indices at a cell. They are safe to read at, even where the cell is fill.
-    pub fn bindings<Coordinate: Into<Expr> + Clone>(&self, group: &Expr, cell: &Cell<Coordinate>) -> Bindings {
+    /// The row and the column of a cell. They are safe to read at, even where the cell is fill.
+    pub fn coordinates<Coordinate: Into<Expr> + Clone>(&self, group: &Expr, cell: &Cell<Coordinate>) -> [Expr; 2] {
         let Sections { format, layout, symmetric, .. } = self.sections;
         let (down, across): (Expr, Expr) = (cell.down.clone().into(), cell.across.clone().into());
         let mut row = self.row(group, down.clone());
@@ -192,7 +193,12 @@ impl StoredSection {
         }
         let base = self.sections.has_bases().then(|| self.base.at(group.clone()));
         let columns = Columns { index: self.index, pick: self.pick, base };
-        let column = format.column(layout, &columns, cell.step.clone(), down, across);
+        [row, format.column(layout, &columns, cell.step.clone(), down, across)]
+    }
+
+    /// The values of the nest's sparse indices at a cell.
+    pub fn bindings<Coordinate: Into<Expr> + Clone>(&self, group: &Expr, cell: &Cell<Coordinate>) -> Bindings {
+        let [row, column] = self.coordinates(group, cell);
         let position = self.position.map_or(cell.number.clone(), |position| position.at(cell.number.clone()));
         let mut bindings = vec![
             (self.row_index, row),
@@ -214,6 +220,15 @@ impl StoredSection {
     pub fn row(&self, group: &Expr, down: Expr) -> Expr {
         let line = group.clone() * self.sections.layout.height + down;
         if self.sections.has_row_of() { self.row_of.at(line) } else { line }
+    }
+}
+
+/// The place of a cell's value in a table of this many values, or with 0 among the cells' own.
+pub(super) fn value_position(value_table: usize, code: Buffer, cell: Expr) -> Expr {
+    match value_table {
+        0 => cell,
+        1 => Expr::Int(0),
+        span => Expr::InWindow { offset: code.at(cell).into(), span },
     }
 }
 
