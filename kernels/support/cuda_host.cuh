@@ -28,6 +28,11 @@ inline bool ft_upload(ft_packed *packed, const char *name, bool holds_values, vo
     return true;
 }
 
+/* Gives some elements of a caller's workspace the bits that a counter starts with. */
+inline cudaError_t ft_reset_counters(void *workspace, long long first, long long count, cudaStream_t stream) {
+    return cudaMemsetAsync((ft_real *)workspace + first, FT_NAN_BYTE, (size_t)count * sizeof(ft_real), stream);
+}
+
 /* Queues a kernel on a grid of blocks x tiles. An empty grid launches nothing. `shared_bytes` is 0, unless the kernel's
  * shared memory is too large to be declared. */
 template <class Kernel>

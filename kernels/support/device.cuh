@@ -181,3 +181,9 @@ __device__ inline void ft_copy_async(ft_real *to, const ft_real *array, Index of
         ft_cp_async<bytes>(to + n, array + (exists ? offset + n : 0), exists ? bytes : 0);
     }
 }
+
+/* Counts an arrival, and returns whether it is the last of `count`, which is at least 2. The counter holds all ones at
+ * first, and `count - 1` after every last arrival. Either wraps to 0 at the next one. */
+__device__ inline int ft_arrives_last(ft_real *counter, unsigned count) {
+    return atomicInc((unsigned *)counter, count - 1) == count - 2;
+}

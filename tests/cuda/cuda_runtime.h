@@ -13,6 +13,7 @@ enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
 static inline cudaError_t cudaMalloc(void **at, size_t bytes) { return posix_memalign(at, 256, bytes) ? cudaErrorMemoryAllocation : cudaSuccess; }
 static inline cudaError_t cudaFree(void *at) { return free(at), cudaSuccess; }
 static inline cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind) { return memcpy(to, from, bytes), cudaSuccess; }
+static inline cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t) { return memset(to, byte, bytes), cudaSuccess; }
 static inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 
 /* The dynamic shared memory that each kernel has asked for. Without asking, it gets 48 KiB. */

@@ -179,6 +179,14 @@ template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
     return __shfl_sync(mask, value, emulator::current % emulator::WARP ^ bits);
 }
 
+/* Blocks run one after another, and no fiber is interrupted. */
+static inline void __threadfence() {}
+
+static inline unsigned atomicInc(unsigned *at, unsigned limit) {
+    unsigned old = *at;
+    return *at = old >= limit ? 0 : old + 1, old;
+}
+
 template <class T> static T __ldcs(const T *at) {
     emulator::require((size_t)at % sizeof(T) == 0, "a load must be aligned");
     T value;

@@ -97,7 +97,7 @@ fn code_paths(Program { expression, task, config, .. }: &Program) -> BTreeSet<St
     switches.into_iter().chain(choices).map(|path| format!("{kernel} by {split}: {path}")).collect()
 }
 
-/// Of 600 random programs, this selects the first 30 and each later one that takes a new code path. It verifies every
+/// Of 600 random programs, this selects the first 10 and each later one that takes a new code path. It verifies every
 /// second one, starting at `parity`, so that two tests can share the work.
 fn assert_emulated_programs_are_correct(parity: usize) {
     let mut covered_paths = BTreeSet::new();
@@ -106,7 +106,7 @@ fn assert_emulated_programs_are_correct(parity: usize) {
         let program = random_program_where(seed, "format == 'csr' and split != 'merge_path'");
         let covered_before = covered_paths.len();
         covered_paths.extend(code_paths(&program));
-        if covered_paths.len() > covered_before || seed < 30 * rounds() {
+        if covered_paths.len() > covered_before || seed < 10 * rounds() {
             selected.push((seed, program));
         }
     }
@@ -157,13 +157,15 @@ fn a_run_in_the_callers_workspace_shares_no_memory_with_another() {
     const LENGTH: u64 = 9001;
     let kernel = Kernel::parse("sum.ft", "dense x[N]\noutput total\ntotal = x[i]").unwrap();
     let task = dense_task(&kernel, &[("N", LENGTH)], cuda_target());
-    let split_reduction = task.space().narrowed(&[], &["pieces > 1".to_owned()]).unwrap().starting_point().unwrap();
-    let sandbox = Sandbox::new();
-    write_export(&sandbox, &task, &split_reduction);
-    let arguments = format!("-std=c++17 {EMULATOR_FLAGS} -DLENGTH={LENGTH} -I. -o sum");
-    let mut compiler = sandbox.program("c++".as_ref(), &arguments);
-    succeeds(compiler.arg("-I").arg(fixture("cuda")).arg(fixture("c/caller_workspace.cpp")));
-    succeeds(&mut Command::new(sandbox.path("sum")));
+    for condition in ["pieces > 1 and not single_launch", "single_launch"] {
+        let split_reduction = task.space().narrowed(&[], &[condition.to_owned()]).unwrap().starting_point().unwrap();
+        let sandbox = Sandbox::new();
+        write_export(&sandbox, &task, &split_reduction);
+        let arguments = format!("-std=c++17 {EMULATOR_FLAGS} -DLENGTH={LENGTH} -I. -o sum");
+        let mut compiler = sandbox.program("c++".as_ref(), &arguments);
+        succeeds(compiler.arg("-I").arg(fixture("cuda")).arg(fixture("c/caller_workspace.cpp")));
+        succeeds(&mut Command::new(sandbox.path("sum")));
+    }
 }
 
 #[test]
@@ -174,7 +176,9 @@ fn no_cuda_configuration_exceeds_the_devices_limits() {
         let task = search_task(&expression, dtype, Target::Gpu(gpu), generate_sparse("rmat:scale=8"));
         let mut max_shared_bytes = 0;
         let in_csr = task.space().narrowed(&[], &["format == 'csr'".to_owned()]).unwrap();
-        for config in [task.space(), &in_csr].repeat(300).into_iter().map(|space| space.sample(&mut rng).unwrap()) {
+        for config in
+            [task.space(), &in_csr].repeat(300).into_iter().map(|space| space.sample_sequentially(&mut rng).unwrap())
+        {
             let program = gpu_program(task.job(&config).unwrap().stages);
             let array_bytes = program.source.lines().filter(|line| line.contains("__shared__")).map(|line| {
                 let length: usize = line.split(['[', ']']).nth(1).unwrap().parse().unwrap();

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use foretune_core::{DType, SeededRng};
+use foretune::{Device, Request, Workload};
+use foretune_core::{CudaGpu, DType, SeededRng};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
@@ -143,4 +144,14 @@ fn cusparse_is_compared_in_its_sliced_and_blocked_formats() {
             sandbox.json(&format!("tune {kernel} --input A=banded:rows=36,band=4 --device cuda --budget 1 --compare"));
         assert!(report["comparison"]["algorithm"].as_str().is_some_and(|name| name.contains(format)), "{report:#}");
     }
+}
+
+#[test]
+fn default_operands_exceed_the_gpus_cache() {
+    let description = "name = 'Large cache'\ncompute_capability = 8.0\nmultiprocessors = 8\nclock_mhz = 1000\nbandwidth_gbs = 500\nl2_mib = 20";
+    let device = Device::described_gpu(&CudaGpu::from_toml(description).unwrap()).unwrap();
+    let load = |request: Request| Workload::load(&request, &device).unwrap();
+    assert_eq!(load(Request::new("gemv")).task.sizes, [("M".to_owned(), 4096), ("N".to_owned(), 2048)].into());
+    assert_eq!(load(Request::new("gemv").size("N", 8)).task.sizes["M"], 2048);
+    assert!(load(Request::new("spmv")).input.unwrap().nonzeros as usize * 8 > 20 << 20);
 }

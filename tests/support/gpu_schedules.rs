@@ -35,13 +35,15 @@ pub const SPARSE_SCHEDULES: [(&str, Products, bool); 20] = [
 ];
 
 /// The same for products of dense operands, whose rows are `a` and whose columns are `b`. The last are in `f64`.
-pub const DENSE_SCHEDULES: [(&str, bool); 9] = [
+pub const DENSE_SCHEDULES: [(&str, bool); 11] = [
     ("warp_width > 0", true),
     ("stage_d0 and transpose_d0 and vector > 1 and tile_a >= 4", false),
     ("stage_d0 and stage_d1 and swizzle and step >= 16", true),
     ("stage_d0 and stage_d1 and async_stages == 2 and vector > 1", false),
     ("stage_d0 and transpose_d0 and async_stages > 2 and pieces > 1", false),
     ("stage_d0 and stage_d1 and async_stages == 4 and step == 64 and threads_b * tile_b >= 64", false),
+    ("single_launch and lanes > 1", false),
+    ("single_launch and tensor_cores", false),
     ("tensor_cores and async_stages == 0 and pad == 4", false),
     ("tensor_cores and transpose_d0", false),
     ("tensor_cores and async_stages > 0 and swizzle", false),

@@ -26,7 +26,7 @@ pub enum Error {
     #[error(
         "{kernel} needs its sparse operand: give `--input {operand}=FILE`, or a generator such as `--input {operand}={example}`"
     )]
-    MissingInput { kernel: String, operand: String, example: &'static str },
+    MissingInput { kernel: String, operand: String, example: String },
     #[error("{input} has {found} modes, and `{operand}` of {kernel} has {wanted}{}", if .input.to_lowercase().contains(".tns") { ". The last column of a .tns file is always the value" } else { "" })]
     Modes { kernel: String, operand: String, input: String, found: usize, wanted: usize },
     #[error(transparent)]

@@ -46,9 +46,16 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode *mode);
 
 cudaError_t queue_launch(cudaStream_t stream, std::function<void()> launch);
 
+static inline cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t stream) {
+    return queue_launch(stream, [=] { memset(to, byte, bytes); });
+}
+
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
+template <class Kernel> static cudaError_t cudaFuncSetAttribute(Kernel *, cudaFuncAttribute, int) { return cudaSuccess; }
+
 /* A launch copies its arguments at once, and runs later. */
 template <class... Parameters>
-static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments, size_t, cudaStream_t stream) {
+static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, void **arguments, size_t shared_bytes, cudaStream_t stream) {
     auto next_argument = [&](auto value) {
         memcpy(&value, *arguments++, sizeof value);
         return value;
@@ -56,7 +63,7 @@ static cudaError_t cudaLaunchKernel(void (*kernel)(Parameters...), dim3 grid, di
     std::tuple<Parameters...> copies{next_argument(Parameters())...};
     auto launch = [=](auto... values) {
         void *addresses[] = {&values...};
-        emulator::launch(kernel, grid, block, addresses);
+        emulator::launch(kernel, grid, block, addresses, shared_bytes);
     };
     return queue_launch(stream, [=] { std::apply(launch, copies); });
 }

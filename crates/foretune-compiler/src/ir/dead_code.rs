@@ -60,6 +60,7 @@ fn mark_used<'a>(vars: &[Var], exprs: impl IntoIterator<Item = &'a Expr>, is_use
             | Expr::KeepLanes { vector, count: child, .. } => (&[*vector], vec![child]),
             Expr::Load { offset: child, .. }
             | Expr::Spread { offset: child, .. }
+            | Expr::Arrive { offset: child, .. }
             | Expr::InWindow { offset: child, .. }
             | Expr::NonFinite(child)
             | Expr::HoldsEntry(child)

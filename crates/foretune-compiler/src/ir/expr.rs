@@ -107,6 +107,13 @@ pub(crate) enum Expr {
         var: Var,
         thread: Box<Expr>,
     },
+    /// Counts this thread's arrival at a counter in the workspace, and gives 1 to the last of `count` and 0 to the others.
+    /// The counter is then ready for the next run. It starts with all its bits set, as the workspace does.
+    Arrive {
+        buffer: Buffer,
+        offset: Box<Expr>,
+        count: usize,
+    },
     /// Whether a stored value is an entry's, and not the mark of a fill cell.
     HoldsEntry(Box<Expr>),
     /// `[condition, then, otherwise]`. The branch that is not chosen may be evaluated, but cannot fault.

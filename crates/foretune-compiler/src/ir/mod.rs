@@ -102,7 +102,7 @@ pub(crate) enum Stmt {
         buffer: Buffer,
         offset: Expr,
     },
-    /// Makes this thread's streaming stores visible to the others.
+    /// Orders this thread's accesses for the others: its streaming stores on a CPU, and all of them on a GPU.
     Fence,
     /// Tells the C compiler that the enclosing branch is seldom taken.
     Unlikely,
@@ -180,6 +180,8 @@ pub(crate) struct Program {
     pub launches: Vec<Launch>,
     /// The buffers whose elements a GPU uses once, and so should evict from its caches first.
     pub streamed: Vec<Buffer>,
+    /// The start and the length of each part of the workspace that holds counters. See [`Expr::Arrive`].
+    pub counters: Vec<[Expr; 2]>,
     /// Where each array that a nest names lies, for the nest that is being lowered.
     pub arrays: BTreeMap<String, Array>,
 }

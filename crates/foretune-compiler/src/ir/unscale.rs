@@ -57,6 +57,7 @@ fn unscale_expr(expr: &mut Expr) {
         | Expr::Gather { .. }
         | Expr::Permute { .. }
         | Expr::Spread { .. }
+        | Expr::Arrive { .. }
         | Expr::Lane { .. }
         | Expr::SumLanes(_)
         | Expr::Position(_)

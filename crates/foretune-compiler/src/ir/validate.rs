@@ -106,7 +106,7 @@ impl Device {
     /// The only kind of device that can run this statement, if not both can.
     fn for_statement(stmt: &Stmt) -> Option<Self> {
         match stmt {
-            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Fence | Stmt::Unlikely => Some(Self::Cpu),
+            Stmt::MaskedStore { .. } | Stmt::Prefetch { .. } | Stmt::Unlikely => Some(Self::Cpu),
             Stmt::Barrier
             | Stmt::CopyAsync(_)
             | Stmt::CommitCopies
@@ -118,7 +118,8 @@ impl Device {
             | Stmt::Store { .. }
             | Stmt::For { .. }
             | Stmt::While { .. }
-            | Stmt::If { .. } => None,
+            | Stmt::If { .. }
+            | Stmt::Fence => None,
         }
     }
 
@@ -133,9 +134,11 @@ impl Device {
             | Expr::Spread { .. }
             | Expr::SumLanes(_)
             | Expr::NonFinite(_) => Some(Self::Cpu),
-            Expr::Position(_) | Expr::Shuffle { .. } | Expr::ShuffleFrom { .. } | Expr::HoldsEntry(_) => {
-                Some(Self::Gpu)
-            }
+            Expr::Position(_)
+            | Expr::Shuffle { .. }
+            | Expr::ShuffleFrom { .. }
+            | Expr::HoldsEntry(_)
+            | Expr::Arrive { .. } => Some(Self::Gpu),
             Expr::Int(_)
             | Expr::Real(_)
             | Expr::Zero(_)
@@ -271,6 +274,10 @@ impl Checker<'_> {
             Expr::ShuffleFrom { var, thread } => {
                 self.expect(thread, Type::Index)?;
                 Some(self.type_of(&Expr::Var(*var))?).filter(|found| matches!(found, Type::Real(1) | Type::Index))
+            }
+            Expr::Arrive { buffer, offset, .. } => {
+                self.argument(buffer.0, |kind| kind == ArgumentKind::Output)?;
+                self.expect(offset, Type::Index).map(|()| Some(Type::Index))?
             }
             Expr::Real(_) => Some(Type::Real(1)),
             Expr::Zero(lanes) => Some(Type::Real(*lanes)),

@@ -1,7 +1,7 @@
 //! The schedule of any nest on a GPU.
 //!
 //! A block takes a tile of the outputs, and each thread a few of those. Where there are few outputs, *lanes* of a block
-//! share each reduction, and so do *pieces* in different blocks, which a second launch merges. There are no atomics.
+//! share each reduction, and so do *pieces* in different blocks, which are merged in a fixed order.
 
 use super::Walk;
 use crate::compute::{IndexKind, Input, Nest, Read, Reducer, Tree};
@@ -34,6 +34,8 @@ pub(crate) struct GridSchedule {
     /// The dense summed index that lanes and pieces share. A walk's own entries take its place.
     pub shared_sum: Option<usize>,
     pub pieces: usize,
+    /// Whether the block that ends last merges the pieces, in place of a second launch.
+    pub is_single_launch: bool,
     /// The iterations of the shared sum that a lane interleaves.
     pub coarsen: usize,
     /// The most elements in a load.
@@ -168,6 +170,7 @@ impl GridSchedule {
             slice_tile: 1,
             shared_sum: nest.shared_sum(),
             pieces: 1,
+            is_single_launch: false,
             coarsen: 1,
             vector: 1,
             staged: Vec::new(),
@@ -195,6 +198,21 @@ impl GridSchedule {
             left /= *threads;
         }
         schedule.with_shuffles(capabilities)
+    }
+
+    /// The schedule by which a block's threads merge the pieces of their own outputs. `piece` is the index over those.
+    pub fn merging(&self, piece: usize) -> Self {
+        let mut runs = self.runs.clone();
+        runs.resize(piece + 1, 1);
+        Self {
+            runs,
+            shared_sum: Some(piece),
+            pieces: 1,
+            coarsen: 1,
+            staged: Vec::new(),
+            tensor_cores: None,
+            ..self.clone()
+        }
     }
 
     /// Uses shuffles if the device has them, and the block holds a whole warp.
@@ -272,7 +290,7 @@ impl GridSchedule {
     /// The elements that a block keeps in shared memory.
     pub fn shared_memory(&self, nest: &Nest) -> usize {
         let sums = if self.lanes() > self.shuffled_lanes() { self.block_threads() * self.sums() } else { 0 };
-        sums + self.stages(nest).iter().map(Stage::room).sum::<usize>()
+        usize::from(self.is_single_launch) + sums + self.stages(nest).iter().map(Stage::room).sum::<usize>()
     }
 
     /// Whether it writes every output.

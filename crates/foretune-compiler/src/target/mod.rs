@@ -32,6 +32,8 @@ pub(crate) struct Capabilities {
     /// Whether the threads of a warp can exchange values without shared memory.
     pub has_shuffles: bool,
     pub has_cache_hints: bool,
+    /// Whether one block of a launch can read what others have written, after a fence.
+    pub has_device_fence: bool,
     /// Whether a thread can copy from global to shared memory without waiting.
     pub has_async_copies: bool,
     pub has_f64_tensor_cores: bool,
@@ -73,6 +75,7 @@ impl Target {
                 has_64_bit_offsets: true,
                 has_shuffles: false,
                 has_cache_hints: false,
+                has_device_fence: false,
                 has_async_copies: false,
                 has_f64_tensor_cores: false,
                 has_gather_instruction: processor.vector_bytes >= GATHER_VECTOR_BYTES,
@@ -85,6 +88,7 @@ impl Target {
                 has_64_bit_offsets: true,
                 has_shuffles: true,
                 has_cache_hints: true,
+                has_device_fence: true,
                 has_async_copies: *compute_capability >= Some(AMPERE),
                 has_f64_tensor_cores: *compute_capability >= Some(AMPERE),
                 has_gather_instruction: false,
@@ -97,6 +101,7 @@ impl Target {
                 has_64_bit_offsets: false,
                 has_shuffles: false,
                 has_cache_hints: false,
+                has_device_fence: false,
                 has_async_copies: false,
                 has_f64_tensor_cores: false,
                 has_gather_instruction: false,

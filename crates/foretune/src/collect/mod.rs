@@ -74,7 +74,8 @@ pub fn collect(
     options: &CollectOptions<'_>,
     mut observe: impl FnMut(Event<'_>),
 ) -> Result<CollectReport, Error> {
-    let resolved = request.resolve()?;
+    let request = request.with_default_sizes(device)?;
+    let resolved = request.resolve(device)?;
     if resolved.source.is_none() && options.augment > 0 {
         return Err(Error::NothingToAugment(request.kernel.clone()));
     }

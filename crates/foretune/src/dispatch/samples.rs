@@ -126,7 +126,7 @@ impl<'a> Sampler<'a> {
         let Some(source) = sample.source else { return Workload::load(&request, self.device) };
         let input = Input::read(&self.sources[source])?;
         let derived = sample.derived.and_then(|index| input.derived(self.seed).nth(index));
-        request.resolve()?.load(Some(derived.as_ref().unwrap_or(&input)), self.device)
+        request.resolve(self.device)?.load(Some(derived.as_ref().unwrap_or(&input)), self.device)
     }
 
     pub fn name(&self, sample: &Sample, workload: &Workload) -> String {

@@ -10,6 +10,7 @@ use foretune_measure::Device;
 use foretune_tensor::{Source, summarize};
 
 use super::Workload;
+use super::default_inputs::{cache_bytes, sparse_generator};
 use super::expression::{self, NamedKernel};
 use super::generated::Generated;
 use super::handwritten::HandWritten;
@@ -20,9 +21,6 @@ use super::webgpu::WebGpuLimits;
 use crate::data::import::name_of;
 use crate::{Error, KernelName};
 
-/// The generators of a built-in kernel's sparse operand, where neither an input nor a size is given.
-const DEFAULT_MATRIX: &str = "rmat:scale=13,degree=16";
-const DEFAULT_TENSOR: &str = "tensor";
 /// The mean number of entries in a row of a sparse operand that is generated from its sizes.
 const DEFAULT_DEGREE: usize = 16;
 /// A part of a matrix saves time only if the matrix is at least this many times as large.
@@ -68,19 +66,21 @@ impl Workload {
 
     /// Reads the kernel and its inputs, and derives the space. It compiles and measures nothing.
     pub fn load(request: &Request, device: &Device) -> Result<Self, Error> {
-        let resolved = request.resolve()?;
+        let request = request.with_default_sizes(device)?;
+        let resolved = request.resolve(device)?;
         resolved.load(resolved.source.as_ref().map(Input::read).transpose()?.as_ref(), device)
     }
 }
 
 impl Request {
-    pub(crate) fn resolve(&self) -> Result<Resolved<'_>, Error> {
+    pub(crate) fn resolve(&self, device: &Device) -> Result<Resolved<'_>, Error> {
         if self.is_handwritten() {
             return Ok(Resolved { request: self, expression: None, source: None });
         }
         let named = expression::load(&self.kernel)?;
         let dense_shapes = self.dense_shapes(&named)?;
-        let source = named.kernel.sparse_name().map(|operand| self.sparse_source(&named, operand)).transpose()?;
+        let source =
+            named.kernel.sparse_name().map(|operand| self.sparse_source(&named, operand, device)).transpose()?;
         let expression = Expression { named, dense_shapes };
         expression.instance(self, source.as_ref().map(Source::name), None)?;
         Ok(Resolved { request: self, expression: Some(expression), source })
@@ -104,20 +104,23 @@ impl Request {
         Ok(shapes)
     }
 
-    fn sparse_source(&self, named: &NamedKernel, operand: &str) -> Result<Source, Error> {
-        let text = self.inputs.get(operand).cloned().map_or_else(|| self.default_generator(named, operand), Ok)?;
+    fn sparse_source(&self, named: &NamedKernel, operand: &str, device: &Device) -> Result<Source, Error> {
+        let text =
+            self.inputs.get(operand).cloned().map_or_else(|| self.default_generator(named, operand, device), Ok)?;
         Ok(Source::parse(&text)?)
     }
 
     /// The generator of a sparse operand that has no input. A mode whose size is not given takes the first that is.
-    fn default_generator(&self, named: &NamedKernel, operand: &str) -> Result<String, Error> {
+    fn default_generator(&self, named: &NamedKernel, operand: &str, device: &Device) -> Result<String, Error> {
         let planned = named.kernel.planned_sizes(&self.sizes);
         let extents = Vec::from_iter(named.kernel.sparse_sizes().iter().map(|name| planned.get(name).copied()));
         let is_matrix = extents.len() == 2;
         let Some(first_given) = extents.iter().flatten().next() else {
-            let example = if is_matrix { DEFAULT_MATRIX } else { DEFAULT_TENSOR };
-            let missing = || Error::MissingInput { kernel: named.name.clone(), operand: operand.to_owned(), example };
-            return named.built_in.then(|| example.to_owned()).ok_or_else(missing);
+            let example = sparse_generator(is_matrix, cache_bytes(device));
+            return match named.built_in {
+                true => Ok(example),
+                false => Err(Error::MissingInput { kernel: named.name.clone(), operand: operand.to_owned(), example }),
+            };
         };
         let modes = ["rows", "cols", "depth"].into_iter().zip(&extents);
         let arguments: String =

@@ -3,6 +3,7 @@
 //! `load` turns a `request` into a [`Workload`]. Its kernel is `generated` from an expression or `handwritten`, and the
 //! rest of the crate sees only the trait in `tunable`.
 
+mod default_inputs;
 pub(crate) mod expression;
 mod generated;
 mod handwritten;

@@ -30,6 +30,8 @@ const ITERATIONS_PER_MISS: f64 = 8.0;
 const PREFETCHED_LATENCY: f64 = 0.2;
 /// On the GPUs that are built for doubles, tensor cores multiply them at twice the rate of the plain units.
 const TENSOR_CORE_SHARE: f64 = 0.5;
+/// Where the last block merges the pieces, that takes this share of a second launch's time.
+const SINGLE_LAUNCH_SHARE: f64 = 0.5;
 /// This keeps the mean size of a request finite where there are none.
 const MIN_REQUESTS: f64 = 1e-9;
 
@@ -148,7 +150,9 @@ pub(super) fn cost(estimator: &Estimator, nest: &Nest, schedule: &GridSchedule) 
         usage,
         requests: Requests { loads, bytes: (bytes / loads.max(MIN_REQUESTS)).min(machine.warp * WIDEST_LOAD as f64) },
         bounds_us: machine.bounds_us(&usage, machine.load_us(&usage) * all_waits),
-        launches: 1.0 + f64::from(pieces > 1.0) + f64::from(has_opening),
+        launches: 1.0
+            + f64::from(pieces > 1.0) * if schedule.is_single_launch { SINGLE_LAUNCH_SHARE } else { 1.0 }
+            + f64::from(has_opening),
         occupation: Occupation::Grid { output_use: outputs / (extent.blocks * threads / lanes * sums) },
     }
 }

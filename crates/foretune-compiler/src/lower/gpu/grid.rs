@@ -9,7 +9,7 @@ use super::reduce::Lanes;
 use super::staging::Stage;
 use crate::compute::{IndexKind, Nest, Read, Reducer, Scalar, Subscript};
 use crate::instance::ENTRIES;
-use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Type, Var};
+use crate::ir::{ArgumentKind, Array, Distribution, Element, Expr, Launch, Program, Stmt, Type, Var};
 use crate::lower::address::lowered;
 use crate::lower::emit::{Block, Value};
 use crate::lower::guard::Guard;
@@ -36,11 +36,19 @@ pub(super) struct Thread<'a> {
     pub piece: Expr,
 }
 
+/// The merging of a reduction's pieces within their own launch.
+pub(super) struct Merge {
+    pub nest: Nest,
+    /// For each tile of the outputs, this counts the blocks that have written their piece.
+    pub counters: Array,
+}
+
 pub(super) fn launch(
     program: &mut Program,
     nest: &Nest,
     schedule: &GridSchedule,
     walk: Option<&StoredWalk<'_>>,
+    merge: Option<&Merge>,
 ) -> Launch {
     let (part, mut block, count) = (program.var("block", Type::Index), Vec::new(), nest.indices.len());
     let position = |axis| schedule.position(axis, THREAD);
@@ -110,6 +118,11 @@ pub(super) fn launch(
     };
     block.extend(lanes.reduce(program, nest.reducer, &thread.sums));
     block.extend(lanes.in_first(thread.finish(program)));
+    if let Some(merge) = merge {
+        let tiles = parts.clone() / schedule.pieces;
+        program.counters.push([merge.counters.start.clone(), tiles.clone()]);
+        block.extend(thread.merge_if_last(program, merge, Expr::from(part) % tiles, &lanes));
+    }
     Launch {
         part,
         parts,
@@ -283,6 +296,36 @@ impl Thread<'_> {
             }),
         });
         block
+    }
+
+    /// Makes the block's piece visible. The last block of a tile to do so merges all its pieces, in their order.
+    fn merge_if_last(
+        &self,
+        program: &mut Program,
+        Merge { nest, counters }: &Merge,
+        tile: Expr,
+        lanes: &Lanes,
+    ) -> Vec<Stmt> {
+        let is_last =
+            program.buffer(&format!("is_last{}", program.launches.len()), ArgumentKind::Shared(Element::I32, 1));
+        let offset = (counters.start.clone() + tile).into();
+        let arrival = Expr::Arrive { buffer: counters.buffer, offset, count: self.schedule.pieces };
+        let arrive = Stmt::when(THREAD.less(1.into()), vec![Stmt::store(is_last, 0.into(), arrival)]);
+
+        let (piece, mut merging) = (self.nest.piece.expect("only a split reduction is merged"), vec![Stmt::Fence]);
+        let sums = self.sums.iter().map(|_| nest.reducer.start(program, &mut merging, 1)).collect();
+        let (schedule, origin) = (&self.schedule.merging(piece), moved(&self.origin, &[(piece, 0.into())]));
+        let thread = Thread { nest, schedule, stages: Vec::new(), origin, sums, ..self.clone() };
+        merging.extend(thread.dense_sum(program, piece));
+        merging.extend(lanes.reduce(program, nest.reducer, &thread.sums));
+        merging.extend(lanes.in_first(thread.finish(program)));
+        vec![
+            Stmt::Fence,
+            Stmt::Barrier,
+            arrive,
+            Stmt::Barrier,
+            Stmt::when(Expr::Int(0).less(is_last.at(0.into())), merging),
+        ]
     }
 
     /// Evaluates the epilogue at each of the thread's outputs, and writes them.

@@ -2,7 +2,7 @@
 //!
 //! A matrix's row reduction runs as `items` or along the `merge_path` in CSR, and as `groups` in the other formats. Any
 //! nest can run as a `grid`. Threads that share a reduction merge their results in `reduce`.
-//! There are no atomics, so results do not vary from run to run.
+//! Results are merged in a fixed order, and so do not vary from run to run.
 
 mod dense_sum;
 mod entries;
@@ -16,11 +16,12 @@ mod reduce;
 mod rows;
 mod staging;
 
+use self::grid::Merge;
 pub(crate) use self::staging::{Stage, offsets as staged_offsets};
 use super::Lowered;
 use super::memory::Memory;
 use super::passes::{Passes, Visits};
-use crate::compute::{Formula, Index, Plans};
+use crate::compute::{Formula, Index, Nest, Plans};
 use crate::format::Copies;
 use crate::ir::{Expr, Position, Program};
 use crate::schedule::{GpuSchedule, GridSchedule, GroupSchedule, ItemSchedule, Scheduled};
@@ -46,22 +47,33 @@ pub(crate) fn lower(
             GpuSchedule::Groups(schedule) => {
                 groups::launches(&mut program, &mut memory, nest, &GroupSchedule { wide_offsets, ..*schedule })
             }
-            GpuSchedule::Grid(schedule) => {
-                let count = schedule.pieces;
-                let pieces =
-                    (count > 1).then(|| (Index::given(Formula::Number(count as i64), count), Copies::Fixed(count)));
-                let visits = Visits { pieces, covers: schedule.covers(nest), revisits: false };
-                let Passes { opening, main, closing } = Passes::new(&mut program, &mut memory, nest, visits);
-                let simple = |nest| (GridSchedule::simple(&nest, capabilities), nest);
-                for (schedule, nest) in
-                    [opening.map(simple), Some((schedule.clone(), main)), closing.map(simple)].into_iter().flatten()
-                {
-                    let walk = schedule.walk.as_ref().map(|walk| memory.walk(&mut program, walk));
-                    let launch = grid::launch(&mut program, &nest, &schedule, walk.as_ref());
-                    program.launches.push(launch);
-                }
-            }
+            GpuSchedule::Grid(schedule) => grid_launches(&mut program, &mut memory, nest, schedule, capabilities),
         }
     }
     memory.finish(program)
+}
+
+/// Adds a nest's own launch, and any that start its outputs or merge its pieces.
+fn grid_launches(
+    program: &mut Program,
+    memory: &mut Memory<'_>,
+    nest: &Nest,
+    schedule: &GridSchedule,
+    capabilities: Capabilities,
+) {
+    let count = schedule.pieces;
+    let pieces = (count > 1).then(|| (Index::given(Formula::Number(count as i64), count), Copies::Fixed(count)));
+    let visits = Visits { pieces, covers: schedule.covers(nest), revisits: false };
+    let Passes { opening, main, mut closing } = Passes::new(program, memory, nest, visits);
+    let merge = closing.take_if(|_| schedule.is_single_launch).map(|closing| {
+        let name = memory.partial_results(program, &nest.output, Copies::Fixed(1));
+        Merge { nest: closing, counters: program.arrays[&name].clone() }
+    });
+    let simple = |nest| (GridSchedule::simple(&nest, capabilities), nest, None);
+    let launches = [opening.map(simple), Some((schedule.clone(), main, merge)), closing.map(simple)];
+    for (schedule, nest, merge) in launches.into_iter().flatten() {
+        let walk = schedule.walk.as_ref().map(|walk| memory.walk(program, walk));
+        let launch = grid::launch(program, &nest, &schedule, walk.as_ref(), merge.as_ref());
+        program.launches.push(launch);
+    }
 }

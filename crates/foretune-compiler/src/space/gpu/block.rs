@@ -30,6 +30,7 @@ pub(super) struct Block {
     /// Each axis has its threads. Neighbouring threads differ in the first.
     pub axes: Vec<(Axis, Count)>,
     pub pieces: Count,
+    pub is_single_launch: Condition,
     pub vector: Count,
     pub coarsen: Count,
     /// For each index, the `tile_` knob.
@@ -48,9 +49,19 @@ pub(super) struct Work {
 impl Block {
     pub fn declare(knobs: &mut Knobs, context: Context, work: Work) -> Self {
         let tiles = vec![Count::ONE; context.nest.indices.len()];
-        let mut block = Self { axes: Vec::new(), pieces: Count::ONE, vector: Count::ONE, coarsen: Count::ONE, tiles };
+        let mut block = Self {
+            axes: Vec::new(),
+            pieces: Count::ONE,
+            is_single_launch: Condition::FALSE,
+            vector: Count::ONE,
+            coarsen: Count::ONE,
+            tiles,
+        };
         let default_lanes = block.declare_threads(knobs, context, work);
         block.declare_pieces(knobs, context.nest, work, default_lanes);
+        let single_launch = Knob::flag("single_launch", "the block that ends last adds up the pieces");
+        let may_merge = context.capabilities.has_device_fence && context.nest.sparse.is_none();
+        block.is_single_launch = knobs.flag(single_launch.when(block.pieces.above(1) & may_merge));
         block.declare_register_tile(knobs, context, work);
         block.bound_registers(knobs, context);
         block
@@ -145,7 +156,7 @@ impl Block {
         let max_pieces = (work.max_terms / MIN_TERMS).min(MAX_PARTIAL_ELEMENTS / outputs).min(MAX_PIECES);
         if max_pieces > 1 && !nest.has_sparse_output() {
             let usual = (ENOUGH_THREADS / (outputs * default_lanes)).min(work.terms / (default_lanes * MIN_TERMS));
-            let about = "blocks that share each sum, which a second launch adds up";
+            let about = "blocks that share each sum";
             self.pieces = knobs.count(Knob::count("pieces", about, powers_of_two(max_pieces)).default_at_most(usual));
             let has_terms = (&self.pieces * self.threads_along(Axis::Lanes)).at_most(work.max_terms);
             knobs.rule(self.pieces.equals(1) | has_terms, "each lane of each piece must have a term");

@@ -58,7 +58,7 @@ impl GridKnobs {
     }
 
     pub fn read(&self, nest: &Nest, values: &Values) -> GridSchedule {
-        let Block { axes, pieces, vector, coarsen, tiles } = &self.block;
+        let Block { axes, pieces, is_single_launch, vector, coarsen, tiles } = &self.block;
         let (vector, coarsen, shared_sum) = (vector.value(values), coarsen.value(values), nest.shared_sum());
         let mut tiles = Vec::from_iter(tiles.iter().map(|tile| tile.value(values)));
         let SharedMemory { stages, step, pad, prefetch, buffers, transposes, swizzle, async_stages } =
@@ -91,6 +91,7 @@ impl GridKnobs {
             slice_tile: if nest.has_sparse_output() && shared_sum.is_none() { coarsen } else { 1 },
             shared_sum,
             pieces: pieces.value(values),
+            is_single_launch: is_single_launch.holds(values),
             coarsen: if shared_sum.is_some() || nest.sums_entries() { coarsen } else { 1 },
             vector,
             staged: chosen(stages),

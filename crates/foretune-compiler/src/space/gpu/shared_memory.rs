@@ -69,7 +69,8 @@ impl SharedMemory {
         let about = "copies in shared memory, used by turns. A second saves a barrier in each step.";
         let buffers = knobs.count(Knob::count("buffers", about, [1, 2]).when(&prefetch));
 
-        let mut elements = reduction_elements(context, block);
+        let mut elements =
+            reduction_elements(context, block) + block.is_single_launch.count() * (MAX_ALIGNMENT_PADDING + 1);
         let copies = async_stages.above(0).select(&async_stages, &buffers);
         for ((stage, reads), is_transposed) in staged.iter().zip(&transposes) {
             let with_pad = |pad: &Count, padded_mode| box_elements(nest, block, reads, &step, pad, padded_mode);

@@ -65,8 +65,9 @@ pub(super) fn cuda(interface: &Interface<'_>, variants: &[Variant]) -> Export {
 #include <omp.h>
 #endif
 #ifdef __NVCC__
-/* Not every kernel needs every helper. */
+/* Not every kernel needs every helper, and the packers' pragmas are for the host's compiler. */
 #pragma nv_diag_suppress declared_but_not_referenced
+#pragma nv_diag_suppress unrecognized_gcc_pragma
 #endif
 {architecture_check}
 extern \"C\" {{
@@ -183,6 +184,15 @@ fn launch_statements(interface: &Interface<'_>, variant: &Variant, name: &str) -
     });
     let mut statements = format!("        void *arguments[] = {{{}}};\n", join(addresses, ", "));
     let program = variant.program.program();
+    for counters in &program.counters {
+        let [start, count] = counters.each_ref().map(|expr| print::grid_size_in_c(program, expr, "plan->"));
+        statements += &format!(
+            "        if (!error && workspace != plan->{WORKSPACE}) {{
+            error = ft_reset_counters(workspace, {start}, {count}, stream);
+        }}
+"
+        );
+    }
     for (number, launch) in program.launches.iter().enumerate() {
         let Distribution::Grid { threads, tiles, .. } = launch.distribution else {
             unreachable!("a GPU program has only grids")

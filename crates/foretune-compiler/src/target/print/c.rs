@@ -258,6 +258,7 @@ impl Dialect for Printer<'_> {
                 format!("ft_store_part{}({address}, {stored}, {});", self.lanes(*vector), self.expr(count))
             }
             Stmt::Prefetch { buffer, offset } => format!("__builtin_prefetch({});", self.address(*buffer, offset)),
+            Stmt::Fence if self.cuda.is_some() => "__threadfence();".to_owned(),
             Stmt::Fence => "FT_FENCE();".to_owned(),
             Stmt::Unlikely => "ft_cold_path();".to_owned(),
             Stmt::Barrier => "__syncthreads();".to_owned(),
@@ -327,6 +328,9 @@ impl Dialect for Printer<'_> {
             Expr::Position(Position::Tile) => self.cast_to_index("blockIdx.y".to_owned()),
             Expr::Shuffle { var: shuffled, bits } => format!("ft_shuffle({}, {bits})", self.var(*shuffled)),
             Expr::ShuffleFrom { var, thread } => format!("ft_shuffle_from({}, {})", self.var(*var), self.expr(thread)),
+            Expr::Arrive { buffer, offset, count } => {
+                format!("ft_arrives_last({}, {count})", self.address(*buffer, offset))
+            }
             Expr::HoldsEntry(value) => format!("!ft_is_fill({})", self.expr(value)),
             Expr::Select(operands) => {
                 let [condition, then, otherwise] = operands.each_ref().map(|operand| self.expr(operand));

@@ -134,6 +134,7 @@ impl Dialect for Printer<'_> {
             | Expr::Gather { .. }
             | Expr::Permute { .. }
             | Expr::Spread { .. }
+            | Expr::Arrive { .. }
             | Expr::Build(_)
             | Expr::Lane { .. }
             | Expr::SumLanes(_)
