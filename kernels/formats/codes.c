@@ -1,6 +1,8 @@
 /* Coded values, and what `update` needs of a layout that follows the values.
  *
- * value_table   The different values. It replaces `value`.
+ * value_table   The different values. On a CPU it replaces `value`.
+ * is_coded      0 once an update has brought too many different values. A GPU's kernel then reads `value` instead, so
+ *               that its launches stay the same, and a captured graph stays valid.
  * code          For each cell, the place of its value in that table. It is absent where the table has one value.
  * kept_ptr      The caller's row offsets, with which `update` packs the matrix again.
  * kept_idx      The caller's columns. */
@@ -29,15 +31,9 @@ static void *ft_shrink(ft_packed *packed, void *data, int64_t bytes) {
     return data;
 }
 
-/* Replaces the cells' values by codes. Returns NULL, or the reason for a failure. */
-static const char *ft_code_values(int64_t max_values, int64_t cells, ft_real *value, ft_packed *packed) {
-    int failed = 0;
-    ft_real *table = (ft_real *)ft_allocate(packed, "value_table", FT_MAX_CODES * (int64_t)sizeof *table, &failed);
-    uint8_t *code = max_values > 1 ? (uint8_t *)ft_allocate(packed, "code", cells, &failed) : NULL;
-    if (failed) {
-        return "out of memory";
-    }
-
+/* Fills the table of the different values, and each cell's code unless `code` is NULL. Returns 0 if there are more than
+ * `max_values`. */
+static int ft_encode(int64_t max_values, int64_t cells, const ft_real *value, ft_real *table, uint8_t *code) {
     /* A slot of this hash table holds one more than a code, or 0 if it is free. */
     int16_t slots[FT_CODE_SLOTS] = {0};
     ft_bits known[FT_MAX_CODES] = {0};
@@ -51,7 +47,7 @@ static const char *ft_code_values(int64_t max_values, int64_t cells, ft_real *va
         }
         if (!slots[slot]) {
             if (count == max_values) {
-                return "the matrix has too many different values";
+                return 0;
             }
             known[count++] = bits;
             slots[slot] = count;
@@ -61,8 +57,37 @@ static const char *ft_code_values(int64_t max_values, int64_t cells, ft_real *va
         }
     }
     memcpy(table, known, sizeof known);
-    ft_shrink(packed, value, 0);
-    return NULL;
+    return 1;
+}
+
+/* Codes the cells' values, and frees them unless it `keeps_values`. Returns NULL, or the reason for a failure. */
+static const char *ft_code_values(int64_t max_values, int keeps_values, int64_t cells, ft_real *value,
+                                  ft_packed *packed) {
+    int failed = 0;
+    ft_real *table = (ft_real *)ft_allocate(packed, "value_table", FT_MAX_CODES * (int64_t)sizeof *table, &failed);
+    uint8_t *code = max_values > 1 ? (uint8_t *)ft_allocate(packed, "code", cells, &failed) : NULL;
+    int32_t *is_coded = (int32_t *)ft_allocate(packed, "is_coded", sizeof *is_coded, &failed);
+    if (failed) {
+        return "out of memory";
+    }
+    *is_coded = ft_encode(max_values, cells, value, table, code);
+    if (!keeps_values) {
+        ft_shrink(packed, value, 0);
+    }
+    return *is_coded ? NULL : "the matrix has too many different values";
+}
+
+/* Codes the new values of a request that has kept them, if it has codes. */
+FT_HELPER void ft_update_codes(const ft_packed *packed, int64_t request) {
+    const ft_allocation *is_coded = ft_find_in_request(packed, request, "is_coded");
+    if (is_coded) {
+        const ft_allocation *value = ft_find_in_request(packed, request, "value");
+        const ft_allocation *code = ft_find_in_request(packed, request, "code");
+        ft_real *table = (ft_real *)ft_find_in_request(packed, request, "value_table")->data;
+        *(int32_t *)is_coded->data =
+            ft_encode(code ? FT_MAX_CODES : 1, value->bytes / (int64_t)sizeof *table, (const ft_real *)value->data,
+                      table, code ? (uint8_t *)code->data : NULL);
+    }
 }
 
 /* Copies the caller's pattern into a plan whose layout depends on the values. Returns NULL, or the reason for a

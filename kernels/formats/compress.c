@@ -119,6 +119,7 @@ static const char *ft_compress_section(const ft_section *section, ft_buffers *bu
     if (cells < 0) {
         return "out of memory";
     }
-    return section->options.max_values ? ft_code_values(section->options.max_values, cells, buffers->value, packed)
+    return section->options.max_values ? ft_code_values(section->options.max_values, (int)section->options.keeps_values,
+                                                        cells, buffers->value, packed)
                                        : NULL;
 }

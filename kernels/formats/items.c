@@ -124,6 +124,13 @@ static int64_t ft_partition_items(const ft_item *items, int64_t item_count, cons
     return blocks;
 }
 
+/* Fills the cells after the last entry. They repeat one of the caller's `values`, and so need no code of their own. */
+static inline void ft_pad_values(ft_real *value, int64_t entries, const ft_real *values) {
+    for (int64_t cell = entries; cell < entries + FT_LOAD_PADDING; cell++) {
+        value[cell] = entries ? values[0] : 0;
+    }
+}
+
 /* Cuts the merge path of the rows' ends and the entries into stretches of `run_capacity` steps, and stores the row in
  * which each begins. Returns the number of stretches. */
 static int64_t ft_store_merge_path(const int32_t *ptr, int64_t rows, int64_t capacity, ft_packed *packed, int *failed) {
@@ -174,7 +181,8 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     }
     int64_t partial_elements = partial_slots * options->row_outputs;
     int64_t partial_at = ft_reserve_partial(packed, partial_elements);
-    /* Neither `item_info` nor `runs` has more than four elements for each item. */
+    /* Neither `item_info` nor `runs` has more than four elements for each item, and a merge path has a step for each
+     * entry and each item. */
     int needs_wide_offsets =
         entries + 4 * item_count > FT_MAX_NARROW_OFFSET || partial_at + partial_elements > FT_MAX_NARROW_OFFSET;
     if (item_count > INT32_MAX || (options->has_narrow_offsets && needs_wide_offsets)) {
@@ -200,10 +208,7 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
 
     ft_cut_rows(matrix, options, items, item_info + 2 * item_count);
     memset((char *)index + index_bytes * entries, 0, (size_t)index_bytes * FT_LOAD_PADDING);
-    /* The padding repeats a value, and so needs no code of its own. */
-    for (int64_t padding = entries; padding < cells; padding++) {
-        value[padding] = entries ? values[0] : 0;
-    }
+    ft_pad_values(value, entries, values);
 
     /* The entries are copied in the order of their items. */
     int32_t cell = 0;
@@ -238,7 +243,7 @@ static const char *ft_store_items(const ft_matrix *matrix, const ft_real *values
     if (failed) {
         return "out of memory";
     }
-    return options->max_values ? ft_code_values(options->max_values, cells, value, packed) : NULL;
+    return options->max_values ? ft_code_values(options->max_values, 1, cells, value, packed) : NULL;
 }
 
 /* Packs a valid matrix. Returns NULL, or the reason why the options do not fit it. */
@@ -263,4 +268,6 @@ FT_HELPER void ft_update_items(const ft_packed *packed, int64_t request, const f
     for (int64_t entry = 0; entry < slots->bytes / (int64_t)sizeof *slot; entry++) {
         value[slot[entry]] = values[entry];
     }
+    ft_pad_values(value, slots->bytes / (int64_t)sizeof *slot, values);
+    ft_update_codes(packed, request);
 }

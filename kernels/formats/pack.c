@@ -74,7 +74,7 @@ static const char *ft_lay_out_primary(ft_section *primary, const ft_matrix_optio
         !ft_place_entries(primary, primary->matrix.ptr[primary->matrix.rows])) {
         return "out of memory";
     }
-    if (primary->cell_ptr[primary->groups] > ft_max_cells(entries)) {
+    if (primary->cell_ptr[primary->groups] > (options->accepts_any_fill ? INT32_MAX : ft_max_cells(entries))) {
         return "the format would store too many zeros";
     }
     int64_t lines = primary->groups * primary->options.height;

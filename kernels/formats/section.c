@@ -413,4 +413,5 @@ FT_HELPER void ft_update_sections(const ft_packed *packed, int64_t request, cons
         ft_real *cell = slot[entry] < 0 ? remainder_value + ~slot[entry] : value + slot[entry];
         *cell = ft_unlike_fill(has_shared_cells ? *cell + values[entry] : values[entry]);
     }
+    ft_update_codes(packed, request);
 }

@@ -59,7 +59,9 @@ static int ft_compare_columns(const void *left, const void *right) {
 /* Lists the block columns of each block row in `blocks`, in ascending order, and sets `ptr`. `position` is temporary
  * memory with an element for each block column. */
 static void ft_list_blocks(const ft_matrix *matrix, int64_t side, int32_t *ptr, int32_t *blocks, int32_t *position) {
-    memset(position, FT_NAN_BYTE, (size_t)(matrix->cols / side) * sizeof *position);
+    for (int64_t block_col = 0; block_col < matrix->cols / side; block_col++) {
+        position[block_col] = -1;
+    }
     for (int64_t group = 0; group < matrix->rows / side; group++) {
         int32_t count = ptr[group];
         for (int64_t entry = matrix->ptr[group * side]; entry < matrix->ptr[(group + 1) * side]; entry++) {

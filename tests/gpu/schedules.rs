@@ -52,7 +52,7 @@ fn assert_sparse_schedules_are_correct(parity: u64) {
             lost.sparse_values[0].fill(3.0);
         }
         let variants = exported.verify(&cases, 1);
-        assert!(variants[0].starts_with("tuned"), "{}\n{variants:?}", exported.description);
+        assert!(variants[..2].iter().all(|name| name.starts_with("tuned")), "{}\n{variants:?}", exported.description);
     }
 }
 

@@ -110,9 +110,9 @@ pub struct Gpu {
     pub max_block_threads: usize,
     pub max_shared_bytes: usize,
     /// The shared memory that a block of a CUDA kernel can have if its launch asks for it.
-    pub opt_in_shared_bytes: Option<usize>,
+    pub opt_in_shared_bytes: Option<u32>,
     /// CUDA's compute capability, such as 86 for 8.6.
-    pub compute_capability: Option<usize>,
+    pub compute_capability: Option<u32>,
     pub max_buffers: usize,
     pub max_buffer_bytes: u64,
     /// The most blocks along a grid's second dimension.

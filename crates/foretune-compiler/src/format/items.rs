@@ -56,11 +56,6 @@ impl ItemRequest {
         })
     }
 
-    /// Whether the layout follows the values, so that new ones must be packed anew.
-    pub(super) fn depends_on_values(&self) -> bool {
-        self.0.max_values > 0
-    }
-
     pub(super) fn call(&self, request: usize) -> Call {
         Call::new(Packer::Items).with(ItemOptions { request, ..self.0 })
     }

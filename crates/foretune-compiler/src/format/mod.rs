@@ -194,6 +194,11 @@ impl dyn Format + '_ {
         self.properties().has_fill
     }
 
+    /// Whether repeated entries of a row are added up in one cell.
+    pub fn merges_repeats(&self) -> bool {
+        self.has_fill() && self.properties().needs_sorted_rows
+    }
+
     pub fn has_picks(&self) -> bool {
         self.properties().has_picks
     }

@@ -40,7 +40,7 @@ pub(crate) fn prefix(request: usize) -> String {
 
 /// Whether `update` may change the packed buffer that has this name.
 pub(crate) fn holds_values(buffer: &str) -> bool {
-    buffer.ends_with("value") || buffer == "summary"
+    ["value", "value_table", "code", "is_coded"].iter().any(|name| buffer.ends_with(name)) || buffer == "summary"
 }
 
 /// The stage that gives a vendor's library the matrix, or its transpose, in a format. The caller's own CSR needs none.
@@ -110,10 +110,7 @@ impl Packing {
                     let packer = if has_tensor { Packer::TensorFibres } else { Packer::MatrixFibres };
                     (fibres::call(packer, number, walks, is_narrow), "ft_update_fibres")
                 }
-                Request::Items(items) => {
-                    packing.depends_on_values |= items.depends_on_values();
-                    (items.call(number), "ft_update_items")
-                }
+                Request::Items(items) => (items.call(number), "ft_update_items"),
             };
             packing.calls.push(call);
             packing.updates.push(format!("{update}(packed, {number}, values);"));

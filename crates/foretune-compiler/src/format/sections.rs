@@ -51,6 +51,8 @@ c_options! {
         keeps_entries_apart: bool,
         /// The kernel's offsets have 32 bits.
         has_narrow_offsets: bool,
+        /// No matrix is refused for its fill.
+        accepts_any_fill: bool,
     }
 }
 
@@ -87,6 +89,8 @@ c_options! {
         shares_repeats: bool,
         /// The cells name their values in a table of at most this many. With 0 they hold them.
         max_values: usize,
+        /// Coded cells hold their values too, so that `update` needs no new layout.
+        keeps_values: bool,
     }
 }
 
@@ -104,6 +108,10 @@ pub(crate) struct SectionUse {
     /// A matrix is refused if its repeated entries would share a cell.
     pub keeps_entries_apart: bool,
     pub has_narrow_offsets: bool,
+    /// There is no other variant to fall back on, so no matrix is refused for its fill.
+    pub accepts_any_fill: bool,
+    /// Coded cells hold their values too, for an `update` that has too many different ones.
+    pub keeps_values: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -146,9 +154,10 @@ impl SectionRequest {
             panel_cols: sections.panel,
             tile_width: if sections.pack { usage.tile_width } else { 0 },
             remainder_cost: if sections.has_remainder() { sections.remainder_cost(usage.has_wide_rows) } else { 0 },
-            has_slots: !(keeps_entry_order || depends_on_values),
+            has_slots: !keeps_entry_order && (usage.keeps_values || !depends_on_values),
             keeps_entries_apart: usage.keeps_entries_apart && has_fill,
             has_narrow_offsets: usage.has_narrow_offsets,
+            accepts_any_fill: usage.accepts_any_fill,
         };
         let section_options = |section: Sections| {
             let Layout { height, width, span, least, longest, .. } = section.layout;
@@ -169,6 +178,7 @@ impl SectionRequest {
                 is_symmetric: section.symmetric,
                 shares_repeats: section.repeats,
                 max_values: section.value_table,
+                keeps_values: usage.keeps_values,
             }
         };
         let both = [*sections].into_iter().chain(sections.remainder(usage.has_wide_rows));
@@ -182,7 +192,7 @@ impl SectionRequest {
 
     /// Whether the layout follows the values, so that new ones must be packed anew.
     pub(super) fn depends_on_values(&self) -> bool {
-        self.sections.iter().any(|section| section.is_symmetric || section.shares_repeats || section.max_values > 0)
+        !(self.keeps_entry_order || self.matrix.has_slots)
     }
 
     /// The positions in [`FORMATS`] of its sections' formats.

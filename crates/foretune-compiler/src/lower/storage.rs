@@ -22,7 +22,7 @@ pub(super) struct StoredSection {
     part_ptr: Buffer,
     step_ptr: Buffer,
     cell_ptr: Buffer,
-    index: Buffer,
+    pub index: Buffer,
     pick: Buffer,
     base: Buffer,
     stored_group: Buffer,
@@ -161,13 +161,12 @@ impl StoredSection {
     }
 
     /// The place of a cell's value in [`Self::value`].
-    pub fn value_position(&self, cell: &Expr) -> Expr {
-        value_position(self.sections.value_table, self.code, cell.clone())
-    }
-
-    /// The stored arrays that a kernel reads once, from one end to the other.
-    pub fn streamed_buffers(&self) -> [Buffer; 2] {
-        [self.index, if self.sections.value_table > 0 { self.code } else { self.value }]
+    fn value_position(&self, cell: &Expr) -> Expr {
+        match self.sections.value_table {
+            0 => cell.clone(),
+            1 => Expr::Int(0),
+            span => Expr::InWindow { offset: self.code.at(cell.clone()).into(), span },
+        }
     }
 
     /// A cell of a format whose groups have one run.
@@ -220,15 +219,6 @@ impl StoredSection {
     pub fn row(&self, group: &Expr, down: Expr) -> Expr {
         let line = group.clone() * self.sections.layout.height + down;
         if self.sections.has_row_of() { self.row_of.at(line) } else { line }
-    }
-}
-
-/// The place of a cell's value in a table of this many values, or with 0 among the cells' own.
-pub(super) fn value_position(value_table: usize, code: Buffer, cell: Expr) -> Expr {
-    match value_table {
-        0 => cell,
-        1 => Expr::Int(0),
-        span => Expr::InWindow { offset: code.at(cell).into(), span },
     }
 }
 

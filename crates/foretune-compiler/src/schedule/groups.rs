@@ -21,6 +21,8 @@ pub(crate) struct GroupSchedule {
     pub unroll: usize,
     pub wide_offsets: bool,
     pub has_cache_hints: bool,
+    /// Whether an export has another variant for a matrix that this one refuses.
+    pub has_fallback: bool,
 }
 
 impl GroupSchedule {

@@ -40,6 +40,8 @@ pub(crate) struct Capabilities {
     pub has_gather_instruction: bool,
     /// Whether portable code can bind only a few buffers, so that all of a program's nests must share the packed ones.
     pub has_few_bindings: bool,
+    /// Whether an export can hold a general variant beside the tuned one.
+    pub has_fallback: bool,
 }
 
 /// A CPU and its threads, for elements of the kernel's type.
@@ -55,7 +57,7 @@ pub(crate) struct Processor {
 /// Registers that a sparse nest keeps free for the operands of its arithmetic.
 const SCRATCH_REGISTERS: usize = 4;
 /// `cp.async` and `mma` on doubles came with this compute capability.
-const AMPERE: usize = 80;
+const AMPERE: u32 = 80;
 /// Gather instructions came with vectors of this many bytes.
 const GATHER_VECTOR_BYTES: usize = 32;
 /// With this many entries, a matrix's bytes bound a product with one vector, however large the last cache is.
@@ -80,6 +82,7 @@ impl Target {
                 has_f64_tensor_cores: false,
                 has_gather_instruction: processor.vector_bytes >= GATHER_VECTOR_BYTES,
                 has_few_bindings: false,
+                has_fallback: true,
             },
             Self::Gpu(Gpu { language: GpuLanguage::Cuda, compute_capability, .. }) => Capabilities {
                 has_f64: true,
@@ -93,6 +96,7 @@ impl Target {
                 has_f64_tensor_cores: *compute_capability >= Some(AMPERE),
                 has_gather_instruction: false,
                 has_few_bindings: false,
+                has_fallback: true,
             },
             Self::Gpu(Gpu { language: GpuLanguage::Wgsl, .. }) => Capabilities {
                 has_f64: false,
@@ -106,6 +110,7 @@ impl Target {
                 has_f64_tensor_cores: false,
                 has_gather_instruction: false,
                 has_few_bindings: true,
+                has_fallback: false,
             },
         }
     }

@@ -16,8 +16,8 @@ impl Device {
         let architecture = Architecture::of_capability(capability)
             .ok_or_else(|| DeviceError::UnknownArchitecture { name: described.name.clone(), capability })?;
         let gpu = Gpu {
-            opt_in_shared_bytes: Some((architecture.block_shared_kib << 10) as usize),
-            compute_capability: Some(capability as usize),
+            opt_in_shared_bytes: Some((architecture.block_shared_kib << 10) as u32),
+            compute_capability: Some(capability),
             l2_bytes: Some((described.l2_mib * f64::from(1 << 20)) as usize),
             multiprocessors: Some(described.multiprocessors as usize),
             threads_per_multiprocessor: Some(32 * architecture.max_warps as usize),

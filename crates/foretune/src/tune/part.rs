@@ -24,7 +24,7 @@ const CACHE_MULTIPLE: usize = 2;
 /// Up to this many of the part's configurations are tried on the whole matrix, after the default.
 const LEADERS: usize = 3;
 /// A storage family is projected to the whole matrix if it came within this factor of the fastest on the part.
-const CONTENDING_FACTOR: f64 = 1.5;
+const CONTENDING_FACTOR: f64 = 1.75;
 /// It leads if its projected time is within this factor of the lowest.
 const LEADING_FACTOR: f64 = 1.25;
 /// One in this many of the part's trials goes to the survey of storage families.
@@ -132,8 +132,8 @@ fn leaders(part: &SearchTask, whole: &SearchTask, history: &History) -> VecDeque
     let max_ratio = CONTENDING_FACTOR * history.best_ratio.unwrap_or(0.0);
     let mut projected = Vec::new();
     for (config, timing) in ranking.iter().take_while(|(_, timing)| timing.ratio() <= max_ratio) {
-        if families.insert(part.storage_family(config))
-            && let Some(twin) = on_whole(config)
+        if let Some(twin) = on_whole(config)
+            && families.insert(part.storage_family(config))
         {
             projected.push((timing.ratio() * (estimate(whole, &twin) - estimate(part, config)).exp(), twin));
             whole.release_copies();
@@ -147,8 +147,9 @@ fn leaders(part: &SearchTask, whole: &SearchTask, history: &History) -> VecDeque
     // A lone leader is joined by the runner-up of its family, in case the part's timings were unlucky.
     if let [leader] = leaders.make_contiguous() {
         let family = whole.storage_family(leader);
-        let relatives = ranking.iter().filter_map(|(config, _)| on_whole(config));
-        leaders.extend(relatives.filter(|config| whole.storage_family(config) == family).nth(1));
+        let mut others = ranking.iter().filter_map(|(config, _)| on_whole(config));
+        let runner_up = others.find(|config| config != leader && whole.storage_family(config) == family);
+        leaders.extend(runner_up);
     }
     // Their features are counted now, so that the copies of the pattern can be freed before a worker needs the memory.
     leaders.iter().for_each(|config| _ = whole.features(config));

@@ -15,7 +15,7 @@ pub(super) enum WebGpuLimits {
 }
 
 impl WebGpuLimits {
-    /// The device as the compiler should see it. The size of a buffer follows from the input and not from the schedule,
+    /// The device as the compiler should see it. The size of a buffer follows mostly from the input,
     /// so that limit always stays the adapter's.
     pub fn applied_to(self, gpu: Gpu) -> Gpu {
         if self == Self::OfThisAdapter || gpu.language != GpuLanguage::Wgsl {

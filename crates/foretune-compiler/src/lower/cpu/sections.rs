@@ -76,7 +76,7 @@ impl<'a> Matrix<'a> {
             marks_fill: !nest.has_sparse_output() && (!nest.is_linear_in_values() || nest.reads_output()),
             needs_positions: nest.position().is_some(),
             keeps_entries_apart: !nest.is_linear_in_values(),
-            has_narrow_offsets: false,
+            ..SectionUse::default()
         };
         let request = SectionRequest::new(sections, usage);
         let keeps_entry_order = request.keeps_entry_order();

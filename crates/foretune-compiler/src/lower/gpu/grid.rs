@@ -3,10 +3,10 @@
 //! No thread leaves early, and every loop around a barrier runs equally often for the whole block. A thread whose outputs
 //! do not exist reads zeros, or the last slice, and writes nothing.
 
-use super::THREAD;
 use super::loads::{self, Place};
 use super::reduce::Lanes;
 use super::staging::Stage;
+use super::{THREAD, unrolled_then_single};
 use crate::compute::{IndexKind, Nest, Read, Reducer, Scalar, Subscript};
 use crate::instance::ENTRIES;
 use crate::ir::{ArgumentKind, Array, Distribution, Element, Expr, Launch, Program, Stmt, Type, Var};
@@ -253,9 +253,7 @@ impl Thread<'_> {
             })];
         }
         let next = program.define(&mut block, "at", Type::Index, start + first);
-        let mut counts = vec![copies, 1];
-        counts.dedup();
-        for count in counts {
+        for count in unrolled_then_single(copies) {
             let body =
                 [turn(program, &values(next.into(), count)), vec![Stmt::Accumulate(next, (apart * count).into())]]
                     .concat();

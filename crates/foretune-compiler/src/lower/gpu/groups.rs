@@ -3,9 +3,10 @@
 //! Fill cells are marked, and add nothing. No thread leaves early: one without a row repeats another's work, and writes
 //! nothing.
 
-use super::THREAD;
 use super::reduce::Lanes;
 use super::rows::{OutputVector, Rows};
+use super::values::StoredValues;
+use super::{THREAD, unrolled_then_single};
 use crate::compute::{Nest, Scalar};
 use crate::format::{Request, SectionRequest, SectionUse};
 use crate::ir::{Distribution, Expr, Launch, Program, Stmt, Type, Var};
@@ -20,6 +21,7 @@ struct Thread<'a> {
     rows: &'a Rows<'a>,
     schedule: &'a GroupSchedule,
     storage: &'a StoredSection,
+    values: StoredValues,
     group: Expr,
     outputs: Vec<OutputVector>,
     /// For each line that it has, the totals of its vectors of outputs.
@@ -35,6 +37,8 @@ pub(super) fn launches(program: &mut Program, memory: &mut Memory<'_>, nest: &Ne
         marks_fill: true,
         keeps_entries_apart: !nest.is_linear_in_values(),
         has_narrow_offsets: !schedule.wide_offsets,
+        accepts_any_fill: !schedule.has_fallback,
+        keeps_values: true,
         ..SectionUse::default()
     };
     let prefix = memory.request(program, Request::Sections(SectionRequest::new(&schedule.sections, usage)));
@@ -52,9 +56,8 @@ pub(super) fn launches(program: &mut Program, memory: &mut Memory<'_>, nest: &Ne
 fn launch(program: &mut Program, rows: &Rows<'_>, schedule: &GroupSchedule, prefix: &str, epilogue: &Scalar) {
     let (nest, height) = (rows.nest, schedule.sections.layout.height);
     let storage = &StoredSection::new(program, nest, prefix, schedule.sections, false);
-    if schedule.has_cache_hints {
-        program.streamed.extend(storage.streamed_buffers());
-    }
+    let values = StoredValues::new(program, prefix, schedule.sections.value_table, schedule.has_cache_hints);
+    program.streamed.extend(schedule.has_cache_hints.then_some(storage.index));
     let groups = program.scalar(&format!("{prefix}groups"));
     let (part, mut body, mut exists) = (program.var("block", Type::Index), Vec::new(), Guard::default());
     let (apart, count) = (schedule.threads_per_lane(), schedule.lanes);
@@ -77,7 +80,7 @@ fn launch(program: &mut Program, rows: &Rows<'_>, schedule: &GroupSchedule, pref
     let outputs = rows.own_outputs(program, &mut body);
     let mut start = || outputs.iter().map(|_| nest.reducer.start(program, &mut body, schedule.tiling.width)).collect();
     let totals = downs.iter().map(|_| start()).collect();
-    let thread = Thread { rows, schedule, storage, group, outputs, totals };
+    let thread = Thread { rows, schedule, storage, values, group, outputs, totals };
 
     body.extend(match schedule.has_wide_rows() {
         true => thread.over_whole_steps(program),
@@ -100,7 +103,7 @@ impl Thread<'_> {
         let Self { rows, storage, group, .. } = self;
         let (mut loads, mut additions) = (Block::default(), Vec::new());
         let values = Vec::from_iter(cells.iter().map(|(_, cell)| {
-            let value = storage.value.at(storage.value_position(&cell.number));
+            let value = self.values.at(&cell.number);
             Expr::from(program.define(&mut loads.statements, "weight", Type::Real(1), value))
         }));
         for ((line, cell), value) in cells.iter().zip(values) {
@@ -118,17 +121,16 @@ impl Thread<'_> {
         [loads.statements, additions].concat()
     }
 
-    fn turns(&self) -> Vec<usize> {
-        let mut turns = vec![self.schedule.unroll, 1];
-        turns.dedup();
-        turns
-    }
-
     /// With wide rows, the thread takes every cell of every step.
     fn over_whole_steps(&self, program: &mut Program) -> Vec<Stmt> {
-        self.storage.over_steps(program, &self.group, &self.turns(), &mut |program, _, cells| {
-            self.add(program, &Vec::from_iter(cells.iter().map(|cell| (cell.down, cell.clone()))))
-        })
+        self.storage.over_steps(
+            program,
+            &self.group,
+            &unrolled_then_single(self.schedule.unroll),
+            &mut |program, _, cells| {
+                self.add(program, &Vec::from_iter(cells.iter().map(|cell| (cell.down, cell.clone()))))
+            },
+        )
     }
 
     /// With one output in a row, it takes one line's cells in its lane's share of the steps.
@@ -138,7 +140,7 @@ impl Thread<'_> {
         let step = program.define(&mut block, "step", Type::Index, start + lane.clone());
         let end = program.named(&mut block, "end", end);
         let width = storage.sections.layout.width;
-        for copies in self.turns() {
+        for copies in unrolled_then_single(self.schedule.unroll) {
             let own_step = |copy: usize| Expr::from(step) + copy * lanes;
             let cell =
                 |number: usize| (0, storage.cell(own_step(number / width), down.clone(), (number % width).into()));

@@ -1,8 +1,8 @@
 //! The loops in which one lane reduces its share of an item's entries.
 
-use super::THREAD;
 use super::entries::Entry;
 use super::items::{Items, Team};
+use super::{THREAD, unrolled_then_single};
 use crate::ir::{Expr, Program, Stmt, Type, Var};
 use crate::lower::Range;
 use crate::lower::emit::{Block, Value};
@@ -47,9 +47,7 @@ impl Lane<'_> {
         let (lanes, mut block) = (&self.team.lanes, Vec::new());
         let entry = program.define(&mut block, "entry", Type::Index, (start / width + lanes.own.clone()) * width);
         let end = program.named(&mut block, "end", end);
-        let mut turns = vec![self.items.schedule.unroll, 1];
-        turns.dedup();
-        for copies in turns {
+        for copies in unrolled_then_single(self.items.schedule.unroll) {
             let mut body = Vec::new();
             let place = |copy: usize| Expr::from(entry) + lanes.count.clone() * (copy * width);
             let entries = Vec::from_iter((0..copies).flat_map(|copy| load(program, &mut body, &place(copy))));

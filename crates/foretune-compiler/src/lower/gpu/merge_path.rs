@@ -1,8 +1,8 @@
 //! A row reduction along the merge path of the rows' ends and the entries (Merrill and Garland, SC 2016).
 //!
-//! Every thread takes the same number of steps of the path, each of which adds a term or ends a row. So no distribution
-//! of the rows' lengths leaves a thread idle. A segmented scan gives each row what earlier threads of the block summed
-//! for it. A block's first row may have begun in earlier blocks, and a second launch finishes it.
+//! Every thread takes the same number of steps of the path, each of which adds a term or ends a row. So the work is
+//! even, whatever the rows' lengths. A segmented scan gives each row what earlier threads of the block summed
+//! for it. A block's first row may have begun in earlier blocks, and one thread of a second launch finishes it.
 
 use super::THREAD;
 use super::items::{FINISH_THREADS, Items};

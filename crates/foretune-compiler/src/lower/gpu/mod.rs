@@ -15,6 +15,7 @@ mod merge_path;
 mod reduce;
 mod rows;
 mod staging;
+mod values;
 
 use self::grid::Merge;
 pub(crate) use self::staging::{Stage, offsets as staged_offsets};
@@ -76,4 +77,9 @@ fn grid_launches(
         let launch = grid::launch(program, &nest, &schedule, walk.as_ref(), merge.as_ref());
         program.launches.push(launch);
     }
+}
+
+/// The iterations in a turn of each of the loops over a range: an unrolled one, and one for what that leaves.
+fn unrolled_then_single(unroll: usize) -> Vec<usize> {
+    if unroll > 1 { vec![unroll, 1] } else { vec![1] }
 }

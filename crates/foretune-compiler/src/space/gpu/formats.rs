@@ -13,6 +13,7 @@ use crate::space::formats::{FormatKnobs, OfferedFormat, delta_reach};
 use crate::space::knob::{Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
+use crate::target::gpu::NARROW_ELEMENTS;
 
 /// Formats size their layouts for a vector of this many lanes. It gives diagonals of up to a warp's rows.
 const LAYOUT_LANES: usize = 8;
@@ -39,15 +40,19 @@ impl StorageKnobs {
         let pattern = profiles.pattern();
         let limits = Limits { is_streamed: outputs == 1, ..Limits::new(pattern, outputs, LAYOUT_LANES, MAX_SUMS) };
         let may_have_remainder = nest.later_epilogue().is_some() && SECTION_BUFFERS + REMAINDER_BUFFERS <= max_buffers;
-        // A window's permutation in registers has no counterpart among threads.
         let is_wanted = |format: &dyn Format| {
-            !format.has_picks() && (may_have_remainder || format.remainder() != Remainder::Always)
+            // Repeated entries share a cell of a block or a diagonal. Unless their terms add up, the packer must refuse them.
+            let may_refuse = format.merges_repeats() && !nest.is_linear_in_values();
+            // A window's permutation in registers has no counterpart among threads.
+            !format.has_picks()
+                && (may_have_remainder || format.remainder() != Remainder::Always)
+                && (capabilities.has_fallback || !may_refuse)
         };
         let formats = FormatKnobs::declare(knobs, limits, profiles, &[], is_wanted);
         let is_csr = formats.format_is(|format| format.name() == CSR.name());
         let formats = formats.with_reorder(knobs, !&is_csr);
         for offered in &formats.offered {
-            offered.require(knobs, fill_constraints(profiles, offered, &formats));
+            offered.require(knobs, fill_constraints(context, profiles, offered, &formats));
             let longest = offered.knob(LayoutField::Longest).cloned().unwrap_or(0.into());
             let has_remainder =
                 longest.above(0) | (formats.min_fill.above(0) & (offered.format.remainder() != Remainder::Never));
@@ -97,18 +102,32 @@ impl StorageKnobs {
 }
 
 /// Rules out the layouts that the packer might refuse on this pattern.
-fn fill_constraints(profiles: &SectionProfiles, offered: &OfferedFormat, formats: &FormatKnobs) -> Vec<Constraint> {
+fn fill_constraints(
+    context: Context,
+    profiles: &SectionProfiles,
+    offered: &OfferedFormat,
+    formats: &FormatKnobs,
+) -> Vec<Constraint> {
     let (format, pattern) = (offered.format, profiles.pattern());
     if !format.has_fill() || format.remainder() == Remainder::Always {
         return Vec::new();
     }
     let mut lengths = Vec::from_iter(pattern.row_lengths());
     lengths.sort_unstable_by_key(|length| Reverse(*length));
+    // The cells must also fit one of the device's buffers, and 32-bit offsets.
+    let in_buffer = usize::try_from(context.gpu.max_buffer_bytes).unwrap_or(usize::MAX) / context.element_bytes;
+    let max_cells = in_buffer.min(NARROW_ELEMENTS.saturating_sub(pattern.nonzeros() + 2 * pattern.rows()));
+    let usual_max_cells = most_cells(pattern.nonzeros());
     let constraint = |(layout, is_this): (Layout, Condition)| {
         let cells = format.most_cells(layout, &lengths, pattern.rows().div_ceil(layout.sorted));
-        let fits_any_order = cells.is_some_and(|cells| cells <= most_cells(pattern.nonzeros()));
-        let leaves_poor_steps = formats.min_fill.above(0) & (format.remainder() == Remainder::Optional);
-        let fits = (!&formats.reorder & (fits_any_order || profiles.of(format, layout).fits)) | fits_any_order;
+        let fits_any_order = cells.is_some_and(|cells| cells <= max_cells.min(usual_max_cells));
+        let leaves_poor_steps =
+            formats.min_fill.above(0) & (format.remainder() == Remainder::Optional && usual_max_cells <= max_cells);
+        let fits_own_order = || {
+            let profile = profiles.of(format, layout);
+            profile.fits && profile.cells <= max_cells as f64
+        };
+        let fits = if fits_any_order { Condition::TRUE } else { !&formats.reorder & fits_own_order() };
         (is_this.implies(fits | leaves_poor_steps), "this layout could store too many zeros for this matrix")
     };
     offered.layouts().into_iter().map(constraint).collect()

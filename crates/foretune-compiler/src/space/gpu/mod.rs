@@ -45,7 +45,7 @@ pub(crate) struct GpuSpace {
 
 enum NestKnobs {
     Rows(Box<RowKnobs>),
-    Grid(GridKnobs),
+    Grid(Box<GridKnobs>),
 }
 
 /// What one nest's knobs are derived from.
@@ -79,7 +79,7 @@ impl GpuSpace {
             let context = Context { nest, gpu: &gpu, capabilities, inputs, element_bytes, vector_lanes };
             Ok(match roles[position] {
                 Some(roles) => NestKnobs::Rows(RowKnobs::declare(knobs, context, roles, matrix_buffers)?.into()),
-                None => NestKnobs::Grid(GridKnobs::declare(knobs, context)),
+                None => NestKnobs::Grid(GridKnobs::declare(knobs, context).into()),
             })
         });
         let nests = nests.into_iter().collect::<Result<Vec<_>, CompileError>>()?;

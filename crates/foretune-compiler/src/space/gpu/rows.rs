@@ -8,10 +8,11 @@ use super::Context;
 use super::formats::{MAX_SUMS, StorageKnobs};
 use crate::CompileError;
 use crate::compute::{IndexKind, Nest, RowReduction};
-use crate::format::{CSR, most_cells};
+use crate::format::CSR;
 use crate::schedule::{GpuSchedule, GroupSchedule, ItemSchedule, OutputTiling, Partition, Staging};
 use crate::space::knob::{Choice, Knob, Knobs, powers_of_two};
 use crate::space::term::{Condition, Count, Values};
+use crate::target::Capabilities;
 use crate::target::gpu::CUDA_WARP;
 
 /// More lanes than this are better had by splitting the row.
@@ -55,7 +56,7 @@ pub(super) struct RowKnobs {
     broadcast: Condition,
     unroll: Count,
     cache_hints: Condition,
-    has_shuffles: bool,
+    capabilities: Capabilities,
 }
 
 /// What a block takes of a matrix in CSR.
@@ -86,7 +87,7 @@ pub(super) fn max_packed_elements(nest: &Nest, roles: RowReduction) -> usize {
     // Every piece of a split row but its last is full, so there are at most two for each shortest piece's worth.
     let pieces = 2 * entries / PIECES[0];
     let item_numbers = ITEM_NUMBERS * (nest.indices[roles.row].length + pieces);
-    (entries + most_cells(entries) + item_numbers).max(pieces.saturating_mul(roles.dense_columns(nest)))
+    entries.max(item_numbers).max(pieces.saturating_mul(roles.dense_columns(nest)))
 }
 
 impl RowKnobs {
@@ -161,7 +162,7 @@ impl RowKnobs {
             cache_hints: knobs.flag(cache_hints.when(capabilities.has_cache_hints)),
             slots: first_slot..knobs.declared.len(),
             control: control.into_iter().collect(),
-            has_shuffles: capabilities.has_shuffles,
+            capabilities,
             outputs,
             stages_products,
             storage,
@@ -255,8 +256,9 @@ impl RowKnobs {
         let (reduction, has_cache_hints) = (self.reduction.value(values), self.cache_hints.holds(values));
         if sections.format.name() != CSR.name() {
             // The remainder has lanes even where the primary section has none.
-            let shuffle = self.has_shuffles && reduction != Some(Reduction::Serial);
+            let shuffle = self.capabilities.has_shuffles && reduction != Some(Reduction::Serial);
             return GpuSchedule::Groups(GroupSchedule {
+                has_fallback: self.capabilities.has_fallback,
                 sections,
                 tiling,
                 threads,

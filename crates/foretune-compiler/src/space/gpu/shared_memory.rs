@@ -81,7 +81,7 @@ impl SharedMemory {
             let copy = is_transposed.select(with_pad(&pad, last.saturating_sub(1)), with_pad(&pad, last));
             elements = elements + stage.count() * &copies * (copy + MAX_ALIGNMENT_PADDING);
         }
-        let max_bytes = context.gpu.opt_in_shared_bytes.unwrap_or(context.gpu.max_shared_bytes);
+        let max_bytes = context.gpu.opt_in_shared_bytes.map_or(context.gpu.max_shared_bytes, |bytes| bytes as usize);
         knobs.rule(
             elements.at_most(max_bytes / context.element_bytes),
             "the device has no more shared memory for a block",

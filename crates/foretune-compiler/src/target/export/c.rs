@@ -87,7 +87,44 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant]) -> String {
 fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let Some(signature) = interface.update_signature("int") else { return String::new() };
     let values = if interface.has_bands { "FT_SKIP(values, plan->first_entry)" } else { "values" };
-    let definitions = interface.update_values_definition(variants) + &interface.repack_definition(variants, "");
-    let statements = interface.update_statements(variants, values, "1");
+    let mut definitions = interface.update_values_definition(variants);
+    let mut statements = format!("    ft_update_values(plan, {values});\n");
+    if variants.iter().any(|variant| variant.packing.depends_on_values()) {
+        definitions += &repack_definition(interface);
+        statements = format!(
+            "    if (!ft_find(&plan->packed, \"kept_ptr\")) {{
+    {statements}    }} else if (!ft_repack(plan, {values})) {{
+        return 1;
+    }}
+"
+        );
+    }
     format!("{definitions}\n{signature} {{\n{}    return 0;\n}}\n\n", interface.for_each_band(&statements))
+}
+
+fn repack_definition(interface: &Interface<'_>) -> String {
+    let sizes = interface.runtime_sizes();
+    let argument = |name: String| if sizes.contains(&&*name) { format!("plan->{name}") } else { name };
+    let band_fields = ["next_band", "first_row", "first_entry"].into_iter().filter(|_| interface.has_bands);
+    format!(
+        "
+/* Packs new values on the pattern that the plan has kept. Returns 0 if memory runs out. */
+static int ft_repack({name}_plan *plan, const ft_real *values) {{
+    const int32_t *row_ptr = ft_find(&plan->packed, \"kept_ptr\");
+    const int32_t *col_idx = ft_find(&plan->packed, \"kept_idx\");
+    {name}_plan *repacked = ft_create_plan(plan->variant, {arguments});
+    if (!repacked) {{
+        return 0;
+    }}
+{keep_band}    ft_release(&plan->packed);
+    *plan = *repacked;
+    ft_adopt_names(&plan->packed, &repacked->packed);
+    free(repacked);
+    return 1;
+}}
+",
+        name = interface.label.name,
+        arguments = join(interface.prepare_parameter_names().into_iter().map(argument), ", "),
+        keep_band = String::from_iter(band_fields.map(|field| format!("    repacked->{field} = plan->{field};\n"))),
+    )
 }

@@ -9,6 +9,8 @@ use crate::search_task::SearchTask;
 use crate::target::Target;
 use crate::variant::Variant;
 
+const UNSTRUCTURED_UPDATE: &str = "an update to values with no structure, of the variant";
+
 impl Export {
     /// Returns the checks of variant `number` on the input of `task`, which the variant must fit. The checks of all
     /// the variants together run every kernel, packer and selector in the export.
@@ -36,7 +38,7 @@ impl Export {
                 // Equal values hide a value that is read from the wrong place, and `update` must survive their loss.
                 if task.value_structure().is_some() {
                     let stages = self.host_stages(task, HarnessOptions { may_refuse: true, ..forced });
-                    let check = check("an update to values with no structure, of the variant", stages);
+                    let check = check(UNSTRUCTURED_UPDATE, stages);
                     checks.push(ExportCheck { operands: CheckOperands::Unstructured, ..check });
                 }
                 checks
@@ -57,6 +59,10 @@ impl Export {
                     let twin_check = check("the kernel for unaligned arrays of", stages(&twin));
                     checks.push(ExportCheck { operands: CheckOperands::Misaligned, ..twin_check });
                 }
+                if task.value_structure().is_some() {
+                    let check = check(UNSTRUCTURED_UPDATE, stages(variant));
+                    checks.push(ExportCheck { operands: CheckOperands::Unstructured, ..check });
+                }
                 checks
             }
         }
@@ -70,7 +76,9 @@ impl Export {
 
     /// Returns the check that completes [`Self::checks_on_part`] on the whole input, which the tuned variant must accept.
     pub fn check_on_whole(&self, task: &SearchTask) -> ExportCheck {
-        let options = HarnessOptions { variant: Some(0), calls_update: true, ..HarnessOptions::default() };
+        // Where the layout follows the values, `update` only calls `prepare` again.
+        let calls_update = !self.variants[0].variant.packing.depends_on_values();
+        let options = HarnessOptions { variant: Some(0), calls_update, ..HarnessOptions::default() };
         ExportCheck {
             subject: format!("the variant `{}`", self.variants[0].name),
             stages: self.host_stages(task, options),

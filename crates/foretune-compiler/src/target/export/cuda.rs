@@ -211,24 +211,23 @@ fn launch_statements(interface: &Interface<'_>, variant: &Variant, name: &str) -
 }
 
 /// Returns the definition of `update`. A dense kernel has none.
-fn update_definition(interface: &Interface<'_>, variants: &[Variant], free_device_memory: &str) -> String {
+fn update_definition(interface: &Interface<'_>, variants: &[Variant]) -> String {
     let Some(signature) = interface.update_signature("cudaError_t") else { return String::new() };
     let buffers = interface.packed_arguments(variants).buffers.into_iter().filter(|buffer| holds_values(buffer));
     let copies = buffers.map(|buffer| {
         format!("    error = error ? error : ft_copy_to_device(&plan->packed, \"{buffer}\", plan->{buffer});\n")
     });
     format!(
-        "{update_values}{repack}
+        "{update_values}
 {signature} {{
+    ft_update_values(plan, values);
     /* Earlier runs, on any stream, must have finished with the old values. */
     cudaError_t error = cudaDeviceSynchronize();
-{statements}{copies}    return error ? error : cudaDeviceSynchronize();
+{copies}    return error ? error : cudaDeviceSynchronize();
 }}
 
 ",
         update_values = interface.update_values_definition(variants),
-        repack = interface.repack_definition(variants, free_device_memory),
-        statements = interface.update_statements(variants, "values", "cudaErrorMemoryAllocation"),
         copies = String::from_iter(copies),
     )
 }
@@ -272,7 +271,7 @@ fn definitions(interface: &Interface<'_>, variants: &[Variant], calls: &str) -> 
 
 {variant_and_free}",
         prepare = interface.plan_and_prepare(variants, Placement::Gpu, &prepare_epilogue),
-        update = update_definition(interface, variants, &free_device_memory),
+        update = update_definition(interface, variants),
         run_with_workspace = run_with_workspace_signature(interface, argument_name),
         run = run_signature(interface, argument_name),
         operands = join(interface.instance.kernel.operands().map(argument_name), ", "),

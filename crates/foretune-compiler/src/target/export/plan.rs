@@ -227,58 +227,10 @@ static void ft_update_values(const {name}_plan *plan, const ft_real *values) {{
         )
     }
 
-    /// Returns the definition of `ft_repack`, if any variant's layout follows the values. The statements of `free_others`
-    /// free what the old plan has outside its table.
-    pub(super) fn repack_definition(&self, variants: &[Variant], free_others: &str) -> String {
-        if !variants.iter().any(|variant| variant.packing.depends_on_values()) {
-            return String::new();
-        }
-        let sizes = self.runtime_sizes();
-        let argument = |name: String| if sizes.contains(&&*name) { format!("plan->{name}") } else { name };
-        let band_fields = ["next_band", "first_row", "first_entry"].into_iter().filter(|_| self.has_bands);
-        format!(
-            "
-/* Packs new values on the pattern that the plan has kept. Returns 0 if memory runs out. */
-static int ft_repack({name}_plan *plan, const ft_real *values) {{
-    const int32_t *row_ptr = (const int32_t *)ft_find(&plan->packed, \"kept_ptr\");
-    const int32_t *col_idx = (const int32_t *)ft_find(&plan->packed, \"kept_idx\");
-    {name}_plan *repacked = ft_create_plan(plan->variant, {arguments});
-    if (!repacked) {{
-        return 0;
-    }}
-{keep_band}{free_others}    ft_release(&plan->packed);
-    *plan = *repacked;
-    ft_adopt_names(&plan->packed, &repacked->packed);
-    free(repacked);
-    return 1;
-}}
-",
-            name = self.label.name,
-            arguments = join(self.prepare_parameter_names().into_iter().map(argument), ", "),
-            keep_band = String::from_iter(band_fields.map(|field| format!("    repacked->{field} = plan->{field};\n"))),
-        )
-    }
-
-    /// Returns the statements that give a plan these `values`. If memory runs out, they return `failure`.
-    pub(super) fn update_statements(&self, variants: &[Variant], values: &str, failure: &str) -> String {
-        let in_place = format!("    ft_update_values(plan, {values});\n");
-        if !variants.iter().any(|variant| variant.packing.depends_on_values()) {
-            return in_place;
-        }
-        format!(
-            "    if (!ft_find(&plan->packed, \"kept_ptr\")) {{
-    {in_place}    }} else if (!ft_repack(plan, {values})) {{
-        return {failure};
-    }}
-"
-        )
-    }
-
     /// Returns the definition of `update` for a GPU's plan whose packed values are on the host. A dense kernel has none.
     pub(super) fn host_update(&self, variants: &[Variant]) -> String {
         let Some(signature) = self.update_signature("void") else { return String::new() };
-        let definitions = self.update_values_definition(variants) + &self.repack_definition(variants, "");
-        format!("{definitions}\n{signature} {{\n{}}}\n\n", self.update_statements(variants, "values", ""))
+        format!("{}\n{signature} {{ ft_update_values(plan, values); }}\n\n", self.update_values_definition(variants))
     }
 
     /// Returns the definitions of `variant` and `free`. The statements of `free_others` run first in `free`.

@@ -34,6 +34,10 @@ const MAX_FINALISTS: usize = 20;
 const GUARANTEED_FINALISTS: usize = 3;
 /// Any other finalist must be within this factor of the slowest guaranteed one.
 const CONTENDING_FACTOR: f64 = 1.4;
+/// A kernel that takes this long is costly to pack and to verify. It is no finalist if it lost to the first by this factor,
+/// both by the clock and against the control.
+const COSTLY_MS: f64 = 5.0;
+const CLEAR_LOSS: f64 = 1.25;
 /// Each round packs the matrix anew, since where it lands in memory changes the time. After a round the slowest quarter
 /// drops out, until only the guaranteed number is left and there have been this many rounds.
 const MIN_ROUNDS: usize = 4;
@@ -84,6 +88,7 @@ struct Ranked {
     config: Config,
     /// Its time over the control's, in the search.
     ratio: f64,
+    time_ms: f64,
 }
 
 /// The candidates after the last round.
@@ -155,7 +160,10 @@ impl Remeasurement<'_> {
         if let Some(position @ GUARANTEED_FINALISTS..) = fastest {
             timed[GUARANTEED_FINALISTS - 1..=position].rotate_right(1);
         }
-        timed.into_iter().map(|(config, timing)| Ranked { config: config.clone(), ratio: timing.ratio() }).collect()
+        timed
+            .into_iter()
+            .map(|(config, timing)| Ranked { config: config.clone(), ratio: timing.ratio(), time_ms: timing.time_ms() })
+            .collect()
     }
 
     fn run_rounds(&mut self, baseline: &Config, ranking: &[Ranked]) -> Result<Standings, RoundError> {
@@ -206,7 +214,12 @@ impl Remeasurement<'_> {
         let max_ratio = CONTENDING_FACTOR * guaranteed_ratios.fold(0.0, f64::max);
         let wanted = (ranking.len() / TRIALS_PER_FINALIST).clamp(MIN_FINALISTS, MAX_FINALISTS);
         let mut finalists = Vec::new();
-        for Ranked { config, ratio } in challengers {
+        let first = challengers.clone().next();
+        for Ranked { config, ratio, time_ms } in challengers {
+            let is_beaten = |first: &Ranked| *ratio > CLEAR_LOSS * first.ratio && *time_ms > CLEAR_LOSS * first.time_ms;
+            if !finalists.is_empty() && *time_ms > COSTLY_MS && first.is_some_and(is_beaten) {
+                continue;
+            }
             if !finalists.is_empty() && (finalists.len() >= wanted || *ratio > max_ratio || self.is_stopped()) {
                 break;
             }
@@ -293,7 +306,7 @@ impl Remeasurement<'_> {
         let ranking = self.ranking();
         let default_ratio = ranking.iter().find(|ranked| ranked.config == default).map(|ranked| ranked.ratio);
         let no_faster = mem::take(&mut self.no_faster_than_baseline);
-        let is_clear_gain = |Ranked { config, ratio }: &&Ranked| {
+        let is_clear_gain = |Ranked { config, ratio, .. }: &&Ranked| {
             default_ratio.is_some_and(|default| UNCONFIRMED_GAIN * ratio < default) && !no_faster.contains(config)
         };
         let clear_gains = ranking.iter().filter(is_clear_gain).map(|ranked| &ranked.config);
