@@ -7,6 +7,7 @@ use foretune_core::{CudaGpu, DType, SeededRng};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use crate::support::cuda_kernels::with_compiler_only;
 use crate::support::driver::{Build, Case};
 use crate::support::exported_program::*;
 use crate::support::gpu::*;
@@ -154,4 +155,24 @@ fn default_operands_exceed_the_gpus_cache() {
     assert_eq!(load(Request::new("gemv")).task.sizes, [("M".to_owned(), 4096), ("N".to_owned(), 2048)].into());
     assert_eq!(load(Request::new("gemv").size("N", 8)).task.sizes["M"], 2048);
     assert!(load(Request::new("spmv")).input.unwrap().nonzeros as usize * 8 > 20 << 20);
+}
+
+#[test]
+fn a_parameter_that_the_device_lacks_is_refused_with_the_reason() {
+    let sandbox = with_compiler_only();
+    for (line, reason) in [
+        ("space matmul --target cuda --fix async_stages=3", "compute capability 8.0"),
+        ("space spmv --target wgsl --where cache_hints", "WGSL cannot express it"),
+        ("predict matmul --gpu H100 --size M=64 --where tensor_cores", "--dtype f64"),
+    ] {
+        assert!(sandbox.error(line).contains(reason), "{line}");
+    }
+}
+
+#[test]
+fn tensor_cores_in_a_single_launch_have_an_estimate() {
+    let options =
+        "--gpu A100 --dtype f64 --size M=256 --fix tensor_cores=true --fix single_launch=true --top 4 --compiles 4";
+    let messages = with_compiler_only().stderr(&format!("predict matmul {options}"));
+    assert!(messages.contains("Compiled and analysed") && !messages.contains("No estimate"), "{messages}");
 }

@@ -179,6 +179,21 @@ impl SearchTask {
         format::statistics(self.instance())
     }
 
+    /// The reason why the space lacks a parameter that other GPUs or other types have, if that is the cause.
+    pub fn why_absent(&self, parameter: &str) -> Option<&'static str> {
+        let capabilities = matches!(self.target, Target::Gpu(_)).then(|| self.target.capabilities())?;
+        let needs_ampere = "it needs CUDA, on a named or present GPU of compute capability 8.0 or later";
+        match parameter {
+            "async_stages" if !capabilities.has_async_copies => Some(needs_ampere),
+            "tensor_cores" if !capabilities.has_f64_tensor_cores => Some(needs_ampere),
+            "tensor_cores" if self.instance().dtype != DType::F64 => Some("it needs --dtype f64"),
+            "broadcast" | "cache_hints" | "coded" | "delta" | "single_launch" if self.target.is_wgsl() => {
+                Some("portable WGSL cannot express it")
+            }
+            _ => None,
+        }
+    }
+
     pub fn storage_family(&self, config: &Config) -> StorageFamily {
         self.tuning.storage_family(&self.space.settings(config))
     }

@@ -47,6 +47,8 @@ pub enum Error {
     Check(String),
     #[error(transparent)]
     Config(#[from] SpaceError),
+    #[error("there is no parameter `{name}` here: {reason}")]
+    AbsentParameter { name: String, reason: &'static str },
     #[error(transparent)]
     Compile(#[from] foretune_compiler::CompileError),
     #[error(transparent)]

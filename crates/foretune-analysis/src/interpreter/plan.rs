@@ -45,12 +45,16 @@ pub(super) struct Needs<'p> {
 }
 
 impl Needs<'_> {
-    /// Marks the registers, and all that they are computed from.
+    /// Marks the registers, and all that they are computed from. A tensor core's sums are not followed: the compiler
+    /// often takes an unrelated zero from the register that they start in, which would make them seem to be needed.
     fn require(&mut self, registers: impl IntoIterator<Item = Register>) {
         let mut pending = Vec::from_iter(registers);
         while let Some(register) = pending.pop() {
             if !std::mem::replace(&mut self.registers[register], true) {
-                for definition in &self.program.definitions[register] {
+                let is_followed = |definition: &&usize| {
+                    !matches!(self.program.instructions[**definition].operation, Operation::MatrixProduct(_))
+                };
+                for definition in self.program.definitions[register].iter().filter(is_followed) {
                     self.instructions[*definition] = true;
                     pending.extend(self.program.instructions[*definition].inputs());
                 }

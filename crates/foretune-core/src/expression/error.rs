@@ -12,6 +12,12 @@ pub struct ExpressionError {
     pub cause: Cause,
 }
 
+impl ExpressionError {
+    pub(crate) fn unknown_name(&self) -> Option<&str> {
+        if let Cause::UnknownName { name, .. } = &self.cause { Some(name) } else { None }
+    }
+}
+
 #[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum Cause {
     #[error("expected {0}")]

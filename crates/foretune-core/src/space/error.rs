@@ -26,6 +26,17 @@ pub enum SpaceError {
     Violated { constraint: String, reason: String },
 }
 
+impl SpaceError {
+    /// The name that was used as a parameter's, and is none.
+    pub fn unknown_name(&self) -> Option<&str> {
+        match self {
+            Self::UnknownParameter { name, .. } => Some(name),
+            Self::Expression(error) => error.unknown_name(),
+            _ => None,
+        }
+    }
+}
+
 fn because(reason: &str) -> String {
     if reason.is_empty() { String::new() } else { format!(": {reason}") }
 }

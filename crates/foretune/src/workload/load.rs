@@ -231,7 +231,12 @@ impl Resolved<'_> {
     /// The workload of a kernel, with its space narrowed as requested, and with no sparse input.
     fn workload(&self, task: Task, kernel: impl TunableKernel, device: &Device) -> Result<Workload, Error> {
         let Request { fixed, conditions, .. } = self.request;
-        let space = kernel.space().narrowed(fixed, conditions)?;
+        let space = kernel.space().narrowed(fixed, conditions).map_err(|error| {
+            let absent = error.unknown_name().zip(kernel.search_task()).and_then(|(name, task)| {
+                Some(Error::AbsentParameter { name: name.to_owned(), reason: task.why_absent(name)? })
+            });
+            absent.unwrap_or(error.into())
+        })?;
         Ok(Workload {
             task: task.into(),
             input: None,
