@@ -15,13 +15,15 @@ use crate::schema::{FEATURE_PREFIX, PATTERN_PREFIX, Row, device_row, input_row, 
 use crate::table::{NumericType, Table};
 
 /// The numeric columns that may be null in every row, and would then be written as text.
-const NULLABLE_NUMERIC_COLUMNS: [(&str, NumericType); 16] = [
+const NULLABLE_NUMERIC_COLUMNS: [(&str, NumericType); 18] = [
     ("interference", NumericType::Float),
     ("remeasured_at_ms", NumericType::Integer),
     ("time_ms", NumericType::Float),
     ("control_ms", NumericType::Float),
     ("prepare_ms", NumericType::Float),
     ("predicted_time_ms", NumericType::Float),
+    ("opt_in_shared_bytes", NumericType::Integer),
+    ("compute_capability", NumericType::Integer),
     ("memory_bytes", NumericType::Integer),
     ("l2_bytes", NumericType::Integer),
     ("multiprocessors", NumericType::Integer),
