@@ -125,6 +125,7 @@ fn predict_shows_each_coarsening_factor_for_loop_nests_and_matrix_products() {
             "{coarsening:#}"
         );
         assert!(sandbox.run(&line).contains(&format!("The default is {parameter}={}.", coarsening["chosen"])));
+        assert!(sandbox.json(&format!("{line} --fix {parameter}=1")).get("coarsening").is_none());
     }
 }
 

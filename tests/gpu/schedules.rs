@@ -170,6 +170,18 @@ fn a_parameter_that_the_device_lacks_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_named_gpus_space_and_source_need_no_device() {
+    let sandbox = Sandbox::new();
+    let has_tensor_cores = |gpu: &str| {
+        let space = sandbox.json(&format!("space matmul --size M=128 --dtype f64 --gpu {gpu}"));
+        space["parameters"].as_array().unwrap().iter().any(|parameter| parameter["name"] == "tensor_cores")
+    };
+    assert!(has_tensor_cores("H100") && !has_tensor_cores("T4"));
+    let emitted = sandbox.json("emit matmul --size M=128 --dtype f64 --gpu H100 --fix tensor_cores=true");
+    assert!(emitted["source"].as_str().unwrap().contains("mma.sync"));
+}
+
+#[test]
 fn tensor_cores_in_a_single_launch_have_an_estimate() {
     let options =
         "--gpu A100 --dtype f64 --size M=256 --fix tensor_cores=true --fix single_launch=true --top 4 --compiles 4";

@@ -129,6 +129,15 @@ impl WorkloadArgs {
         Ok(device)
     }
 
+    /// Returns the GPU that `--gpu` names, which need not be here.
+    pub fn named_gpu(&self, name_or_path: &str) -> Result<Device, Error> {
+        let request = self.request();
+        if request.is_handwritten() && !request.compiles_as_cuda()? {
+            return Err(Error::NoCudaCode(request.kernel));
+        }
+        Ok(foretune::described_gpu(name_or_path)?)
+    }
+
     /// Returns one device for each class of the farm's workers that the arguments select. `auto` prefers GPUs.
     fn farm_devices(&self, farm: &Farm, class: Option<&str>, language: Option<Language>) -> Result<Vec<Device>, Error> {
         let kind = self.choices(language)[0].kind();

@@ -182,7 +182,7 @@ impl SearchTask {
     /// The reason why the space lacks a parameter that other GPUs or other types have, if that is the cause.
     pub fn why_absent(&self, parameter: &str) -> Option<&'static str> {
         let capabilities = matches!(self.target, Target::Gpu(_)).then(|| self.target.capabilities())?;
-        let needs_ampere = "it needs CUDA, on a named or present GPU of compute capability 8.0 or later";
+        let needs_ampere = "it needs a CUDA GPU of compute capability 8.0 or later, which is here or is named by --gpu";
         match parameter {
             "async_stages" if !capabilities.has_async_copies => Some(needs_ampere),
             "tensor_cores" if !capabilities.has_f64_tensor_cores => Some(needs_ampere),

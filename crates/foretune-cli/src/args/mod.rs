@@ -356,6 +356,9 @@ pub struct EmitArgs {
     /// The language to print [default: that of --device, and C for auto]
     #[arg(long, value_enum)]
     pub target: Option<Language>,
+    /// Print CUDA for a GPU that need not be here: a part of its name, such as A100, or a .toml file
+    #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["target", "device", "isa", "threads"])]
+    pub gpu: Option<String>,
     #[command(flatten)]
     pub config_args: ConfigArgs,
 }
@@ -386,6 +389,9 @@ pub struct SpaceArgs {
     /// Show the space that every device of this language has, with none at hand
     #[arg(long, value_enum)]
     pub target: Option<Language>,
+    /// Show the space of a GPU that need not be here: a part of its name, such as A100, or a .toml file
+    #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["target", "device", "isa", "threads"])]
+    pub gpu: Option<String>,
 }
 
 #[derive(Subcommand)]

@@ -33,8 +33,11 @@ fn device_for(target: Option<Language>, workload_args: &WorkloadArgs) -> Result<
     })
 }
 
-pub fn emit(EmitArgs { workload_args, target, config_args }: EmitArgs) -> Result<(), Error> {
-    let device = device_for(target, &workload_args)?;
+pub fn emit(EmitArgs { workload_args, target, gpu, config_args }: EmitArgs) -> Result<(), Error> {
+    let device = match gpu {
+        Some(gpu) => workload_args.named_gpu(&gpu)?,
+        None => device_for(target, &workload_args)?,
+    };
     let workload = workload_args.workload(&device)?;
     let source = workload.emit(&config_args.config)?;
     Ok(if workload_args.format.json {
@@ -44,8 +47,12 @@ pub fn emit(EmitArgs { workload_args, target, config_args }: EmitArgs) -> Result
     }?)
 }
 
-pub fn space(SpaceArgs { workload_args, target }: SpaceArgs) -> Result<(), Error> {
-    let device = target.map_or_else(|| workload_args.described_device(), |_| device_for(target, &workload_args))?;
+pub fn space(SpaceArgs { workload_args, target, gpu }: SpaceArgs) -> Result<(), Error> {
+    let device = match (gpu, target) {
+        (Some(gpu), _) => workload_args.named_gpu(&gpu)?,
+        (None, Some(_)) => device_for(target, &workload_args)?,
+        (None, None) => workload_args.described_device()?,
+    };
     let workload = workload_args.workload(&device)?;
     let space = workload.space();
     let Count { valid, exact } = space.count();

@@ -87,10 +87,7 @@ fn predict_kernel(
     PredictArgs { workload_args, top, configs, device_name, gpu, compiles, output, model_args, isolated }: PredictArgs,
 ) -> Result<(), Error> {
     let device = match &gpu {
-        Some(_) if workload_args.request().is_handwritten() && !workload_args.request().compiles_as_cuda()? => {
-            return Err(Error::NoCudaCode(workload_args.request().kernel));
-        }
-        Some(gpu) => foretune::described_gpu(gpu)?,
+        Some(gpu) => workload_args.named_gpu(gpu)?,
         None => workload_args.described_device()?,
     };
     // On this machine's GPU, a model that the user names comes first, and so does the shipped one for a list.

@@ -47,7 +47,7 @@ pub struct Predictions {
     pub other_device: Option<String>,
     /// The ways in which the question lies outside the model's data.
     pub outside_model: Vec<String>,
-    /// The thread coarsening analysis, which exists only for a generated kernel on a GPU.
+    /// The thread coarsening analysis, which exists only for the whole space of a generated kernel on a GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coarsening: Option<Coarsening>,
     /// What was compiled, if the predictions come from compiled code.
@@ -104,6 +104,11 @@ impl Predictions {
     }
 }
 
+/// How the default's coarsening factor was chosen. A narrowed space may lack that default and its factors, so it has none.
+pub(super) fn default_coarsening(workload: &Workload) -> Option<Coarsening> {
+    workload.search_task().filter(|_| !workload.is_narrowed)?.coarsening().cloned()
+}
+
 /// Predicts the times of a workload's configurations.
 pub fn predict(workload: &Workload, options: &PredictOptions<'_>) -> Result<Predictions, Error> {
     let PredictOptions { model, dataset, wanted, device_name, seed } = *options;
@@ -158,7 +163,7 @@ pub fn predict(workload: &Workload, options: &PredictOptions<'_>) -> Result<Pred
         stored_trials: stored.len(),
         other_device: question.other_device.as_ref().map(|device| device.name.clone()),
         outside_model,
-        coarsening: workload.search_task().and_then(|search_task| search_task.coarsening().cloned()),
+        coarsening: default_coarsening(workload),
         screening: None,
     })
 }

@@ -6,7 +6,7 @@ use foretune_core::{Config, GpuSpecification, Surrogate, stats};
 use foretune_model::{Model, Purpose};
 
 use super::applicability::ensure_applies;
-use super::predict::{ConfigSelection, PredictOptions, Predicted, Predictions, predict};
+use super::predict::{ConfigSelection, PredictOptions, Predicted, Predictions, default_coarsening, predict};
 use crate::code::estimator::{CodeEstimator, CodeOutcome};
 use crate::code::shortlist::{Measured, Shortlist};
 use crate::measure::database::in_space;
@@ -79,7 +79,7 @@ pub fn predict_from_code(
         stored_trials: trials.len(),
         other_device: None,
         outside_model: Vec::new(),
-        coarsening: workload.search_task().and_then(|search_task| search_task.coarsening().cloned()),
+        coarsening: default_coarsening(workload),
         screening: Some(shortlist.estimator.summary),
     })
 }
