@@ -16,8 +16,9 @@ use crate::support::sandbox::*;
 
 /// The flags that an export's header recommends, with every warning as an error.
 pub const DOCUMENTED_FLAGS: &str = "-O3 -march=native -fopenmp -Wall -Wextra -Werror";
+/// Line tables are enough for a sanitizer's report, and full debug information makes the build half as long again.
 pub const SANITIZER_FLAGS: &str =
-    "-O1 -g -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all";
+    "-O1 -g1 -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all";
 /// The flags for CUDA code on the emulator, where the sanitizer also catches a misaligned vector load.
 pub const EMULATOR_FLAGS: &str = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all";
 /// An output may be off by this many machine epsilons of the summed magnitudes of its terms.

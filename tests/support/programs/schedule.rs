@@ -34,7 +34,7 @@ pub struct Platform {
 pub const SANITIZED_C: Platform = Platform {
     target: random_cpu,
     build: Build::Host(
-        "-O1 -g -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Wextra -Werror",
+        "-O1 -g1 -march=native -fopenmp -fsanitize=address,undefined -fno-sanitize-recover=all -Wall -Wextra -Werror",
     ),
     max_work: 3e6,
 };
