@@ -47,7 +47,7 @@ impl Thread<'_> {
             range,
             [schedule.lanes(), schedule.runs[index], schedule.coarsen],
             &mut |program, values| {
-                self.add(program, &Vec::from_iter(values.iter().map(|own| vec![(index, own.clone())])))
+                self.add(program, &Vec::from_iter(values.iter().map(|value| vec![(index, value.clone())])))
             },
         )
     }

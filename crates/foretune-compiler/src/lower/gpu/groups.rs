@@ -65,9 +65,9 @@ fn launch(program: &mut Program, rows: &Rows<'_>, schedule: &GroupSchedule, pref
         program.named(&mut body, "team", Expr::from(part) * schedule.groups_per_block() + THREAD / (apart * count));
     exists.less(team.clone(), groups.clone());
     let group = program.named(&mut body, "group", team.min(groups.clone() - 1));
-    let own = program.named(&mut body, "lane", THREAD / apart % count);
+    let lane = program.named(&mut body, "lane", THREAD / apart % count);
     let (shuffled, block_threads) = (schedule.shuffled_lanes(), schedule.threads);
-    let lanes = Lanes { own, count: count.into(), max_count: count, apart, shuffled, block_threads };
+    let lanes = Lanes { own: lane, count: count.into(), max_count: count, apart, shuffled, block_threads };
 
     let downs = if schedule.has_wide_rows() {
         (0..height).map(Expr::from).collect()

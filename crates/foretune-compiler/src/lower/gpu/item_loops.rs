@@ -97,9 +97,9 @@ impl Lane<'_> {
         let longest = program.named(&mut block, "longest", longest);
         let done = program.define(&mut block, "done", Type::Index, 0.into());
         let next = program.named(&mut body, "next", start + done);
-        let own = next.clone() + THREAD % size.clone();
+        let entry = next.clone() + THREAD % size.clone();
         body.extend([
-            Stmt::when(own.clone().less(end.clone()), self.items.stage(program, &THREAD, &own)),
+            Stmt::when(entry.clone().less(end.clone()), self.items.stage(program, &THREAD, &entry)),
             Stmt::Barrier,
         ]);
         let first = self.team.number.clone() * size.clone();
@@ -120,8 +120,8 @@ impl Lane<'_> {
         block.push(program.repeat("done", [0.into(), longest.clone()], size, |program, done| {
             let mut body = Vec::new();
             // The entry after an item's last is another's, or padding, and so is safe to read.
-            let own = (start + done.clone() + THREAD % size).min(end);
-            let loaded = entries.load(program, &mut body, &own, 1).remove(0);
+            let entry = (start + done.clone() + THREAD % size).min(end);
+            let loaded = entries.load(program, &mut body, &entry, 1).remove(0);
             let column = program.define(&mut body, "column", Type::Index, loaded.column);
             let value = program.define(&mut body, "weight", Type::Real(1), loaded.value);
             let count = program.named(&mut body, "count", (longest - done.clone()).min(size.into()));

@@ -127,11 +127,11 @@ impl Items<'_> {
     fn team(&self, program: &mut Program, block: &mut Vec<Stmt>, lanes: Expr) -> Team {
         let ItemSchedule { tiling, partition, threads, .. } = *self.schedule;
         let count = program.named(block, "lanes", lanes);
-        let own = program.named(block, "lane", THREAD / tiling.columns % count.clone());
+        let lane = program.named(block, "lane", THREAD / tiling.columns % count.clone());
         let number = program.named(block, "team", THREAD / tiling.columns / count.clone());
         let shuffled = if self.schedule.reduces_in_shared_memory() { 1 } else { partition.lanes };
         let lanes =
-            Lanes { own, count, max_count: partition.lanes, apart: tiling.columns, shuffled, block_threads: threads };
+            Lanes { own: lane, count, max_count: partition.lanes, apart: tiling.columns, shuffled, block_threads: threads };
         Team { outputs: self.rows.own_outputs(program, block), number, lanes }
     }
 

@@ -46,13 +46,13 @@ impl Items<'_> {
     /// and that of its unfinished row in the next. One in which no row ends has the identity in the first of the two.
     fn finish_first_rows(&self, program: &mut Program, block_number: Expr) -> Vec<Stmt> {
         let (mut block, mut in_range) = (Vec::new(), Vec::new());
-        let own = program.named(&mut block, "own", block_number * FINISH_THREADS + THREAD);
-        let row = program.named(&mut in_range, "row", self.runs.at(own.clone()));
+        let stretch = program.named(&mut block, "own", block_number * FINISH_THREADS + THREAD);
+        let row = program.named(&mut in_range, "row", self.runs.at(stretch.clone()));
         let first_stretch = (row.clone() + self.item_ptr.at(row.clone())) / self.schedule.partition.capacity;
-        let slots = [(first_stretch * 2 + 1).min(own.clone() * 2), own.clone() * 2 + 1];
+        let slots = [(first_stretch * 2 + 1).min(stretch.clone() * 2), stretch.clone() * 2 + 1];
         let finish = self.finish_row(program, [&row, &Expr::Int(0)], slots);
-        in_range.push(Stmt::when(row.less(self.runs.at(own.clone() + 1)), finish));
-        block.push(Stmt::when(own.less(self.blocks.clone()), in_range));
+        in_range.push(Stmt::when(row.less(self.runs.at(stretch.clone() + 1)), finish));
+        block.push(Stmt::when(stretch.less(self.blocks.clone()), in_range));
         block
     }
 }
@@ -173,9 +173,9 @@ impl<'a> Stretch<'a> {
         let carries = program.buffer(&format!("carries{}", program.launches.len()), room);
         for power in 0..threads.ilog2() as usize {
             // The rounds use two halves by turns, and so need one barrier each.
-            let (own, distance) = (THREAD + power % 2 * threads, 1usize << power);
-            block.extend([Stmt::store(carries, own.clone(), total.into()), Stmt::Barrier]);
-            let merge = self.reducer().accumulation(program, total, Value::scalar(carries.at(own - distance)));
+            let (place, distance) = (THREAD + power % 2 * threads, 1usize << power);
+            block.extend([Stmt::store(carries, place.clone(), total.into()), Stmt::Barrier]);
+            let merge = self.reducer().accumulation(program, total, Value::scalar(carries.at(place - distance)));
             block.push(Stmt::when((leader.clone() + (distance - 1)).less(THREAD), merge));
         }
         block

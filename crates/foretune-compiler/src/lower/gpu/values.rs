@@ -28,12 +28,12 @@ impl StoredValues {
 
     /// The value of a cell that has this code. After an update with too many values, every thread reads the cell's own.
     pub fn decoded(&self, cell: &Expr, code: Expr) -> Expr {
-        let own = self.value.at(cell.clone());
+        let uncoded = self.value.at(cell.clone());
         let from_table = match self.table_length {
-            0 => return own,
+            0 => return uncoded,
             1 => self.table.at(0.into()),
             _ => self.table.at(code),
         };
-        Expr::Int(0).less(self.is_coded.at(0.into())).select(from_table, own)
+        Expr::Int(0).less(self.is_coded.at(0.into())).select(from_table, uncoded)
     }
 }

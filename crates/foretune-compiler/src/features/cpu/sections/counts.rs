@@ -7,13 +7,11 @@ use crate::features::cpu::machine::{
     BANDWIDTHS, Cycles, INDEX_BYTES, MASKING_OPERATIONS, MULTIPLY_ADD_LATENCY, OPERATIONS_PER_CYCLE, bandwidth,
     launch_cycles, overflow,
 };
-use crate::features::work::EntryWork;
-use crate::features::work::value_bytes;
+use crate::features::work::{EntryWork, value_bytes};
 use crate::format::CSR;
 use crate::schedule::Split;
 use crate::target::Processor;
-use crate::target::cpu::SPREAD_VALUES;
-use crate::target::cpu::{FMA_CHAINS, LINE_BYTES};
+use crate::target::cpu::{FMA_CHAINS, LINE_BYTES, SPREAD_VALUES};
 
 /// A shuffle within 128 bits can take a pipe that multiply-adds do not use, and so counts as this share of one.
 const SPREAD_SHUFFLE_SHARE: f64 = 0.5;
