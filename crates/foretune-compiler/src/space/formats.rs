@@ -1,5 +1,7 @@
 //! The knobs of a matrix that is stored in sections: each format's layout, the entries it takes, and the rows' order.
 
+use std::cmp::Reverse;
+
 use foretune_tensor::Pattern;
 
 use super::NARROW_COORDINATES;
@@ -217,6 +219,13 @@ fn holds_enough(format: &dyn Format, limits: &Limits, profiles: &SectionProfiles
     format.remainder() == Remainder::Never
         || holds_enough_with(&|dimension| dimension.default)
         || holds_enough_with(&small)
+}
+
+/// The rows' lengths in the order that [`Format::most_cells`] takes them.
+pub(super) fn descending_row_lengths(pattern: &Pattern) -> Vec<u32> {
+    let mut lengths = Vec::from_iter(pattern.row_lengths());
+    lengths.sort_unstable_by_key(|length| Reverse(*length));
+    lengths
 }
 
 /// The most consecutive rows whose columns a 16-bit offset spans, wherever those rows start.

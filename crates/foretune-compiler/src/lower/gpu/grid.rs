@@ -146,7 +146,9 @@ impl Thread<'_> {
             let is_whole_vectors = |(index, step): &(usize, i64)| {
                 (step * runs.get(*index).map_or(1, |run| *run as i64)) % *vector as i64 == 0
             };
-            subscript.offset.number().is_some() && subscript.modulus.is_none() && subscript.steps.iter().all(is_whole_vectors)
+            subscript.offset.number().is_some()
+                && subscript.modulus.is_none()
+                && subscript.steps.iter().all(is_whole_vectors)
         };
         if let Some(stage) = self.stage_of(read) {
             let is_aligned = moves_aligned(&read.subscripts[stage.inner_mode()]) && stage.has_aligned_rows(*vector);
@@ -157,8 +159,9 @@ impl Thread<'_> {
         for (own, value) in read.subscripts.iter().zip(&subscripts) {
             own.require(program, &mut guard, value, own.leaves(self.nest, &self.overhang));
         }
-        let is_aligned = last
-            .is_some_and(|last| moves_aligned(last) && last.size.number().is_some_and(|size| size % *vector as i64 == 0));
+        let is_aligned = last.is_some_and(|last| {
+            moves_aligned(last) && last.size.number().is_some_and(|size| size % *vector as i64 == 0)
+        });
         let (buffer, offset) = read.address(program, &subscripts);
         Place { buffer, offset, subscripts, guard, is_aligned }
     }

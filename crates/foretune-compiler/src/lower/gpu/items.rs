@@ -130,8 +130,14 @@ impl Items<'_> {
         let lane = program.named(block, "lane", THREAD / tiling.columns % count.clone());
         let number = program.named(block, "team", THREAD / tiling.columns / count.clone());
         let shuffled = if self.schedule.reduces_in_shared_memory() { 1 } else { partition.lanes };
-        let lanes =
-            Lanes { own: lane, count, max_count: partition.lanes, apart: tiling.columns, shuffled, block_threads: threads };
+        let lanes = Lanes {
+            own: lane,
+            count,
+            max_count: partition.lanes,
+            apart: tiling.columns,
+            shuffled,
+            block_threads: threads,
+        };
         Team { outputs: self.rows.own_outputs(program, block), number, lanes }
     }
 

@@ -134,7 +134,8 @@ impl Stage {
             let within = inner.split().1.rem_euclid(aligned_to as i64) as usize;
             inner = (inner - within).xor(mask) + within;
         }
-        let row = outer.into_iter().zip(extents).fold(Expr::Int(0), |row, (coordinate, extent)| row * extent + coordinate);
+        let row =
+            outer.into_iter().zip(extents).fold(Expr::Int(0), |row, (coordinate, extent)| row * extent + coordinate);
         row * self.row + inner + self.turn.clone() * self.length()
     }
 

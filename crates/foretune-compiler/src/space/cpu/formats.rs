@@ -1,14 +1,12 @@
 //! The formats on a CPU. Layouts that the packer might refuse, because they would store too many zeros, are ruled out.
 
-use std::cmp::Reverse;
-
 use super::traffic::TrafficKnobs;
 use super::{Context, MAX_CHUNKS};
 use crate::features::SectionProfiles;
 use crate::format::{
     BLOCK_ROW_MULTIPLE, Constraint, Dimension, Layout, LayoutField, Limits, Remainder, SHARED_WINDOW, most_cells,
 };
-use crate::space::formats::{FormatKnobs, OfferedFormat};
+use crate::space::formats::{FormatKnobs, OfferedFormat, descending_row_lengths};
 use crate::space::knob::Knobs;
 use crate::space::term::{Condition, Count};
 use crate::space::walk::Storage;
@@ -76,8 +74,7 @@ fn constraints(
     // In that order, neighbouring rows of a graph have about as many entries in each panel.
     let has_even_lines = traffic.map_or(Condition::FALSE, TrafficKnobs::is_numbered_by_degree);
     let max_cells = most_cells(pattern.nonzeros());
-    let mut lengths = Vec::from_iter(pattern.row_lengths());
-    lengths.sort_unstable_by_key(|length| Reverse(*length));
+    let lengths = descending_row_lengths(pattern);
     let constraint = |(layout, is_this): (Layout, Condition)| {
         // Each part may cut a sorting window in two.
         let fits_in = |parts: usize| {

@@ -1,7 +1,5 @@
 //! The knobs of a matrix's storage on a GPU: its format, and the widths of its indices and of its values.
 
-use std::cmp::Reverse;
-
 use foretune_tensor::ValueStructure;
 
 use super::Context;
@@ -9,7 +7,7 @@ use crate::compute::RowReduction;
 use crate::features::SectionProfiles;
 use crate::format::{CSR, Constraint, Format, Layout, LayoutField, Limits, Remainder, most_cells};
 use crate::schedule::{MAX_CODES, Sections};
-use crate::space::formats::{FormatKnobs, OfferedFormat, delta_reach};
+use crate::space::formats::{FormatKnobs, OfferedFormat, delta_reach, descending_row_lengths};
 use crate::space::knob::{Knob, Knobs, Reliance};
 use crate::space::term::{Condition, Count, Values};
 use crate::space::{NARROW_COORDINATES, index_bits};
@@ -112,8 +110,7 @@ fn fill_constraints(
     if !format.has_fill() || format.remainder() == Remainder::Always {
         return Vec::new();
     }
-    let mut lengths = Vec::from_iter(pattern.row_lengths());
-    lengths.sort_unstable_by_key(|length| Reverse(*length));
+    let lengths = descending_row_lengths(pattern);
     // The cells must also fit one of the device's buffers, and 32-bit offsets.
     let in_buffer = usize::try_from(context.gpu.max_buffer_bytes).unwrap_or(usize::MAX) / context.element_bytes;
     let max_cells = in_buffer.min(NARROW_ELEMENTS.saturating_sub(pattern.nonzeros() + 2 * pattern.rows()));

@@ -109,11 +109,16 @@ impl DeviceHandle {
         Driver::init().map_err(unusable)?.device(ordinal)
     }
 
-    /// Returns the architecture as NVRTC names it, such as `sm_90`.
-    pub fn architecture(&self) -> Result<String, Failure> {
+    /// Returns the compute capability, such as 86 for 8.6.
+    pub fn compute_capability(&self) -> Result<u32, Failure> {
         let major = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(format!("sm_{major}{minor}"))
+        Ok((10 * major + minor) as u32)
+    }
+
+    /// Returns the architecture as NVRTC names it, such as `sm_90`.
+    pub fn architecture(&self) -> Result<String, Failure> {
+        Ok(format!("sm_{}", self.compute_capability()?))
     }
 
     pub fn attribute(&self, attribute: Attribute) -> Result<usize, Failure> {

@@ -66,10 +66,7 @@ fn describe(driver: &Driver, ordinal: usize) -> Result<Device, DeviceError> {
         max_block_threads: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         max_shared_bytes: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?,
         opt_in_shared_bytes: Some(get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as u32),
-        compute_capability: Some(
-            10 * get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32
-                + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
-        ),
+        compute_capability: Some(handle.compute_capability().map_err(failed)?),
         max_grid_y: get(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
         warp_threads: get(Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         memory_bytes: Some(handle.memory_bytes().map_err(failed)? as u64),
